@@ -1,0 +1,10 @@
+//! `backdrive dream`
+
+use crate::error::{Result, error};
+
+#[derive(clap::Args)]
+pub(super) struct Args {}
+
+pub(super) fn run(_: Args) -> Result<()> {
+    Err(error!(Unsupported, "`dream` is not built yet"))
+}

@@ -1,0 +1,10 @@
+//! `backdrive jacobian`
+
+use crate::error::{Result, error};
+
+#[derive(clap::Args)]
+pub(super) struct Args {}
+
+pub(super) fn run(_: Args) -> Result<()> {
+    Err(error!(Unsupported, "`jacobian` is not built yet"))
+}

@@ -1,0 +1,87 @@
+//! The one error type of the crate.
+
+use std::fmt;
+
+/// The result of every fallible function in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for programs that react differently to different failures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file could not be read, decoded, fetched or written.
+    File,
+    /// The model is damaged or contradicts itself.
+    Model,
+    /// The model needs an operator or an attribute that backdrive lacks.
+    Unsupported,
+    /// A name matches no tensor.
+    UnknownTensor,
+    /// Shapes do not fit together.
+    Shape,
+    /// A goal or a property is malformed.
+    Goal,
+    /// An input is missing, unused or holds values that cannot be used.
+    Input,
+    /// An option is out of range or contradicts another.
+    Options,
+    /// The job is past one of the stated limits.
+    Limit,
+    /// The job needs more memory than it may or can have.
+    OutOfMemory,
+    /// No adapter was found, or the device failed.
+    Device,
+    /// The loss or a gradient became NaN or infinite.
+    NonFinite,
+    /// A checkpoint is damaged or belongs to another job.
+    Checkpoint,
+}
+
+/// A failure. Its text names the file, node or tensor, the cause and, on a second line, the way out.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}{}", .hint.as_ref().map(|hint| format!("\n  {hint}")).unwrap_or_default())]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    /// Adds the way out.
+    pub(crate) fn hint(self, hint: impl fmt::Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    /// Puts the place of the failure (a file, a node) in front of its cause.
+    pub(crate) fn at(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}
+
+/// `error!(Shape, "…{x}")` builds an [`Error`] of that kind.
+macro_rules! error {
+    ($kind:ident, $($text:tt)*) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($text)*))
+    };
+}
+
+/// `ensure!(condition, Shape, "…{x}")` returns that error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $kind:ident, $($text:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::error!($kind, $($text)*));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};

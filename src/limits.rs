@@ -1,0 +1,7 @@
+//! Stated limits on input, set well above real use. `docs/limits.md` lists them.
+
+/// Elements in one tensor. Kernels index with 32 bits.
+pub(crate) const ELEMENTS: usize = (1 << 31) - 1;
+
+/// Axes of one tensor.
+pub(crate) const RANK: usize = 16;

@@ -1,0 +1,5 @@
+//! Graph rewrites.
+
+mod batch;
+
+pub(crate) use batch::batch;

@@ -1,0 +1,12 @@
+//! Tests of the public interface, in one binary because each binary costs a link.
+
+mod attack;
+#[cfg(feature = "cli")]
+mod cli;
+mod explain;
+mod falsify;
+#[cfg(feature = "io")]
+mod io;
+mod model;
+mod pictures;
+mod session;
