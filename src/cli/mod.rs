@@ -1,1 +1,4 @@
 //! The command line.
+
+mod plot;
+mod sheet;

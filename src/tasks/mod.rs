@@ -5,3 +5,5 @@ pub mod dream;
 pub mod explain;
 pub mod falsify;
 pub mod style;
+
+pub(crate) mod picture;

@@ -1,0 +1,103 @@
+//! Picture files.
+
+use std::io::{self, BufRead, Seek};
+use std::path::Path;
+
+use image::codecs::jpeg::JpegEncoder;
+use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageError, ImageFormat, ImageReader};
+
+use super::whole;
+use crate::error::{Error, Result, ensure, error};
+use crate::tasks::picture::{dimensions, resized, with_channels};
+use crate::tensor::Tensor;
+
+/// Pixels in a picture file.
+const PIXELS: u64 = 1 << 27;
+
+/// The encoder's default, 75, shows blocks in fine textures.
+const JPEG_QUALITY: u8 = 95;
+
+pub(super) const EXTENSIONS: &str = ".png, .jpg, .webp, .bmp, .tiff or .gif";
+
+/// Whether the extension of `path` names a picture format that can be written.
+pub fn is_picture(path: impl AsRef<Path>) -> bool {
+    format(path.as_ref()).is_some()
+}
+
+/// Converts a picture to `[height, width, channels]`.
+///
+/// It is stretched with an antialiased bicubic filter. Colour turns grey by BT.601's weights. Alpha is dropped
+/// unless it is asked for, as in Pillow.
+pub fn fit_picture(picture: &Tensor, [height, width, channels]: [usize; 3]) -> Result<Tensor> {
+    with_channels(&resized(picture, [height, width])?, channels)
+}
+
+fn format(path: &Path) -> Option<ImageFormat> {
+    ImageFormat::from_path(path).ok().filter(ImageFormat::writing_enabled)
+}
+
+pub(super) fn read(file: impl BufRead + Seek) -> Result<Tensor> {
+    let mut reader = ImageReader::new(file).with_guessed_format().map_err(super::unreadable)?;
+    if !reader.format().is_some_and(|format| format.reading_enabled()) {
+        let error = error!(File, "this is neither an array nor a picture in a format that can be read");
+        return Err(error.hint(format!("convert it to .npy, .npz, {EXTENSIONS}")));
+    }
+    let mut limits = image::Limits::default();
+    limits.max_alloc = Some(16 * PIXELS);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder().map_err(undecodable)?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > PIXELS {
+        return Err(error!(Limit, "{width}×{height} pixels are past the limit of {PIXELS}").hint("scale it down"));
+    }
+    let orientation = decoder.orientation().map_err(undecodable)?;
+    let mut image = DynamicImage::from_decoder(decoder).map_err(undecodable)?;
+    image.apply_orientation(orientation);
+
+    let shape = [image.height() as usize, image.width() as usize, image.color().channel_count().into()];
+    let data: Vec<f32> = if let Some(bytes) = image.as_flat_samples_u8() {
+        bytes.samples.iter().map(|&value| f32::from(value) / 255.0).collect()
+    } else if let Some(words) = image.as_flat_samples_u16() {
+        words.samples.iter().map(|&value| f32::from(value) / 65535.0).collect()
+    } else {
+        image.as_flat_samples_f32().map(|floats| floats.samples.to_vec()).unwrap_or_default()
+    };
+    let picture = Tensor::new(shape, data)?;
+    dimensions(&picture)?;
+    Ok(picture)
+}
+
+fn undecodable(cause: ImageError) -> Error {
+    match cause {
+        ImageError::Limits(_) => error!(Limit, "the picture is too large: the limit is {PIXELS} pixels"),
+        _ => error!(File, "the picture cannot be decoded: {cause}"),
+    }
+}
+
+pub(super) fn write(path: &Path, picture: &Tensor) -> Result<()> {
+    let format = format(path).ok_or_else(|| error!(Options, "a picture is written to a {EXTENSIONS} file"))?;
+    let [height, width, given] = dimensions(picture)?;
+    ensure!(!picture.data().iter().any(|value| value.is_nan()), NonFinite, "the picture holds NaN");
+    // Not every encoder takes grey, but all take RGB.
+    let channels = match (format, given) {
+        (ImageFormat::Png, _) | (ImageFormat::Jpeg | ImageFormat::Tiff, 1) => given,
+        (ImageFormat::Jpeg, _) | (_, 1 | 3) => 3,
+        _ => 4,
+    };
+    let bytes = with_channels(picture, channels)?.data().iter().map(|value| (value * 255.0).round() as u8).collect();
+    let (width, height) = (width as u32, height as u32);
+    let image = match channels {
+        1 => ImageBuffer::from_raw(width, height, bytes).map(DynamicImage::ImageLuma8),
+        2 => ImageBuffer::from_raw(width, height, bytes).map(DynamicImage::ImageLumaA8),
+        3 => ImageBuffer::from_raw(width, height, bytes).map(DynamicImage::ImageRgb8),
+        _ => ImageBuffer::from_raw(width, height, bytes).map(DynamicImage::ImageRgba8),
+    };
+    let image = image.ok_or_else(|| error!(Limit, "{width}×{height} pixels are too many to encode"))?;
+    whole::write(path, |file| {
+        match format {
+            ImageFormat::Jpeg => image.write_with_encoder(JpegEncoder::new_with_quality(file, JPEG_QUALITY)),
+            _ => image.write_to(file, format),
+        }
+        .map_err(io::Error::other)
+    })
+}
