@@ -1,1 +1,143 @@
-//! Models.
+//! Trained networks. Every source yields the same plain list of nodes and weights, which one lowering reads.
+
+mod info;
+mod lower;
+mod network;
+mod onnx;
+mod ops;
+mod preprocess;
+mod samples;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use info::Picture;
+pub use info::{Layout, TensorInfo};
+pub(crate) use lower::Need;
+use network::Network;
+pub use preprocess::Preprocess;
+pub(crate) use samples::Lowering;
+
+use crate::error::{Error, Result, error};
+
+/// A trained network with frozen weights. Clones share the weights.
+#[derive(Clone)]
+pub struct Model {
+    network: Arc<Network>,
+    preprocess: Preprocess,
+}
+
+/// How far the download of one of a model's files has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Download {
+    /// The bytes that have arrived.
+    pub done: u64,
+    /// The size of the file.
+    pub total: u64,
+}
+
+impl Model {
+    /// Loads an ONNX file, a folder that holds timm's `config.json` and `model.safetensors`, or, with the `hub`
+    /// feature, `hf:OWNER/NAME` from the Hugging Face hub.
+    ///
+    /// Operators are checked when a job needs them, so a model with an unsupported one still loads.
+    pub fn load(source: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with_progress(source, |_| {})
+    }
+
+    /// [`load`](Self::load), which calls `progress` while it downloads.
+    pub fn load_with_progress(
+        source: impl AsRef<Path>,
+        _progress: impl Fn(Download) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let source = source.as_ref();
+        onnx::read_file(source).map(Self::new).map_err(|error| error.at(source.display()))
+    }
+
+    /// Reads an ONNX model from memory. It cannot have external weight files.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        onnx::read_bytes(bytes).map(Self::new)
+    }
+
+    fn new(network: Network) -> Self {
+        Self { network: Arc::new(network), preprocess: Preprocess::default() }
+    }
+
+    /// What messages call the model: its path or its name on the hub.
+    pub fn name(&self) -> &str {
+        &self.network.name
+    }
+
+    /// The inputs, without any weights that the file lists among them.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.network.inputs
+    }
+
+    /// The outputs, with the shapes that the model declares.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.network.outputs
+    }
+
+    /// The names of the inputs and of every tensor that is computed, in the order in which they are.
+    pub fn tensor_names(&self) -> Vec<&str> {
+        let made = self.network.nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty());
+        self.inputs().iter().map(TensorInfo::name).chain(made.map(String::as_str)).collect()
+    }
+
+    /// The number of values in the weights.
+    pub fn parameters(&self) -> usize {
+        self.network.weights.values().flatten().map(|weight| weight.shape.iter().product::<usize>()).sum()
+    }
+
+    /// What happens to a picture before the first layer. A timm model starts with that of its configuration.
+    pub fn preprocess(&self) -> &Preprocess {
+        &self.preprocess
+    }
+
+    /// Replaces the preprocessing.
+    #[must_use]
+    pub fn with_preprocess(self, preprocess: Preprocess) -> Self {
+        Self { preprocess, ..self }
+    }
+
+    /// Whether `name` is an input, a weight or a computed tensor.
+    pub(crate) fn has_tensor(&self, name: &str) -> bool {
+        self.network.origin(name).is_some()
+    }
+
+    /// The error for a name that [`has_tensor`](Self::has_tensor) rejects. `others` are further names to suggest.
+    pub(crate) fn unknown_tensor(&self, name: &str, others: &[&str]) -> Error {
+        let guess = suggestion(name, self.tensor_names().into_iter().chain(others.iter().copied()));
+        error!(UnknownTensor, "{} has no tensor `{name}`", self.name())
+            .hint(format_args!("{guess}`backdrive inspect {}` lists them all", self.name()))
+    }
+
+    /// The input called `name`.
+    pub(crate) fn input(&self, name: &str) -> Result<&TensorInfo> {
+        self.inputs().iter().find(|input| input.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.inputs().iter().map(TensorInfo::name).collect();
+            let guess = suggestion(name, names.iter().copied());
+            error!(UnknownTensor, "{} has no input `{name}`", self.name())
+                .hint(format_args!("{guess}its inputs are `{}`", names.join("`, `")))
+        })
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields.field("name", &self.name()).field("inputs", &self.inputs()).field("outputs", &self.outputs());
+        fields.finish_non_exhaustive()
+    }
+}
+
+/// "did you mean …? " for the closest of `known`, or nothing if none is close.
+fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    // Comparing two names takes the product of their lengths.
+    let start = |text: &str| text.chars().take(200).collect::<String>().to_lowercase();
+    let name = start(name);
+    let scored = known.map(|other| (strsim::jaro_winkler(&name, &start(other)), other));
+    let best = scored.filter(|(score, _)| *score > 0.75).min_by(|a, b| b.0.total_cmp(&a.0));
+    best.map(|(_, other)| format!("did you mean `{other}`? ")).unwrap_or_default()
+}

@@ -1,0 +1,142 @@
+//! Turns the nodes that a request needs into primitives.
+
+use std::collections::{HashMap, HashSet};
+
+use super::network::{Kind, Network, Node, Origin};
+use super::ops::{self, Typed};
+use super::{Model, TensorInfo};
+use crate::error::{Result, error};
+use crate::graph::{Graph, Value};
+
+/// An input that a request reads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Need<'m> {
+    pub input: &'m TensorInfo,
+    /// Whether it must be given as a constant: it is not floating, or a shape depends on its values.
+    pub constant: bool,
+}
+
+/// The tensors made so far, by name.
+pub(super) type Scope<'m, 'g> = HashMap<&'m str, Typed<'g>>;
+
+impl Model {
+    /// The inputs that `wanted` depends on, in the model's order. Fails if it needs an unsupported operator.
+    pub(crate) fn needs(&self, wanted: &[&str]) -> Result<Vec<Need<'_>>> {
+        let nodes = self.nodes_for(wanted, &Scope::new())?;
+        let operands = nodes.iter().flat_map(|node| &node.inputs).map(String::as_str);
+        let read: HashSet<&str> = operands.chain(wanted.iter().copied()).collect();
+        let fixed = fixed_tensors(&nodes);
+        let need = |input| Need { input, constant: !input.is_floating() || fixed.contains(input.name()) };
+        Ok(self.inputs().iter().filter(|input| read.contains(input.name())).map(need).collect())
+    }
+
+    /// Every tensor of [`tensor_names`](Self::tensor_names) with the shape that it has for inputs of these shapes.
+    ///
+    /// An input that is not listed has its declared shape, where an open axis counts as 1, or as 224 if it is a
+    /// picture's height or width. A shape is unknown behind a node that cannot run.
+    pub fn tensors(&self, inputs: &[(&str, &[usize])]) -> Result<Vec<TensorInfo>> {
+        let (graph, mut scope) = (Graph::new(), Scope::new());
+        inputs.iter().try_for_each(|(name, _)| self.input(name).map(drop))?;
+        for input in self.inputs() {
+            let given = inputs.iter().find(|(name, _)| *name == input.name()).map(|(_, shape)| shape.to_vec());
+            if let Some(shape) = given.or_else(|| self.usual_shape(input)) {
+                let value = graph.input(&input.with_batch_axis(&shape));
+                graph.check().map_err(|error| error.at(format_args!("input `{}`", input.name)))?;
+                scope.insert(input.name(), Typed { value, kind: input.kind });
+            }
+        }
+        for node in &self.network.nodes {
+            // A node that fails leaves its results out of the scope, which is how they are reported.
+            self.network.add(&graph, node, &mut scope).ok();
+        }
+        let describe = |name: &str| TensorInfo {
+            name: name.into(),
+            shape: scope.get(name).map(|tensor| tensor.value.shape().into_iter().map(Some).collect()),
+            kind: scope.get(name).map_or(Kind::Float, |tensor| tensor.kind),
+        };
+        Ok(self.tensor_names().into_iter().map(describe).collect())
+    }
+
+    /// The declared shape with its open axes filled in, as [`tensors`](Self::tensors) describes.
+    pub(crate) fn usual_shape(&self, input: &TensorInfo) -> Option<Vec<usize>> {
+        let shape = input.shape()?;
+        Some(match self.picture(input) {
+            Some(picture) => {
+                let size = picture.size.map(|len| len.unwrap_or(224));
+                picture.layout.shape(shape[0].unwrap_or(1), picture.channels.unwrap_or(3), size).to_vec()
+            }
+            None => shape.iter().map(|len| len.unwrap_or(1)).collect(),
+        })
+    }
+
+    /// Lowers `wanted` from the tensors in `scope`, whatever their shapes.
+    pub(super) fn lower_from<'m, 'g>(
+        &'m self,
+        graph: &'g Graph,
+        mut scope: Scope<'m, 'g>,
+        wanted: &[&str],
+    ) -> Result<Vec<Value<'g>>> {
+        for node in self.nodes_for(wanted, &scope)? {
+            self.network.add(graph, node, &mut scope).map_err(|error| error.at(node).at(self.name()))?;
+        }
+        let find = |name: &&str| self.network.find(graph, name, &scope).map(|tensor| tensor.value);
+        wanted.iter().map(find).collect::<Result<_>>().map_err(|error| error.at(self.name()))
+    }
+
+    /// The nodes between `known` and `wanted`, in order.
+    pub(super) fn nodes_for(&self, wanted: &[&str], known: &Scope) -> Result<Vec<&Node>> {
+        if let Some(name) = wanted.iter().find(|name| !self.has_tensor(name)) {
+            return Err(self.unknown_tensor(name, &[]));
+        }
+        let (nodes, mut pending) = (&self.network.nodes, wanted.to_vec());
+        let mut needed = vec![false; nodes.len()];
+        while let Some(name) = pending.pop() {
+            if let Some(Origin::Node(index)) = self.network.origin(name)
+                && !known.contains_key(name)
+                && !std::mem::replace(&mut needed[index], true)
+            {
+                pending.extend(nodes[index].inputs.iter().map(String::as_str));
+            }
+        }
+        let nodes: Vec<_> = nodes.iter().zip(needed).filter(|(_, needed)| *needed).map(|(node, _)| node).collect();
+        ops::check_supported(&nodes).map_err(|error| error.at(self.name()))?;
+        Ok(nodes)
+    }
+}
+
+/// The tensors whose values `nodes` need while they are lowered.
+pub(super) fn fixed_tensors<'m>(nodes: &[&'m Node]) -> HashSet<&'m str> {
+    let mut fixed = HashSet::new();
+    for node in nodes.iter().rev() {
+        let result_is_fixed = node.outputs.iter().any(|name| fixed.contains(name.as_str()));
+        fixed.extend(ops::fixed_operands(node, result_is_fixed));
+    }
+    fixed
+}
+
+impl Network {
+    fn add<'m, 'g>(&self, graph: &'g Graph, node: &'m Node, scope: &mut Scope<'m, 'g>) -> Result<()> {
+        let operand = |name: &String| (!name.is_empty()).then(|| self.find(graph, name, scope)).transpose();
+        let operands = node.inputs.iter().map(operand).collect::<Result<_>>()?;
+        for (name, result) in node.outputs.iter().zip(ops::lower(graph, node, self.opset, operands)?) {
+            scope.entry(name).or_insert(result);
+        }
+        Ok(())
+    }
+
+    fn find<'g>(&self, graph: &'g Graph, name: &str, scope: &Scope<'_, 'g>) -> Result<Typed<'g>> {
+        match (scope.get(name), self.origin(name)) {
+            (Some(&tensor), _) => Ok(tensor),
+            (_, Some(Origin::Weight)) => {
+                let weight = self.weights[name].as_ref().map_err(Clone::clone)?;
+                Ok(Typed { value: weight.value(graph), kind: weight.kind })
+            }
+            (_, Some(Origin::Input(index))) => Err(error!(Input, "no value was given for the input `{name}`")
+                .hint(format_args!("it has shape {}", self.inputs[index].shape_text()))),
+            (_, Some(Origin::Node(index))) => {
+                Err(error!(Unsupported, "`{name}` is a result of {} that is not supported", self.nodes[index]))
+            }
+            (_, None) => Err(error!(Model, "nothing makes the tensor `{name}`")),
+        }
+    }
+}

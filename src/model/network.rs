@@ -1,0 +1,165 @@
+//! A network as plain data, in ONNX's vocabulary.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::TensorInfo;
+use crate::error::{Result, ensure, error};
+use crate::graph::{self, Data, Graph, Op, Shared, Value};
+use crate::tensor::Tensor;
+
+/// The limit on nodes, and on weights, in one model.
+pub(super) const NODES: usize = 1_000_000;
+
+/// As much of an element type as changes what an operator does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Float,
+    Integer,
+    Boolean,
+}
+
+#[derive(Clone)]
+pub(super) struct Weight {
+    pub shape: Vec<usize>,
+    pub kind: Kind,
+    pub data: Shared<Data>,
+}
+
+impl Weight {
+    /// Every call on one graph gives the same node, so a model that is used twice packs its weights once.
+    pub fn value<'g>(&self, graph: &'g Graph) -> Value<'g> {
+        if self.shape.iter().all(|&len| len == 1) {
+            return graph.exact(&self.shape, self.data.to_f64());
+        }
+        let op = Op::Constant(self.data.clone());
+        graph.copy(&graph::Node { op, operands: Vec::new(), shape: self.shape.clone(), constant: true }, &[])
+    }
+}
+
+impl From<&Tensor> for Weight {
+    fn from(tensor: &Tensor) -> Self {
+        let data = Shared::new(Data::Single(tensor.shared_data()));
+        Self { shape: tensor.shape().to_vec(), kind: Kind::Float, data }
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Attribute {
+    /// One or several integers or floats.
+    Numbers(Vec<f64>),
+    Text(String),
+    Tensor(Result<Weight>),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Node {
+    pub name: String,
+    /// The operator, after its domain if that is not ONNX's own.
+    pub op: String,
+    /// An empty name stands for an operand or a result that is left out.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+impl Node {
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    pub fn numbers(&self, name: &str) -> Option<&[f64]> {
+        match self.attribute(name) {
+            Some(Attribute::Numbers(numbers)) => Some(numbers),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.outputs.first() {
+            Some(output) if self.name.is_empty() => write!(f, "the {} node that makes `{output}`", self.op),
+            _ => write!(f, "{} node `{}`", self.op, self.name),
+        }
+    }
+}
+
+/// Where a tensor comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Input(usize),
+    Weight,
+    Node(usize),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Network {
+    pub name: String,
+    pub opset: i64,
+    pub inputs: Vec<TensorInfo>,
+    pub outputs: Vec<TensorInfo>,
+    pub nodes: Vec<Node>,
+    /// A weight of a type that cannot be read is an error only for the jobs that need it.
+    pub weights: HashMap<String, Result<Weight>>,
+    pub origins: HashMap<String, Origin>,
+}
+
+impl Network {
+    pub fn origin(&self, name: &str) -> Option<Origin> {
+        self.origins.get(name).copied()
+    }
+
+    /// Checks that every tensor has one origin, and puts each node after those that it reads.
+    pub fn linked(mut self) -> Result<Self> {
+        ensure!(self.nodes.len() <= NODES, Limit, "{} nodes are past the limit of {NODES}", self.nodes.len());
+        self.inputs.retain(|input| !self.weights.contains_key(&input.name));
+        self.index()?;
+        if let Some(output) = self.outputs.iter().find(|output| self.origin(&output.name).is_none()) {
+            return Err(error!(Model, "nothing makes the output `{}`", output.name));
+        }
+        let order = self.order()?;
+        if !order.is_sorted() {
+            self.nodes = order.into_iter().map(|index| std::mem::take(&mut self.nodes[index])).collect();
+            self.index()?;
+        }
+        Ok(self)
+    }
+
+    fn index(&mut self) -> Result<()> {
+        let inputs = self.inputs.iter().enumerate().map(|(index, input)| (&input.name, Origin::Input(index)));
+        let weights = self.weights.keys().map(|name| (name, Origin::Weight));
+        let nodes = self.nodes.iter().enumerate();
+        let made = nodes.flat_map(|(index, node)| node.outputs.iter().map(move |name| (name, Origin::Node(index))));
+        self.origins.clear();
+        for (name, origin) in inputs.chain(weights).chain(made).filter(|(name, _)| !name.is_empty()) {
+            ensure!(self.origins.insert(name.clone(), origin).is_none(), Model, "two tensors are called `{name}`");
+        }
+        Ok(())
+    }
+
+    /// A depth-first walk, which leaves nodes that are in order as they are.
+    fn order(&self) -> Result<Vec<usize>> {
+        let (mut entered, mut placed) = (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
+        let mut order = Vec::with_capacity(self.nodes.len());
+        let mut pending: Vec<_> = (0..self.nodes.len()).rev().map(|index| (index, 0)).collect();
+        while let Some((index, operand)) = pending.pop() {
+            entered[index] = true;
+            match self.nodes[index].inputs.get(operand) {
+                _ if placed[index] => {}
+                None => {
+                    placed[index] = true;
+                    order.push(index);
+                }
+                Some(name) => {
+                    pending.push((index, operand + 1));
+                    if let Some(Origin::Node(maker)) = self.origin(name) {
+                        ensure!(placed[maker] || !entered[maker], Model, "`{name}` depends on itself through a cycle");
+                        pending.push((maker, 0));
+                    }
+                }
+            }
+        }
+        Ok(order)
+    }
+}

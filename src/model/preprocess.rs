@@ -1,0 +1,85 @@
+//! The step from a picture in RGB 0..1 to what a model was trained on.
+
+use super::Layout;
+use crate::error::{Result, ensure};
+use crate::graph::Value;
+
+/// Turns RGB in 0..1 into what the model expects: scales, swaps channels, subtracts and divides, in that order.
+///
+/// It is part of the computation, so bounds, radii and gradients stay in RGB 0..1. It applies to the floating-point
+/// inputs that have four axes, or to all floating-point inputs of a model that has no such input.
+///
+/// ```
+/// let caffe = backdrive::Preprocess::new().pixel_max(255.0).bgr(true).mean([103.939, 116.779, 123.68]);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Preprocess {
+    pixel_max: Option<f32>,
+    bgr: bool,
+    mean: Option<Vec<f32>>,
+    std: Option<Vec<f32>>,
+    pub(super) layout: Option<Layout>,
+}
+
+impl Preprocess {
+    /// Changes nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Multiplies by the value that stands for white, such as 255.
+    pub fn pixel_max(self, white: f32) -> Self {
+        Self { pixel_max: Some(white), ..self }
+    }
+
+    /// Whether to reverse the three channels.
+    pub fn bgr(self, bgr: bool) -> Self {
+        Self { bgr, ..self }
+    }
+
+    /// Subtracts one number, or one for each channel in the model's order.
+    pub fn mean(self, mean: impl Into<Vec<f32>>) -> Self {
+        Self { mean: Some(mean.into()), ..self }
+    }
+
+    /// Divides by one number, or by one for each channel in the model's order.
+    pub fn std(self, std: impl Into<Vec<f32>>) -> Self {
+        Self { std: Some(std.into()), ..self }
+    }
+
+    /// Says where the channels are, for a model whose input shape leaves that open.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout: Some(layout), ..self }
+    }
+
+    /// Unless a layout is set, the shape of `x` decides. With other than four axes, the channels come last.
+    pub(crate) fn apply<'g>(&self, mut x: Value<'g>) -> Result<Value<'g>> {
+        let layout = self.layout.unwrap_or_else(|| Layout::guess(&x.shape()));
+        let axis = if x.rank() == 4 { layout.axes()[0] } else { x.rank().saturating_sub(1) };
+        let (graph, channels, rank) = (x.graph, x.dim(axis), x.rank());
+        let per_channel = |what: &str, values: &[f32]| {
+            let given = values.len();
+            ensure!(given == 1 || given == channels, Options, "the {what} has {given} values for {channels} channels");
+            ensure!(values.iter().all(|value| value.is_finite()), Options, "the {what} {values:?} is not finite");
+            let shape: Vec<_> = (0..rank).map(|i| if i == axis { given } else { 1 }).collect();
+            Ok(graph.exact(&shape, values.iter().map(|&value| value.into()).collect()))
+        };
+        if let Some(white) = self.pixel_max {
+            ensure!(white.is_finite() && white > 0.0, Options, "the pixel maximum must be above 0, not {white}");
+            x = x * f64::from(white);
+        }
+        if self.bgr {
+            ensure!(channels == 3, Options, "BGR order needs 3 channels, but there are {channels}");
+            x = x.slice(axis, 2, -1, 3);
+        }
+        if let Some(mean) = &self.mean {
+            x = x - per_channel("mean", mean)?;
+        }
+        if let Some(std) = &self.std {
+            ensure!(!std.contains(&0.0), Options, "the std {std:?} would divide by 0");
+            x = x / per_channel("std", std)?;
+        }
+        graph.check().map(|()| x)
+    }
+}
