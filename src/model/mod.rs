@@ -1,5 +1,6 @@
 //! Trained networks. Every source yields the same plain list of nodes and weights, which one lowering reads.
 
+mod element;
 mod info;
 mod lower;
 mod network;

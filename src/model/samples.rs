@@ -136,7 +136,8 @@ impl Model {
         };
         let all = || feed.stacked.iter().map(|(_, many)| many.value);
         let fixed = fixed_tensors(&self.nodes_for(wanted, &feed.shared)?);
-        if feed.stacked.iter().any(|(name, many)| many.value.is_constant() && fixed.contains(name)) {
+        let indexes = |(name, many): &(&str, Typed)| many.kind == Kind::Integer || fixed.contains(name);
+        if feed.stacked.iter().any(|input| input.1.value.is_constant() && indexes(input)) {
             // Indices that differ between samples make a different graph for each.
             let sample = |i| all().map(|many| many.narrow(0, i, 1).reshape(&many.shape()[1..])).collect::<Vec<_>>();
             let each = (0..feed.samples.unwrap_or(1)).map(|i| lower(&sample(i))).collect::<Result<Vec<_>>>()?;

@@ -1,0 +1,132 @@
+//! Reads a `TensorProto`, whose numbers are raw bytes, a typed list or part of another file.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::path::{Component, Path};
+
+use rten_onnx::onnx::DataType;
+
+use super::wire::{Field, Span, Wire, damaged};
+use crate::error::{Result, ensure, error};
+use crate::graph::{Data, Shared};
+use crate::model::element::Element;
+use crate::model::network::Weight;
+use crate::tensor::checked_len;
+
+#[derive(Default)]
+struct Stored {
+    name: String,
+    dims: Vec<f64>,
+    code: i64,
+    /// `raw_data`, or the pieces of `float_data` or `double_data`, which have the same layout.
+    bytes: Vec<Span>,
+    integers: Vec<f64>,
+    external: Option<HashMap<String, String>>,
+}
+
+/// The name and the tensor. The inner error is for a type that cannot be read, which only matters if it is needed.
+pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Path>) -> Result<(String, Result<Weight>)> {
+    let (mut stored, mut entries, mut external) = (Stored::default(), HashMap::new(), false);
+    wire.message(field, |wire, number, field| {
+        match number {
+            1 => wire.integers(field, &mut stored.dims)?,
+            2 => stored.code = field.integer()?,
+            4 | 9 | 10 => stored.bytes.push(field.span()?),
+            5 | 7 | 11 => wire.integers(field, &mut stored.integers)?,
+            8 => stored.name = wire.text(field)?,
+            13 => entries.extend([entry(wire, field)?]),
+            14 => external = field.integer()? == 1,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    stored.external = external.then_some(entries);
+    let place = format!("the tensor `{}`", stored.name);
+    let weight = match Element::from_onnx(stored.code) {
+        Some(element) => Ok(stored.decode(wire, element, folder).map_err(|error| error.at(place))?),
+        None => Err(error!(Unsupported, "{place} has type {}, which is not supported", DataType(stored.code as i32))),
+    };
+    Ok((stored.name, weight))
+}
+
+/// All the numbers in `span`.
+pub(super) fn floats(wire: &mut Wire, span: Span, element: Element) -> Result<Data> {
+    let len = (span.end - span.start) as usize / element.bytes();
+    wire.read(span, |source| element.read(source, len))
+}
+
+fn entry(wire: &mut Wire, field: Field) -> Result<(String, String)> {
+    let (mut key, mut value) = (String::new(), String::new());
+    wire.message(field, |wire, number, field| match number {
+        1 => wire.text(field).map(|text| key = text),
+        2 => wire.text(field).map(|text| value = text),
+        _ => Ok(()),
+    })?;
+    Ok((key, value))
+}
+
+impl Stored {
+    fn decode(&self, wire: &mut Wire, element: Element, folder: Option<&Path>) -> Result<Weight> {
+        if self.dims.iter().any(|&len| len < 0.0) {
+            return Err(damaged("an axis has a negative length"));
+        }
+        let shape: Vec<_> = self.dims.iter().map(|&len| len as usize).collect();
+        let len = checked_len(&shape)?;
+        let bytes: u64 = self.bytes.iter().map(|span| span.end - span.start).sum();
+        let (wanted, listed) = (len as u64 * element.bytes() as u64, self.integers.len());
+        let data = match (&self.external, &self.bytes[..]) {
+            (Some(entries), _) => external(entries, folder, element, len)?,
+            // Sixteen-bit floats are listed by their bits.
+            (_, _) if bytes == 0 && listed == len && element.bytes() == 2 => {
+                element.collect(self.integers.iter().map(|&bits| element.number(bits as i64 as u64)))
+            }
+            (_, _) if bytes == 0 && listed == len => element.collect(self.integers.iter().copied()),
+            (_, [span]) if bytes == wanted => floats(wire, span.clone(), element)?,
+            (_, spans) if bytes == wanted && spans.iter().all(|s| (s.end - s.start) % element.bytes() as u64 == 0) => {
+                let mut numbers = Vec::with_capacity(len);
+                for span in spans {
+                    numbers.extend(floats(wire, span.clone(), element)?.to_f64());
+                }
+                element.collect(numbers.into_iter())
+            }
+            _ => return Err(damaged(format_args!("the data do not fill shape {shape:?}"))),
+        };
+        Ok(Weight { shape, kind: element.kind(), data: Shared::new(data) })
+    }
+}
+
+fn external(entries: &HashMap<String, String>, folder: Option<&Path>, element: Element, len: usize) -> Result<Data> {
+    let location = entries.get("location").ok_or_else(|| damaged("external data have no location"))?;
+    let Some(folder) = folder else {
+        return Err(error!(File, "its data are in the file `{location}`").hint("load the model from its path instead"));
+    };
+    let number = |key: &str| entries.get(key).map(|text| text.parse::<u64>().map_err(damaged)).transpose();
+    let (offset, bytes) = (number("offset")?.unwrap_or(0), len as u64 * element.bytes() as u64);
+    ensure!(number("length")?.is_none_or(|length| length == bytes), Model, "its length in `{location}` is not {bytes}");
+    let mut file = open_inside(folder, location)?;
+    let unreadable = |cause| error!(File, "`{location}`: {cause}");
+    let size = file.metadata().map_err(unreadable)?.len();
+    ensure!(offset.saturating_add(bytes) <= size, Model, "`{location}` is cut short: it has only {size} bytes");
+    file.seek(SeekFrom::Start(offset)).map_err(unreadable)?;
+    element.read(&mut file, len).map_err(|error| error.at(location))
+}
+
+/// Opens `location`, unless it or a link leads out of `folder`: a model must not read the user's other files.
+fn open_inside(folder: &Path, location: &str) -> Result<File> {
+    let outside = || {
+        error!(File, "its data are in `{location}`, outside the model's folder")
+            .hint("external weights must be ordinary files beside the model or below it")
+    };
+    let missing = |cause| {
+        error!(File, "its data are in `{location}`: {cause}").hint("keep that file in the same folder as the model")
+    };
+    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(outside());
+    }
+    let path = folder.join(location).canonicalize().map_err(missing)?;
+    if !path.starts_with(folder.canonicalize().map_err(missing)?) || !path.is_file() {
+        return Err(outside());
+    }
+    File::open(path).map_err(missing)
+}

@@ -1,0 +1,196 @@
+//! A node with its operands, and checked access to both.
+
+use super::Typed;
+use crate::error::{Error, Result, ensure, error};
+use crate::graph::{Graph, Table, Value};
+use crate::model::network::{Attribute, Kind, Node};
+use crate::tensor::checked_len;
+use crate::{limits, reference};
+
+/// The limit on the numbers that one node works out while it is lowered: shapes, indices, resampling weights.
+pub(super) const INDICES: usize = 1 << 25;
+
+pub(super) struct Call<'a, 'g> {
+    pub graph: &'g Graph,
+    pub node: &'a Node,
+    pub opset: i64,
+    pub operands: Vec<Option<Typed<'g>>>,
+}
+
+impl<'a, 'g> Call<'a, 'g> {
+    pub fn optional(&self, index: usize) -> Option<Value<'g>> {
+        Some(self.operands.get(index)?.as_ref()?.value)
+    }
+
+    pub fn operand(&self, index: usize) -> Result<Value<'g>> {
+        self.optional(index).ok_or_else(|| error!(Model, "operand {index} is missing"))
+    }
+
+    /// Every operand, of which there is at least one.
+    pub fn all(&self) -> Result<Vec<Value<'g>>> {
+        (0..self.operands.len().max(1)).map(|index| self.operand(index)).collect()
+    }
+
+    pub fn kind(&self, index: usize) -> Kind {
+        self.operands.get(index).copied().flatten().map_or(Kind::Float, |operand| operand.kind)
+    }
+
+    /// `value` with the kind of operand `index`.
+    pub fn like(&self, index: usize, value: Value<'g>) -> Typed<'g> {
+        Typed { value, kind: self.kind(index) }
+    }
+
+    /// Whether the node names its optional result `index`.
+    pub fn wants(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn number(&self, name: &str) -> Option<f64> {
+        self.node.numbers(name)?.first().copied()
+    }
+
+    pub fn float(&self, name: &str, default: f64) -> f64 {
+        self.number(name).unwrap_or(default)
+    }
+
+    pub fn int(&self, name: &str, default: i64) -> i64 {
+        self.number(name).map_or(default, |number| number as i64)
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.int(name, 0) != 0
+    }
+
+    /// A required attribute that is at least 1.
+    pub fn count(&self, name: &str) -> Result<usize> {
+        let count = self.number(name).ok_or_else(|| missing(name))?;
+        ensure!(count >= 1.0, Model, "`{name}` must be at least 1, not {count}");
+        size(count as i64)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        match self.node.attribute(name) {
+            Some(Attribute::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// A text attribute that is one of `choices`, by default the first.
+    pub fn choice(&self, name: &str, choices: &[&'a str]) -> Result<&'a str> {
+        let text = self.text(name).filter(|text| !text.is_empty()).unwrap_or(choices[0]);
+        ensure!(choices.contains(&text), Unsupported, "`{name}` is `{text}`; it may be {}", choices.join(", "));
+        Ok(text)
+    }
+
+    pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
+        self.node.numbers(name).map(integers)
+    }
+
+    /// The `axis` attribute, as an axis of `x`.
+    pub fn axis(&self, x: Value, default: i64) -> Result<usize> {
+        axis(self.int("axis", default), x.rank())
+    }
+
+    /// The values of an optional operand that must be constant.
+    pub fn values(&self, index: usize) -> Result<Option<Vec<f64>>> {
+        let place = |error: Error| error.at(format_args!("`{}`", self.node.inputs[index]));
+        self.optional(index).map(|value| known(value).map_err(place)).transpose()
+    }
+
+    /// The one value of an optional operand that must be constant.
+    pub fn single(&self, index: usize) -> Result<Option<f64>> {
+        let Some(values) = self.values(index)? else { return Ok(None) };
+        ensure!(values.len() == 1, Shape, "`{}` must be one number, not {}", self.node.inputs[index], values.len());
+        Ok(Some(values[0]))
+    }
+
+    /// Integers that old opsets give as the attribute `name`, and new ones as operand `index`.
+    pub fn list(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        Ok(self.values(index)?.as_deref().map(integers).or_else(|| self.ints(name)))
+    }
+
+    pub fn required(&self, name: &str, index: usize) -> Result<Vec<i64>> {
+        self.list(name, index)?.ok_or_else(|| missing(name))
+    }
+
+    /// `value`, rounded towards zero if the operands are integers.
+    pub fn settle(&self, value: Value<'g>) -> Value<'g> {
+        if self.kind(0) == Kind::Float { value } else { truncate(value) }
+    }
+}
+
+pub(super) fn missing(name: &str) -> Error {
+    error!(Model, "`{name}` is missing")
+}
+
+pub(super) fn truncate(x: Value) -> Value {
+    x.sign() * x.abs().floor()
+}
+
+fn integers(numbers: &[f64]) -> Vec<i64> {
+    numbers.iter().map(|&number| number as i64).collect()
+}
+
+/// The elements of a constant.
+pub(super) fn known(value: Value) -> Result<Vec<f64>> {
+    if !value.is_constant() {
+        return Err(error!(Unsupported, "its values decide a shape or an index, but depend on an input that varies")
+            .hint("shapes are fixed when a step is compiled, so that input cannot be optimised"));
+    }
+    let graph = value.graph;
+    budget(graph.reachable(&[value.id]).into_iter().map(|id| graph.node(id).len()).max().unwrap_or(0), 1)?;
+    reference::constant(value)
+}
+
+/// Fails if `rows` of `each` numbers are too many to work out.
+pub(super) fn budget(rows: usize, each: usize) -> Result<()> {
+    let total = rows.saturating_mul(each.max(1));
+    ensure!(total <= INDICES, Limit, "{total} precomputed indices or weights are past the limit of {INDICES}");
+    Ok(())
+}
+
+/// `index` as one of `rank` axes, where -1 is the last.
+pub(super) fn axis(index: i64, rank: usize) -> Result<usize> {
+    position(index, rank).ok_or_else(|| error!(Shape, "a tensor with {rank} axes has no axis {index}"))
+}
+
+/// Different axes.
+pub(super) fn axes(indices: &[i64], rank: usize) -> Result<Vec<usize>> {
+    ensure!(indices.len() <= rank, Shape, "{} axes are named, but the tensor has {rank}", indices.len());
+    let axes = indices.iter().map(|&index| axis(index, rank)).collect::<Result<Vec<_>>>()?;
+    ensure!((0..axes.len()).all(|i| !axes[..i].contains(&axes[i])), Shape, "{indices:?} names an axis twice");
+    Ok(axes)
+}
+
+/// `index` as one of `len` positions, where -1 is the last.
+pub(super) fn position(index: i64, len: usize) -> Option<usize> {
+    usize::try_from(if index < 0 { index + len as i64 } else { index }).ok().filter(|&index| index < len)
+}
+
+/// A length. Two of them can be multiplied without overflow.
+pub(super) fn size(len: i64) -> Result<usize> {
+    ensure!(len >= 0, Shape, "a length cannot be {len}");
+    ensure!(len as u64 <= limits::ELEMENTS as u64, Limit, "the length {len} is past the limit of {}", limits::ELEMENTS);
+    Ok(len as usize)
+}
+
+pub(super) fn shape(lens: &[i64]) -> Result<Vec<usize>> {
+    let shape = lens.iter().map(|&len| size(len)).collect::<Result<Vec<_>>>()?;
+    checked_len(&shape).map(|_| shape)
+}
+
+/// The shape that lays `len` numbers along `axis` of a tensor with `rank` axes.
+pub(super) fn along(len: usize, axis: usize, rank: usize) -> Vec<usize> {
+    (0..rank).map(|i| if i == axis { len } else { 1 }).collect()
+}
+
+/// Gives `axis` `rows` positions, each a weighted sum of at most `taps` old ones.
+pub(super) fn resample<Row: IntoIterator<Item = (usize, f64)>>(
+    x: Value,
+    axis: usize,
+    [rows, taps]: [usize; 2],
+    row: impl FnMut(usize) -> Row,
+) -> Result<Value> {
+    budget(rows, taps)?;
+    Ok(x.resample(axis, Table::new(x.dim(axis), (0..rows).map(row))))
+}

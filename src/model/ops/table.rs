@@ -1,0 +1,199 @@
+//! Every supported operator: its attributes, the operands that must be constant, and its formula.
+
+use super::call::Call;
+use super::{Typed, einsum, index, math, norm, reduce, resize, shape, window};
+use crate::error::Result;
+use crate::graph::Value;
+use crate::model::network::Kind::{self, Boolean, Integer};
+
+type Unary = for<'g> fn(Value<'g>) -> Value<'g>;
+type One = for<'g> fn(&Call<'_, 'g>) -> Result<Value<'g>>;
+type Many = for<'g> fn(&Call<'_, 'g>) -> Result<Vec<Typed<'g>>>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Rule {
+    Unary(Unary),
+    One(One),
+    /// For several results, or one whose kind varies.
+    Many(Many),
+}
+
+pub(super) struct Operator {
+    pub name: &'static str,
+    /// Those of every opset, separated by spaces.
+    pub attributes: &'static str,
+    pub fixed: &'static [usize],
+    /// The kind of the result, unless it is that of the first operand.
+    pub kind: Option<Kind>,
+    pub rule: Rule,
+}
+
+impl Operator {
+    const fn fixed(self, fixed: &'static [usize]) -> Self {
+        Self { fixed, ..self }
+    }
+
+    const fn makes(self, kind: Kind) -> Self {
+        Self { kind: Some(kind), ..self }
+    }
+}
+
+const fn unary(name: &'static str, rule: Unary) -> Operator {
+    Operator { name, attributes: "", fixed: &[], kind: None, rule: Rule::Unary(rule) }
+}
+
+const fn one(name: &'static str, attributes: &'static str, rule: One) -> Operator {
+    Operator { name, attributes, fixed: &[], kind: None, rule: Rule::One(rule) }
+}
+
+const fn many(name: &'static str, attributes: &'static str, rule: Many) -> Operator {
+    Operator { name, attributes, fixed: &[], kind: None, rule: Rule::Many(rule) }
+}
+
+const fn binary(name: &'static str, rule: One) -> Operator {
+    one(name, "axis broadcast", rule)
+}
+
+const fn reduction(name: &'static str, rule: One) -> Operator {
+    one(name, "axes keepdims noop_with_empty_axes", rule).fixed(&[1])
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Operator> {
+    OPERATORS.binary_search_by_key(&name, |operator| operator.name).ok().map(|index| &OPERATORS[index])
+}
+
+pub(super) static OPERATORS: &[Operator] = &[
+    unary("Abs", |x| x.abs()),
+    unary("Acos", |x| 2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan()),
+    unary("Acosh", |x| (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log1p()),
+    binary("Add", |c| math::pair(c, |a, b| a + b)),
+    binary("And", |c| math::pair(c, |a, b| a * b)),
+    one("ArgMax", "axis keepdims select_last_index", |c| reduce::arg_max(c, c.operand(0)?)).makes(Integer),
+    one("ArgMin", "axis keepdims select_last_index", |c| reduce::arg_max(c, -c.operand(0)?)).makes(Integer),
+    unary("Asin", |x| (x / ((1.0 - x) * (1.0 + x)).sqrt()).atan()),
+    unary("Asinh", math::asinh),
+    unary("Atan", |x| x.atan()),
+    unary("Atanh", |x| 0.5 * (x.log1p() - (-x).log1p())),
+    one("AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", window::average),
+    one("BatchNormalization", "epsilon is_test momentum spatial training_mode", norm::batch),
+    many("Cast", "round_mode saturate to", math::cast),
+    many("CastLike", "round_mode saturate", math::cast),
+    unary("Ceil", |x| -(-x).floor()),
+    one("Celu", "alpha", |c| math::elu(c, c.float("alpha", 1.0), 1.0 / c.float("alpha", 1.0))),
+    one("Clip", "max min", math::clip),
+    one("Concat", "axis", |c| Ok(c.graph.concat(&c.all()?, shape::concat_axis(c)?))),
+    many("Constant", "value value_float value_floats value_int value_ints", shape::constant),
+    many("ConstantOfShape", "value", shape::constant_of_shape).fixed(&[0]),
+    one("Conv", "auto_pad dilations group kernel_shape pads strides", window::conv),
+    one(
+        "ConvTranspose",
+        "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+        window::conv_transpose,
+    ),
+    unary("Cos", |x| x.cos()),
+    unary("Cosh", |x| 0.5 * (x.exp() + (-x).exp())),
+    one("CumSum", "exclusive reverse", reduce::cumulative_sum).fixed(&[1]),
+    one("DepthToSpace", "blocksize mode", shape::depth_to_space),
+    binary("Div", |c| math::pair(c, |a, b| c.settle(a / b))),
+    many("Dropout", "is_test ratio seed", math::dropout).fixed(&[1, 2]),
+    one("Einsum", "equation", einsum::einsum),
+    one("Elu", "alpha", |c| math::elu(c, c.float("alpha", 1.0), 1.0)),
+    binary("Equal", |c| math::pair(c, |a, b| a.equal(b))).makes(Boolean),
+    unary("Erf", |x| x.erf()),
+    unary("Exp", |x| x.exp()),
+    one("Expand", "", shape::expand).fixed(&[1]),
+    one("Flatten", "axis", shape::flatten),
+    unary("Floor", |x| x.floor()),
+    one("Gather", "axis", index::gather),
+    one("GatherElements", "axis", index::gather_elements).fixed(&[1]),
+    one("GatherND", "batch_dims", index::gather_nd).fixed(&[1]),
+    one("Gelu", "approximate", math::gelu),
+    one("Gemm", "alpha beta broadcast transA transB", math::gemm),
+    one("GlobalAveragePool", "", window::global_average),
+    one("GlobalMaxPool", "", window::global_max),
+    binary("Greater", |c| math::pair(c, |a, b| a.greater(b))).makes(Boolean),
+    binary("GreaterOrEqual", |c| math::pair(c, |a, b| a.greater_or_equal(b))).makes(Boolean),
+    one("GroupNormalization", "epsilon num_groups stash_type", |c| norm::groups(c, c.count("num_groups")?)),
+    one("HardSigmoid", "alpha beta", |c| {
+        Ok((c.operand(0)? * c.float("alpha", 0.2) + c.float("beta", 0.5)).clamp(0.0, 1.0))
+    }),
+    unary("HardSwish", |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
+    unary("Identity", |x| x),
+    one("InstanceNormalization", "epsilon", |c| norm::groups(c, c.operand(0)?.dim(1))),
+    one("IsInf", "detect_negative detect_positive", math::is_infinite).makes(Boolean),
+    unary("IsNaN", |x| x.non_finite() - x.abs().greater(f64::from(f32::MAX))).makes(Boolean),
+    one("LRN", "alpha beta bias size", norm::local_response),
+    many("LayerNormalization", "axis epsilon stash_type", norm::layer),
+    one("LeakyRelu", "alpha", |c| Ok(math::leaky(c.operand(0)?, c.graph.scalar(c.float("alpha", 0.01))))),
+    binary("Less", |c| math::pair(c, |a, b| a.less(b))).makes(Boolean),
+    binary("LessOrEqual", |c| math::pair(c, |a, b| a.less_or_equal(b))).makes(Boolean),
+    unary("Log", |x| x.log()),
+    one("LogSoftmax", "axis", |c| norm::softmax(c, Value::log_softmax)),
+    one("LpNormalization", "axis p", norm::unit_length),
+    one("MatMul", "", |c| Ok(c.operand(0)?.matmul(c.operand(1)?))),
+    one("Max", "", |c| math::combine(c, |a, b| a.max(b))),
+    many("MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", window::max),
+    one("Mean", "", |c| Ok(math::combine(c, |a, b| a + b)? / c.operands.len() as f64)),
+    one("Min", "", |c| math::combine(c, |a, b| a.min(b))),
+    unary("Mish", |x| x * x.softplus().tanh()),
+    one("Mod", "fmod", math::modulo),
+    binary("Mul", |c| math::pair(c, |a, b| a * b)),
+    unary("Neg", |x| -x),
+    unary("Not", |x| x.equal(0.0)),
+    binary("Or", |c| math::pair(c, |a, b| a.max(b))),
+    one("PRelu", "", math::parametric_relu),
+    one("Pad", "mode pads value", index::pad).fixed(&[1, 3]),
+    binary("Pow", |c| math::pair(c, |a, b| c.settle(a.pow(b)))),
+    one("RMSNormalization", "axis epsilon stash_type", norm::root_mean_square),
+    one("Range", "stash_type", shape::range).fixed(&[0, 1, 2]),
+    unary("Reciprocal", |x| 1.0 / x),
+    reduction("ReduceL1", |c| reduce::over(c, |x, axes| x.abs().sum(axes))),
+    reduction("ReduceL2", |c| reduce::over(c, |x, axes| c.settle(x.square().sum(axes).safe_sqrt()))),
+    reduction("ReduceLogSum", |c| reduce::over(c, |x, axes| x.sum(axes).log())),
+    reduction("ReduceLogSumExp", |c| reduce::over(c, reduce::log_sum_exp)),
+    reduction("ReduceMax", |c| reduce::over(c, Value::maximum)),
+    reduction("ReduceMean", |c| reduce::over(c, |x, axes| c.settle(x.mean(axes)))),
+    reduction("ReduceMin", |c| reduce::over(c, Value::minimum)),
+    reduction("ReduceProd", |c| reduce::over(c, reduce::product)),
+    reduction("ReduceSum", |c| reduce::over(c, Value::sum)),
+    reduction("ReduceSumSquare", |c| reduce::over(c, |x, axes| x.square().sum(axes))),
+    unary("Relu", |x| x.relu()),
+    one("Reshape", "allowzero", shape::reshape).fixed(&[1]),
+    one(
+        "Resize",
+        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value \
+         keep_aspect_ratio_policy mode nearest_mode",
+        resize::resize,
+    )
+    .fixed(&[1, 2, 3]),
+    unary("Round", |x| x.round()),
+    one("ScatterND", "reduction", index::scatter_nd).fixed(&[1]),
+    one("Selu", "alpha gamma", |c| Ok(math::elu(c, c.float("alpha", 1.673_263_2), 1.0)? * c.float("gamma", 1.050_701))),
+    one("Shape", "end start", shape::shape).makes(Integer),
+    unary("Sigmoid", |x| x.sigmoid()),
+    unary("Sign", |x| x.sign()),
+    unary("Sin", |x| x.sin()),
+    unary("Sinh", |x| 0.5 * (x.expm1() - (-x).expm1())),
+    unary("Size", |x| x.graph.scalar(x.len() as f64)).makes(Integer),
+    one("Slice", "axes ends starts", index::slice).fixed(&[1, 2, 3, 4]),
+    one("Softmax", "axis", |c| norm::softmax(c, Value::softmax)),
+    unary("Softplus", |x| x.softplus()),
+    unary("Softsign", |x| x / (1.0 + x.abs())),
+    one("SpaceToDepth", "blocksize mode", shape::space_to_depth),
+    many("Split", "axis num_outputs split", index::split).fixed(&[1]),
+    unary("Sqrt", |x| x.sqrt()),
+    one("Squeeze", "axes", shape::squeeze).fixed(&[1]),
+    binary("Sub", |c| math::pair(c, |a, b| a - b)),
+    one("Sum", "", |c| math::combine(c, |a, b| a + b)),
+    one("Swish", "alpha", |c| c.operand(0).map(|x| x * (x * c.float("alpha", 1.0)).sigmoid())),
+    unary("Tan", |x| x.sin() / x.cos()),
+    unary("Tanh", |x| x.tanh()),
+    one("ThresholdedRelu", "alpha", |c| c.operand(0).map(|x| x.greater(c.float("alpha", 1.0)).gate(x))),
+    one("Tile", "", shape::tile).fixed(&[1]),
+    one("Transpose", "perm", shape::transpose),
+    one("Trilu", "upper", index::triangle).fixed(&[1]),
+    one("Unsqueeze", "axes", shape::unsqueeze).fixed(&[1]),
+    one("Upsample", "mode scales", resize::resize).fixed(&[1]),
+    many("Where", "", |c| Ok(vec![c.like(1, c.operand(0)?.select(c.operand(1)?, c.operand(2)?))])),
+    binary("Xor", |c| math::pair(c, |a, b| (a - b).abs())),
+];
