@@ -1,19 +1,26 @@
 //! Trained networks. Every source yields the same plain list of nodes and weights, which one lowering reads.
 
+mod builder;
 mod element;
+#[cfg(feature = "hub")]
+mod hub;
 mod info;
+mod layers;
 mod lower;
 mod network;
 mod onnx;
 mod ops;
 mod preprocess;
 mod samples;
+mod timm;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub use builder::{Layer, ModelBuilder};
 pub(crate) use info::Picture;
 pub use info::{Layout, TensorInfo};
+pub use layers::Sliding;
 pub(crate) use lower::Need;
 use network::Network;
 pub use preprocess::Preprocess;
@@ -21,14 +28,32 @@ pub(crate) use samples::Lowering;
 
 use crate::error::{Error, Result, error};
 
+#[cfg(not(feature = "hub"))]
+mod hub {
+    pub(super) fn load(id: &str, _: impl Fn(super::Download)) -> crate::Result<super::Model> {
+        Err(crate::error::error!(
+            Unsupported,
+            "hf:{id} cannot be fetched: backdrive was built without its `hub` feature"
+        ))
+    }
+}
+
 /// A trained network with frozen weights. Clones share the weights.
+///
+/// ```no_run
+/// let model = backdrive::Model::load("digits.onnx")?;
+/// for tensor in model.tensors(&[])? {
+///     println!("{tensor}");
+/// }
+/// # Ok::<(), backdrive::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Model {
     network: Arc<Network>,
     preprocess: Preprocess,
 }
 
-/// How far the download of one of a model's files has come.
+/// How far the download of a model's weights has come.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Download {
@@ -50,10 +75,21 @@ impl Model {
     /// [`load`](Self::load), which calls `progress` while it downloads.
     pub fn load_with_progress(
         source: impl AsRef<Path>,
-        _progress: impl Fn(Download) + Send + Sync + 'static,
+        progress: impl Fn(Download) + Send + Sync + 'static,
     ) -> Result<Self> {
         let source = source.as_ref();
-        onnx::read_file(source).map(Self::new).map_err(|error| error.at(source.display()))
+        let name = source.display().to_string();
+        if let Some(id) = name.strip_prefix("hf:") {
+            return hub::load(id, progress);
+        }
+        if !source.is_dir() {
+            return onnx::read_file(source).map(Self::new).map_err(|error| error.at(name));
+        }
+        if source.join("saved_model.pb").exists() {
+            return Err(onnx::saved_model().at(name));
+        }
+        let config = timm::Config::read(&source.join(timm::CONFIG)).map_err(|error| error.at(&name))?;
+        config.build(&name, &source.join(timm::WEIGHTS))
     }
 
     /// Reads an ONNX model from memory. It cannot have external weight files.
@@ -86,9 +122,15 @@ impl Model {
         self.inputs().iter().map(TensorInfo::name).chain(made.map(String::as_str)).collect()
     }
 
-    /// The number of values in the weights.
+    /// The number of floating-point values in the weights.
     pub fn parameters(&self) -> usize {
-        self.network.weights.values().flatten().map(|weight| weight.shape.iter().product::<usize>()).sum()
+        self.network
+            .weights
+            .values()
+            .flatten()
+            .filter(|weight| weight.kind == network::Kind::Float)
+            .map(|weight| weight.shape.iter().product::<usize>())
+            .sum()
     }
 
     /// What happens to a picture before the first layer. A timm model starts with that of its configuration.

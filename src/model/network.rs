@@ -97,6 +97,8 @@ pub(super) enum Origin {
 pub(super) struct Network {
     pub name: String,
     pub opset: i64,
+    /// Whether the declared height and width are only those that the network was trained on.
+    pub any_size: bool,
     pub inputs: Vec<TensorInfo>,
     pub outputs: Vec<TensorInfo>,
     pub nodes: Vec<Node>,

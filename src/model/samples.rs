@@ -76,7 +76,8 @@ impl Model {
     /// Fails unless `input` takes an array of this shape. With `any_size`, a picture's height and width are free.
     pub(crate) fn check_shape(&self, input: &TensorInfo, shape: &[usize], any_size: bool) -> Result<()> {
         let Some(declared) = input.shape() else { return Ok(()) };
-        let free = self.picture(input).filter(|_| any_size).map(|picture| picture.layout.axes());
+        let free =
+            self.picture(input).filter(|_| any_size || self.network.any_size).map(|picture| picture.layout.axes());
         let fits = |(axis, &len): (usize, &usize)| match declared[axis] {
             None => true,
             Some(1) if axis == 0 => len > 0,

@@ -4,12 +4,11 @@ use crate::error::{Error, error};
 
 const TENSORFLOW_GRAPH: &str = "convert it: python -m tf2onnx.convert --graphdef FILE.pb --inputs INPUT:0 \
                                 --outputs OUTPUT:0 --output model.onnx";
-const SAVED_MODEL: &str = "convert it: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx";
 const KERAS: &str = "convert it in Python: keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")";
 const PYTORCH: &str = "load it in Python and export it: torch.onnx.export(model.eval(), (example,), \"model.onnx\")";
 
 /// The error for a file that is no ONNX model and begins with `start`, if it is of a known kind.
-pub(in crate::model) fn recognise(start: &[u8]) -> Option<Error> {
+pub(super) fn recognise(start: &[u8]) -> Option<Error> {
     let has = |text: &str| start.windows(text.len()).any(|window| window == text.as_bytes());
     let (kind, way_out) = match start {
         _ if has("git-lfs.github.com/spec") && start.len() < 1024 => ("a Git LFS pointer", "fetch it: git lfs pull"),
@@ -25,12 +24,15 @@ pub(in crate::model) fn recognise(start: &[u8]) -> Option<Error> {
             ("a safetensors file of weights", "for a timm model, name the folder that holds it and config.json")
         }
         // A SavedModel starts with its schema version and a MetaGraphDef, and a GraphDef with a node.
-        [0x08, 1, 0x12, ..] if has("serve") || has("Placeholder") || has("Const") => {
-            ("a TensorFlow SavedModel", SAVED_MODEL)
-        }
+        [0x08, 1, 0x12, ..] if has("serve") || has("Placeholder") || has("Const") => return Some(saved_model()),
         [0x0a, ..] if has("dtype") => ("a TensorFlow graph", TENSORFLOW_GRAPH),
         [b'<', ..] => ("a web page", "download the raw file, not the page that shows it"),
         _ => return None,
     };
     Some(error!(Model, "this is {kind}, not an ONNX model").hint(way_out))
+}
+
+pub(in crate::model) fn saved_model() -> Error {
+    error!(Model, "this is a TensorFlow SavedModel, not an ONNX model")
+        .hint("convert it: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx")
 }

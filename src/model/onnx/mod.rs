@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{BufReader, Cursor, Read};
 use std::path::Path;
 
+pub(super) use foreign::saved_model;
 use wire::{Field, Source, Wire, damaged};
 
 use super::TensorInfo;
