@@ -1,4 +1,79 @@
-//! The command line.
+//! The command line: a thin layer of arguments, files and messages over the library.
 
-mod plot;
-mod sheet;
+mod attack;
+mod bench;
+mod common;
+mod dream;
+mod explain;
+mod falsify;
+mod inputs;
+mod jacobian;
+mod output;
+mod style;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::error::{ErrorKind, Result};
+
+/// Runs a trained network backwards: the weights stay frozen and the input is optimised.
+///
+/// With no command it shows a demo on an embedded digit classifier.
+#[derive(Parser)]
+#[command(name = "backdrive", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Compute the derivative of every element of a tensor
+    Jacobian(jacobian::Args),
+    /// Search for adversarial examples and measure robust accuracy
+    Attack(attack::Args),
+    /// Search for a counterexample to a VNN-LIB property
+    Falsify(falsify::Args),
+    /// Show which parts of an input a prediction rests on
+    Explain(explain::Args),
+    /// Paint what excites a channel, a layer or a class
+    Dream(dream::Args),
+    /// Repaint a photo in the style of a picture
+    Style(style::Args),
+    /// Time steps and kernels on this machine
+    Bench(bench::Args),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse().command) {
+        Ok(()) if terminal::interrupted() => ExitCode::from(terminal::INTERRUPTED),
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::complain(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Options { 2 } else { 1 })
+        }
+    }
+}
+
+fn dispatch(command: Option<Command>) -> Result<()> {
+    let Some(command) = command else { return Ok(()) };
+    match command {
+        Command::Jacobian(args) => jacobian::run(args),
+        Command::Attack(args) => attack::run(args),
+        Command::Falsify(args) => falsify::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Dream(args) => dream::run(args),
+        Command::Style(args) => style::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "backdrive", &mut script);
+            terminal::print(String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The arguments that several commands share.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use bytesize::ByteSize;
+use serde_json::json;
+
+use super::terminal::{self, notice};
+use crate::error::{Result, ensure};
+use crate::{Device, DeviceKind, Layout, Model, Monitor, Precision, io};
+
+/// The version of the fields that every report has, and of each command's own.
+const REPORT_VERSION: u32 = 1;
+
+/// What every command that computes takes.
+#[derive(clap::Args)]
+pub(super) struct Common {
+    /// Write the result to this file
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    pub out: Option<PathBuf>,
+    /// Write the run's figures as JSON
+    #[arg(long, value_name = "FILE.json", help_heading = "Results")]
+    pub report: Option<PathBuf>,
+    /// Seed of the random numbers, where a command draws any
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Running")]
+    pub seed: u64,
+    #[command(flatten)]
+    pub device: DeviceArgs,
+}
+
+impl Common {
+    /// Fails unless `--out`, as arrays or a picture, and `--report` can be written. Call it before the work.
+    pub fn check(&self) -> Result<()> {
+        self.out.iter().try_for_each(io::check_output)?;
+        self.check_writable()
+    }
+
+    /// The same for a command whose `--out` has a format of its own.
+    pub fn check_writable(&self) -> Result<()> {
+        distinct(&[("--out", &self.out), ("--report", &self.report)])?;
+        self.out.iter().chain(&self.report).try_for_each(|path| io::check_writable(path))
+    }
+
+    /// Writes `--report`, if it was asked for: the object `fields`, with the version, the command and the device.
+    /// Call it before writing `--out`, which a failed command must leave as it was.
+    pub fn write_report(&self, command: &str, device: &Device, mut fields: serde_json::Value) -> Result<()> {
+        let Some(path) = &self.report else { return Ok(()) };
+        fields["version"] = json!(REPORT_VERSION);
+        fields["command"] = json!(command);
+        fields["device"] = json!(device.name());
+        fields["precision"] = json!(if device.precision() == Precision::F16 { "f16" } else { "f32" });
+        fields["interrupted"] = json!(terminal::interrupted());
+        io::write_bytes(path, format!("{fields:#}\n").as_bytes())
+    }
+}
+
+/// Fails if two flags name the same file, since one would overwrite the other.
+pub(super) fn distinct(files: &[(&str, &Option<PathBuf>)]) -> Result<()> {
+    let resolved = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let files: Vec<_> = files.iter().filter_map(|(flag, path)| Some((flag, resolved(path.as_ref()?)?))).collect();
+    for (i, (flag, path)) in files.iter().enumerate() {
+        for (other, same) in &files[..i] {
+            ensure!(path != same, Options, "{other} and {flag} both name {}", path.display());
+        }
+    }
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub(super) struct DeviceArgs {
+    /// `auto` takes a hardware GPU, else the CPU; `gpu` takes a software adapter too
+    #[arg(long, value_enum, default_value = "auto", help_heading = "Running")]
+    device: DeviceChoice,
+    /// Width of the numbers that a GPU stores between layers
+    #[arg(long, value_enum, default_value = "f32", help_heading = "Running")]
+    precision: PrecisionChoice,
+    /// The most memory that the job may take, such as 2GiB or 500MB
+    #[arg(long, value_name = "SIZE", help_heading = "Running")]
+    max_memory: Option<ByteSize>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum DeviceChoice {
+    Auto,
+    Gpu,
+    Cpu,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum PrecisionChoice {
+    F32,
+    F16,
+}
+
+impl DeviceArgs {
+    /// Opens the device, and says which it is unless the user chose the CPU.
+    pub fn open(&self) -> Result<Device> {
+        let mut device = match self.device {
+            DeviceChoice::Auto => Device::auto()?,
+            DeviceChoice::Gpu => Device::gpu()?,
+            DeviceChoice::Cpu => Device::cpu(),
+        };
+        if self.device != DeviceChoice::Cpu {
+            notice(format_args!("running on {}", describe(&device)));
+        }
+        if self.precision == PrecisionChoice::F16 {
+            device = device.with_precision(Precision::F16);
+            if device.precision() != Precision::F16 {
+                notice("this device has no half precision, so the job runs in f32");
+            }
+        }
+        Ok(match self.max_memory {
+            Some(size) => device.with_max_memory(size.as_u64()),
+            None => device,
+        })
+    }
+}
+
+/// The device's name, with a warning where it only emulates a GPU.
+pub(super) fn describe(device: &Device) -> String {
+    match device.kind() {
+        DeviceKind::SoftwareGpu => format!("{}, a software adapter", device.name()),
+        _ => device.name(),
+    }
+}
+
+/// MODEL, and what happens to a picture before its first layer.
+#[derive(clap::Args)]
+pub(super) struct ModelArgs {
+    /// An ONNX file, hf:OWNER/NAME, or a folder with config.json and model.safetensors
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub preprocess: PreprocessArgs,
+}
+
+impl ModelArgs {
+    pub fn load(&self) -> Result<Model> {
+        self.preprocess.load(&self.model)
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct PreprocessArgs {
+    /// The model takes pixels from 0 to this, such as 255
+    #[arg(long, value_name = "N", help_heading = "Preprocessing")]
+    pixel_max: Option<f32>,
+    /// The model takes blue, green, red
+    #[arg(long, help_heading = "Preprocessing")]
+    bgr: bool,
+    /// Subtract this from each channel
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, help_heading = "Preprocessing")]
+    mean: Option<Vec<f32>>,
+    /// Then divide each channel by this
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, help_heading = "Preprocessing")]
+    std: Option<Vec<f32>>,
+    /// The order of a picture's axes, where the input's shape leaves it open
+    #[arg(long, value_enum, ignore_case = true, help_heading = "Preprocessing")]
+    layout: Option<LayoutChoice>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LayoutChoice {
+    Nchw,
+    Nhwc,
+}
+
+impl PreprocessArgs {
+    /// Loads a model, with a bar while it downloads. Each flag overrides that part of the model's own preprocessing.
+    pub fn load(&self, source: &Path) -> Result<Model> {
+        let shown = OnceLock::new();
+        let model = Model::load_with_progress(source, move |download| {
+            let bar = shown.get_or_init(|| terminal::bar("downloading {bar:30} {bytes}/{total_bytes} ({eta} left)"));
+            bar.set_length(download.total);
+            bar.set_position(download.done);
+        })?;
+        let mut steps = model.preprocess().clone();
+        if let Some(white) = self.pixel_max {
+            steps = steps.pixel_max(white);
+        }
+        if self.bgr {
+            steps = steps.bgr(true);
+        }
+        if let Some(mean) = &self.mean {
+            steps = steps.mean(mean.clone());
+        }
+        if let Some(std) = &self.std {
+            steps = steps.std(std.clone());
+        }
+        Ok(model.with_preprocess(match self.layout {
+            Some(LayoutChoice::Nchw) => steps.layout(Layout::Nchw),
+            Some(LayoutChoice::Nhwc) => steps.layout(Layout::Nhwc),
+            None => steps,
+        }))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct CheckpointArgs {
+    /// Save the run here every few seconds and on Ctrl-C; the same command goes on from it
+    #[arg(long, value_name = "FILE", help_heading = "Running")]
+    pub checkpoint: Option<PathBuf>,
+}
+
+impl CheckpointArgs {
+    /// [`terminal::monitor`] with the checkpoint.
+    pub fn monitor(&self, common: &Common) -> Result<Monitor<'static>> {
+        distinct(&[("--out", &common.out), ("--report", &common.report), ("--checkpoint", &self.checkpoint)])?;
+        Ok(self.checkpoint.iter().fold(terminal::monitor(), Monitor::checkpoint))
+    }
+}

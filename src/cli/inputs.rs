@@ -1,0 +1,98 @@
+//! `--input`: from files to named arrays.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::terminal::notice;
+use crate::error::{Result, ensure, error};
+use crate::io::{self, Contents};
+use crate::tasks::picture::to_batch;
+use crate::{Layout, Model, Tensor, TensorInfo};
+
+#[derive(clap::Args)]
+pub(super) struct InputArgs {
+    /// Arrays by name from an .npz file, or one .npy file or picture; repeat it for more
+    #[arg(long, value_name = "[NAME=]FILE")]
+    pub input: Vec<PathBuf>,
+}
+
+impl InputArgs {
+    /// Every given array with its name, whether or not it is one of the model's inputs.
+    /// A picture has become a batch of one in the model's layout and size.
+    pub fn read(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
+        let mut arrays = Vec::new();
+        for argument in &self.input {
+            let (name, path) = split(argument);
+            let named = || name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path));
+            match (io::read(path)?, name) {
+                (Contents::Arrays(all), None) => arrays.extend(all),
+                (Contents::Arrays(all), Some(name)) => arrays.push((name.into(), pick(all, name, path)?)),
+                (Contents::Array(array), _) => arrays.push((named()?.into(), array)),
+                (Contents::Picture(picture), _) => {
+                    let name = named()?;
+                    let fitted = fit(model, name, &picture, path).map_err(|error| error.at(path.display()))?;
+                    arrays.push((name.into(), fitted));
+                }
+            }
+        }
+        let mut names = HashSet::new();
+        for (name, _) in &arrays {
+            ensure!(names.insert(name), Options, "--input gives the array `{name}` twice");
+        }
+        Ok(arrays)
+    }
+}
+
+/// A file's name may hold `=` too, so the split that names an existing file wins.
+fn split(argument: &Path) -> (Option<&str>, &Path) {
+    let text = argument.to_str().filter(|_| !argument.exists()).unwrap_or_default();
+    let splits = || text.match_indices('=').map(|(at, _)| (Some(&text[..at]), Path::new(&text[at + 1..])));
+    splits().find(|(_, path)| path.exists()).or(splits().next()).unwrap_or((None, argument))
+}
+
+fn only_input(model: &Model) -> Option<&TensorInfo> {
+    model.inputs().first().filter(|_| model.inputs().len() == 1)
+}
+
+fn nameless(model: &Model, path: &Path) -> crate::Error {
+    let names: Vec<_> = model.inputs().iter().map(TensorInfo::name).collect();
+    error!(Options, "{} names no input, and {} has {}", path.display(), model.name(), names.len())
+        .hint(format_args!("write --input NAME={} with one of `{}`", path.display(), names.join("`, `")))
+}
+
+/// The array that `NAME=FILE.npz` means: the only one, or the one of that name.
+fn pick(arrays: Vec<(String, Tensor)>, name: &str, path: &Path) -> Result<Tensor> {
+    let count = arrays.len();
+    arrays.into_iter().find(|array| count == 1 || array.0 == name).map(|array| array.1).ok_or_else(|| {
+        error!(Input, "{} holds {count} arrays, and none is called `{name}`", path.display())
+            .hint(format_args!("`--input {}` gives them all under their own names", path.display()))
+    })
+}
+
+/// A picture as the input `name` takes it. One that is data for the goal is made to match the model's pictures.
+fn fit(model: &Model, name: &str, picture: &Tensor, path: &Path) -> Result<Tensor> {
+    let &[height, width, own] = picture.shape() else { return Ok(picture.clone()) };
+    let resized = |size: [Option<usize>; 2], channels: usize| {
+        let (h, w) = (size[0].unwrap_or(height), size[1].unwrap_or(width));
+        if (h, w) != (height, width) {
+            notice(format_args!("{} is resized from {width}×{height} to {w}×{h} for `{name}`", path.display()));
+        }
+        io::fit_picture(picture, [h, w, channels])
+    };
+    let like = model.input(name).ok().or_else(|| model.inputs().iter().find(|input| model.picture(input).is_some()));
+    let Some(input) = like.or(only_input(model)) else { return to_batch(picture, false) };
+    if let Some(wanted) = model.picture(input) {
+        let channels = wanted.channels.unwrap_or(if own < 3 { 1 } else { 3 });
+        return to_batch(&resized(wanted.size, channels)?, wanted.layout == Layout::Nchw);
+    }
+    match *input.shape().unwrap_or_default() {
+        [None | Some(1), Some(pixels)] if pixels == height * width => resized([None; 2], 1)?.reshape([1, pixels]),
+        [Some(channels @ (3 | 4)), h, w] => {
+            let batch = to_batch(&resized([h, w], channels)?, true)?;
+            batch.reshape(&batch.shape()[1..])
+        }
+        [h, w, Some(channels @ (1 | 3 | 4))] => resized([h, w], channels),
+        [None | Some(1), h, w] => resized([h, w], 1)?.reshape([1, h.unwrap_or(height), w.unwrap_or(width)]),
+        _ => Err(error!(Shape, "a picture of {width}×{height} pixels does not fit the input {input}")),
+    }
+}

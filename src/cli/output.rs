@@ -1,0 +1,72 @@
+//! `--out`, and the summary of each array on standard output.
+
+use std::path::Path;
+
+use super::sheet;
+use super::terminal::{self, number};
+use crate::error::{Result, ensure, error};
+use crate::tasks::picture::from_batch;
+use crate::{Layout, Model, Tensor, io};
+
+/// Arrays up to this long are printed in full.
+const SHOWN: usize = 16;
+
+/// Fails unless the format of `path` can hold arrays of these shapes. Call it before the work.
+pub(super) fn check_fits(path: &Path, model: &Model, shapes: &[(&str, &[usize])]) -> Result<()> {
+    if io::extension(path) == "npz" {
+        return Ok(());
+    }
+    let &[(name, shape)] = shapes else {
+        let error = error!(Options, "{} can hold one array, but there are {}", path.display(), shapes.len());
+        return Err(error.hint("write an .npz file, or choose one array with --wrt or --tensor"));
+    };
+    let fits = !io::is_picture(path) || as_pictures(model, name, shape).is_some();
+    ensure!(fits, Options, "{}: `{name}` has shape {shape:?}, which is no picture; write .npz or .npy", path.display());
+    Ok(())
+}
+
+/// Writes `.npz`, `.npy` or a picture, by the extension. A batch of pictures becomes one contact sheet.
+pub(super) fn write(path: &Path, model: &Model, arrays: &[(&str, Tensor)]) -> Result<()> {
+    check_fits(path, model, &arrays.iter().map(|(name, array)| (*name, array.shape())).collect::<Vec<_>>())?;
+    let picture = arrays.first().filter(|_| io::is_picture(path));
+    let Some((array, (shape, layout))) = picture.and_then(|(name, x)| Some((x, as_pictures(model, name, x.shape())?)))
+    else {
+        return io::write_arrays(path, arrays);
+    };
+    let pictures = from_batch(&array.reshape(shape)?, layout == Layout::Nchw)?;
+    if let [only] = &pictures[..] {
+        return io::write_picture(path, only);
+    }
+    let tiles: Vec<_> = pictures.into_iter().enumerate().map(|(i, picture)| (picture, i.to_string())).collect();
+    io::write_picture(path, &sheet::compose(&tiles, (tiles.len() as f64).sqrt().ceil() as usize)?)
+}
+
+/// The shape of the array `name` as a batch of pictures, and that batch's layout.
+fn as_pictures(model: &Model, name: &str, shape: &[usize]) -> Option<([usize; 4], Layout)> {
+    let declared = model.input(name).ok().and_then(|input| model.picture(input)).map(|picture| picture.layout);
+    let (shape, layout) = match *shape {
+        [n, a, b, c] => ([n, a, b, c], declared.unwrap_or(Layout::guess(shape))),
+        [c @ (3 | 4), h, w] => ([1, c, h, w], Layout::Nchw),
+        [h, w, c @ (1 | 3 | 4)] => ([1, h, w, c], Layout::Nhwc),
+        [n, h, w] => ([n, h, w, 1], Layout::Nhwc),
+        [n, pixels] if pixels.isqrt().pow(2) == pixels => ([n, pixels.isqrt(), pixels.isqrt(), 1], Layout::Nhwc),
+        _ => return None,
+    };
+    (shape[layout.axes()[0]] <= 4 && !shape.contains(&0)).then_some((shape, layout))
+}
+
+/// Prints a line for each array: its values if they are few, else their range and mean.
+pub(super) fn summarize(arrays: &[(&str, Tensor)]) -> Result<()> {
+    arrays.iter().try_for_each(|(name, array)| {
+        let values = array.data();
+        let text = if values.len() <= SHOWN {
+            values.iter().map(|&value| number(value)).collect::<Vec<_>>().join(" ")
+        } else {
+            let low = values.iter().copied().fold(f32::INFINITY, f32::min);
+            let high = values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            let mean = values.iter().copied().map(f64::from).sum::<f64>() / values.len() as f64;
+            format!("from {} to {}, mean {}", number(low), number(high), number(mean as f32))
+        };
+        terminal::print(format_args!("{name} {:?}: {text}", array.shape()))
+    })
+}

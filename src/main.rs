@@ -1,0 +1,5 @@
+//! The `backdrive` command.
+
+fn main() -> std::process::ExitCode {
+    backdrive::cli::main()
+}

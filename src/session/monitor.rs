@@ -1,0 +1,99 @@
+//! How a caller watches, stops and resumes a long job.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The units of work that are finished: steps, unless the job says otherwise.
+    pub done: usize,
+    /// The units of work in the whole job, or 0 if that is not known.
+    pub total: usize,
+    /// The latest loss, in jobs that have one.
+    pub loss: Option<f32>,
+}
+
+type OnProgress<'a> = Box<dyn FnMut(Progress) -> ControlFlow<()> + Send + 'a>;
+type OnNotice<'a> = Box<dyn FnMut(&str) + Send + 'a>;
+
+/// Receives a job's progress and notices, can stop it, and names its checkpoint. The library never prints.
+///
+/// ```
+/// use std::ops::ControlFlow;
+///
+/// let monitor = backdrive::Monitor::new()
+///     .on_notice(|notice| eprintln!("note: {notice}"))
+///     .on_progress(|progress| match progress.loss {
+///         Some(loss) if loss < 0.01 => ControlFlow::Break(()),
+///         _ => ControlFlow::Continue(()),
+///     });
+/// ```
+#[derive(Default)]
+pub struct Monitor<'a> {
+    on_progress: Option<OnProgress<'a>>,
+    on_notice: Option<OnNotice<'a>>,
+    checkpoint: Option<PathBuf>,
+    progress: Progress,
+    interrupted: bool,
+}
+
+impl<'a> Monitor<'a> {
+    /// A monitor that ignores everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Calls `callback` about ten times a second. After a `Break`, the job returns its result so far.
+    pub fn on_progress(self, callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'a) -> Self {
+        Self { on_progress: Some(Box::new(callback)), ..self }
+    }
+
+    /// Calls `callback` with each thing that a user should know and that is no error.
+    pub fn on_notice(self, callback: impl FnMut(&str) + Send + 'a) -> Self {
+        Self { on_notice: Some(Box::new(callback)), ..self }
+    }
+
+    /// Saves the job's state in this file every few seconds, when it is stopped and at its end. If the file exists,
+    /// the job goes on from there. A file that is damaged or belongs to another job is refused and left alone.
+    pub fn checkpoint(self, path: impl Into<PathBuf>) -> Self {
+        Self { checkpoint: Some(path.into()), ..self }
+    }
+
+    /// Whether the progress callback asked the latest job to stop.
+    pub fn interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    /// Starts a job of `total` units of work.
+    pub(crate) fn begin(&mut self, total: usize) {
+        (self.progress, self.interrupted) = (Progress { total, ..Progress::default() }, false);
+    }
+
+    /// Reports `units` more of the work as done. Ask [`interrupted`](Self::interrupted) afterwards.
+    pub(crate) fn advance(&mut self, units: usize, loss: Option<f32>) {
+        self.progress = Progress { done: self.progress.done.saturating_add(units), loss, ..self.progress };
+        if let Some(callback) = &mut self.on_progress {
+            self.interrupted |= callback(self.progress).is_break();
+        }
+    }
+
+    pub(crate) fn notice(&mut self, text: impl fmt::Display) {
+        if let Some(callback) = &mut self.on_notice {
+            callback(&text.to_string());
+        }
+    }
+
+    pub(super) fn checkpoint_path(&self) -> Option<&Path> {
+        self.checkpoint.as_deref()
+    }
+}
+
+impl fmt::Debug for Monitor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { checkpoint, progress, .. } = self;
+        f.debug_struct("Monitor").field("checkpoint", checkpoint).field("progress", progress).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,170 @@
+//! The update rules and their settings. `rules` and `lbfgs` turn them into graph nodes.
+
+use crate::error::{Result, ensure};
+
+/// Pairs of vectors that L-BFGS may remember.
+pub(crate) const HISTORY_LIMIT: usize = 100;
+
+/// An update rule. Make one from [`Adam`], [`Sgd`], [`Sign`] or [`Lbfgs`]. The default is Adam at 0.01.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Optimizer {
+    /// See [`Adam`].
+    Adam(Adam),
+    /// See [`Sgd`].
+    Sgd(Sgd),
+    /// See [`Sign`].
+    Sign(Sign),
+    /// See [`Lbfgs`].
+    Lbfgs(Lbfgs),
+}
+
+/// Adam, as PyTorch or Keras computes it.
+///
+/// ```
+/// let for_style_transfer = backdrive::Adam::keras(5.0).beta1(0.99).epsilon(0.1);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Adam {
+    pub(super) rate: f64,
+    pub(super) beta1: f64,
+    pub(super) beta2: f64,
+    pub(super) epsilon: f64,
+    pub(super) keras: bool,
+}
+
+impl Adam {
+    /// PyTorch's Adam, with betas 0.9 and 0.999 and epsilon 1e-8.
+    pub fn new(learning_rate: f64) -> Self {
+        Self { rate: learning_rate, beta1: 0.9, beta2: 0.999, epsilon: 1e-8, keras: false }
+    }
+
+    /// Keras' Adam, which adds epsilon (1e-7) before the bias correction.
+    pub fn keras(learning_rate: f64) -> Self {
+        Self { epsilon: 1e-7, keras: true, ..Self::new(learning_rate) }
+    }
+
+    /// Sets the decay of the gradient's running mean.
+    pub fn beta1(self, beta1: f64) -> Self {
+        Self { beta1, ..self }
+    }
+
+    /// Sets the decay of the squared gradient's running mean.
+    pub fn beta2(self, beta2: f64) -> Self {
+        Self { beta2, ..self }
+    }
+
+    /// Sets the number that is added to the denominator.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+}
+
+/// Gradient descent, with momentum as in PyTorch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sgd {
+    pub(super) rate: f64,
+    pub(super) momentum: f64,
+}
+
+impl Sgd {
+    /// Plain gradient descent.
+    pub fn new(learning_rate: f64) -> Self {
+        Self { rate: learning_rate, momentum: 0.0 }
+    }
+
+    /// Sets the share of the last velocity that the next one keeps.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+}
+
+/// Moves every element by the learning rate, against the sign of its gradient.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sign {
+    rate: f64,
+}
+
+impl Sign {
+    /// Steps of this size.
+    pub fn new(learning_rate: f64) -> Self {
+        Self { rate: learning_rate }
+    }
+}
+
+/// Limited-memory BFGS with a backtracking line search.
+///
+/// A step is one evaluation of the gradient at a trial point. The iterate moves there only if the goal improves,
+/// so the losses of a run never get worse.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lbfgs {
+    rate: f64,
+    pub(super) history: usize,
+}
+
+impl Lbfgs {
+    /// The first trial moves no element further than `first_step`. The curvature sets the size of later ones.
+    pub fn new(first_step: f64) -> Self {
+        Self { rate: first_step, history: 10 }
+    }
+
+    /// Sets how many past steps estimate the curvature: 10 by default, 100 at most. Each takes twice the input's size.
+    pub fn history(self, history: usize) -> Self {
+        Self { history, ..self }
+    }
+}
+
+macro_rules! rules {
+    ($($rule:ident),*) => {
+        $(impl From<$rule> for Optimizer {
+            fn from(rule: $rule) -> Self {
+                Self::$rule(rule)
+            }
+        })*
+
+        impl Optimizer {
+            pub(crate) fn learning_rate(&self) -> f64 {
+                match self {
+                    $(Self::$rule(rule) => rule.rate,)*
+                }
+            }
+        }
+    };
+}
+
+rules!(Adam, Sgd, Sign, Lbfgs);
+
+impl Default for Optimizer {
+    fn default() -> Self {
+        Adam::new(0.01).into()
+    }
+}
+
+impl Optimizer {
+    /// Refuses settings that are out of range.
+    pub(crate) fn check(&self) -> Result<()> {
+        check_size("the learning rate", self.learning_rate())?;
+        match *self {
+            Self::Adam(Adam { beta1, beta2, epsilon, .. }) => {
+                for (name, beta) in [("beta1", beta1), ("beta2", beta2)] {
+                    ensure!((0.0..1.0).contains(&beta), Options, "{name} must be at least 0 and below 1, not {beta}");
+                }
+                check_size("epsilon", epsilon)
+            }
+            Self::Sgd(Sgd { momentum, .. }) => check_size("the momentum", momentum),
+            Self::Sign(_) => Ok(()),
+            Self::Lbfgs(Lbfgs { history, .. }) => {
+                let fits = (1..=HISTORY_LIMIT).contains(&history);
+                ensure!(fits, Options, "the history of L-BFGS must hold 1 to {HISTORY_LIMIT} steps, not {history}");
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Refuses a setting that is negative, or not finite in single precision.
+pub(super) fn check_size(name: &str, value: f64) -> Result<()> {
+    let valid = value >= 0.0 && (value as f32).is_finite();
+    ensure!(valid, Options, "{name} must be a finite number that is not negative, not {value}");
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Drives a machine through many steps, with nothing returning to the host between them.
+
+use std::time::{Duration, Instant};
+
+use super::Monitor;
+use super::checkpoint::{Checkpoint, MachineState};
+use crate::engine::{Device, Machine};
+use crate::error::{Error, Result, error};
+use crate::graph::{Port, Program, Value};
+use crate::tensor::Tensor;
+
+/// Steps that the device can log before the host must collect them.
+const RING: usize = 1 << 14;
+/// How long the host leaves the device alone: short enough for a progress bar and for Ctrl-C.
+const CHUNK: Duration = Duration::from_millis(100);
+
+/// Sizes chunks of steps by the time that the last one took.
+pub(crate) struct Pace {
+    steps: usize,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { steps: 1 }
+    }
+
+    /// Calls `work` with the size of the next chunk, at most `remaining`, and returns that size.
+    /// `work` must wait for its steps, as `Machine::run` does.
+    pub fn chunk(&mut self, remaining: usize, work: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
+        let (steps, start) = (self.steps.min(remaining), Instant::now());
+        work(steps)?;
+        let fitting = steps as f64 * CHUNK.as_secs_f64() / start.elapsed().as_secs_f64();
+        self.steps = (fitting as usize).clamp(1, self.steps.saturating_mul(16).min(RING));
+        Ok(steps)
+    }
+}
+
+/// Two rings on the device: each step's loss, and whether its gradient was NaN or infinite.
+#[derive(Clone, Copy)]
+pub(crate) struct Trace {
+    losses: Port,
+    faults: Port,
+}
+
+impl Trace {
+    pub fn new<'g>(program: &mut Program<'g>, loss: Value<'g>, gradients: &[Value<'g>]) -> Self {
+        let (losses, faults, position) = (program.zeros(&[RING]), program.zeros(&[RING]), program.zeros(&[]));
+        let one = program.graph.scalar(1.0);
+        program.update(position, position.less((RING - 1) as f64).gate(position + 1.0));
+        program.record(losses, position, loss, one);
+        for gradient in gradients {
+            program.record(faults, position, one, gradient.non_finite());
+        }
+        Self { losses: losses.port(), faults: faults.port() }
+    }
+}
+
+/// A machine with a [`Trace`], and the history that has been collected from it.
+pub(crate) struct Stepper {
+    pub machine: Machine,
+    trace: Trace,
+    losses: Vec<f32>,
+    /// Steps that were submitted and are not yet in `losses`.
+    pending: usize,
+    pace: Pace,
+}
+
+impl Stepper {
+    pub fn compile(program: &Program, trace: Trace, device: &Device) -> Result<Self> {
+        Ok(Self { machine: Machine::compile(program, device)?, trace, losses: Vec::new(), pending: 0, pace: Pace::new() })
+    }
+
+    /// The number of steps so far.
+    pub fn taken(&self) -> usize {
+        self.losses.len() + self.pending
+    }
+
+    /// The loss before each step, up to the last [`collect`](Self::collect).
+    pub fn losses(&self) -> &[f32] {
+        &self.losses
+    }
+
+    /// Queues `steps` steps. It waits for the device only when the rings are full.
+    pub fn submit(&mut self, mut steps: usize) -> Result<()> {
+        while steps > 0 {
+            if self.pending == RING {
+                self.collect()?;
+            }
+            let now = steps.min(RING - self.pending);
+            self.machine.submit(now)?;
+            (self.pending, steps) = (self.pending + now, steps - now);
+        }
+        Ok(())
+    }
+
+    /// Waits for the queued steps and fetches their losses. Fails from the first step that was not finite on.
+    pub fn collect(&mut self) -> Result<()> {
+        if self.pending == 0 {
+            return Ok(());
+        }
+        self.append(&self.machine.read(self.trace.losses)?, &self.machine.read(self.trace.faults)?)
+    }
+
+    /// The same, without blocking the calling thread.
+    pub async fn collect_async(&mut self) -> Result<()> {
+        if self.pending == 0 {
+            return Ok(());
+        }
+        let losses = self.machine.read_async(self.trace.losses).await?;
+        let faults = self.machine.read_async(self.trace.faults).await?;
+        self.append(&losses, &faults)
+    }
+
+    /// Takes steps until `until` have been taken in all, or the monitor stops the job, which
+    /// `monitor.interrupted()` then tells. Each step advances the monitor by one.
+    ///
+    /// If the checkpoint holds a machine, that state is restored first; it may lie past `until`. The state is saved,
+    /// with `checkpoint.host`, when that is due and when the job is stopped.
+    pub fn drive(&mut self, until: usize, checkpoint: &mut Checkpoint, monitor: &mut Monitor) -> Result<()> {
+        if let Some(saved) = checkpoint.machine.take() {
+            self.restore(&saved).map_err(|error| checkpoint.refusal(error))?;
+            monitor.advance(self.taken(), self.losses.last().copied());
+        }
+        while self.taken() < until && !monitor.interrupted() {
+            let mut pace = std::mem::replace(&mut self.pace, Pace::new());
+            let steps = pace.chunk(until - self.taken(), |steps| self.submit(steps).and_then(|_| self.collect()))?;
+            self.pace = pace;
+            monitor.advance(steps, self.losses.last().copied());
+            if checkpoint.due() {
+                self.save(checkpoint)?;
+            }
+        }
+        if monitor.interrupted() { self.save(checkpoint) } else { Ok(()) }
+    }
+
+    /// Saves the machine now, with `checkpoint.host`.
+    pub fn save(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        if checkpoint.wanted() { checkpoint.save(Some(&self.state()?)) } else { Ok(()) }
+    }
+
+    fn state(&mut self) -> Result<MachineState> {
+        self.collect()?;
+        let inputs = self.machine.inputs().into_iter().map(|port| self.machine.read(port)).collect::<Result<_>>()?;
+        Ok(MachineState { losses: Tensor::new([self.losses.len()], self.losses.clone())?, inputs })
+    }
+
+    fn restore(&mut self, state: &MachineState) -> Result<()> {
+        let (ports, misfit) = (self.machine.inputs(), || error!(Checkpoint, "the checkpoint does not fit this job"));
+        if ports.len() != state.inputs.len() {
+            return Err(misfit());
+        }
+        for (port, saved) in ports.into_iter().zip(&state.inputs) {
+            let written = self.machine.write(port, saved.data());
+            written.map_err(|error| if error.kind() == crate::ErrorKind::Shape { misfit() } else { error })?;
+        }
+        (self.losses, self.pending) = (state.losses.data().to_vec(), 0);
+        Ok(())
+    }
+
+    fn append(&mut self, losses: &Tensor, faults: &Tensor) -> Result<()> {
+        while self.pending > 0 {
+            let (step, slot) = (self.losses.len() + 1, self.losses.len() % RING);
+            match losses.data()[slot] {
+                loss if !loss.is_finite() => return Err(not_finite(&format!("the loss ({loss})"), step)),
+                _ if faults.data()[slot] != 0.0 => return Err(not_finite("the gradient", step)),
+                loss => self.losses.push(loss),
+            }
+            self.pending -= 1;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn not_finite(what: &str, step: usize) -> Error {
+    error!(NonFinite, "{what} is not finite at step {step}").hint(match step {
+        0 | 1 => "look for an overflow, a division by 0, or the logarithm or root of a number that is not positive",
+        _ => "the run diverged or left the goal's domain: try a lower learning rate, or bounds",
+    })
+}
