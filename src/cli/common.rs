@@ -42,6 +42,13 @@ impl Common {
         self.out.iter().chain(&self.report).try_for_each(|path| io::check_writable(path))
     }
 
+    /// Fails unless the format of `--out` can hold results of these names and shapes. Call it before the work.
+    pub fn check_fits<'a>(&self, model: &Model, shapes: impl IntoIterator<Item = (&'a str, Vec<usize>)>) -> Result<()> {
+        let shapes: Vec<_> = shapes.into_iter().collect();
+        let shapes: Vec<_> = shapes.iter().map(|(name, shape)| (*name, &shape[..])).collect();
+        self.out.iter().try_for_each(|path| super::output::check_fits(path, model, &shapes))
+    }
+
     /// Writes `--report`, if it was asked for: the object `fields`, with the version, the command and the device.
     /// Call it before writing `--out`, which a failed command must leave as it was.
     pub fn write_report(&self, command: &str, device: &Device, mut fields: serde_json::Value) -> Result<()> {
@@ -149,10 +156,22 @@ pub(super) struct PreprocessArgs {
     #[arg(long, help_heading = "Preprocessing")]
     bgr: bool,
     /// Subtract this from each channel
-    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, help_heading = "Preprocessing")]
+    #[arg(
+        long,
+        value_name = "A,B,C",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        help_heading = "Preprocessing"
+    )]
     mean: Option<Vec<f32>>,
     /// Then divide each channel by this
-    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, help_heading = "Preprocessing")]
+    #[arg(
+        long,
+        value_name = "A,B,C",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        help_heading = "Preprocessing"
+    )]
     std: Option<Vec<f32>>,
     /// The order of a picture's axes, where the input's shape leaves it open
     #[arg(long, value_enum, ignore_case = true, help_heading = "Preprocessing")]

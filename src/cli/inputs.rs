@@ -56,8 +56,11 @@ fn only_input(model: &Model) -> Option<&TensorInfo> {
 
 fn nameless(model: &Model, path: &Path) -> crate::Error {
     let names: Vec<_> = model.inputs().iter().map(TensorInfo::name).collect();
-    error!(Options, "{} names no input, and {} has {}", path.display(), model.name(), names.len())
-        .hint(format_args!("write --input NAME={} with one of `{}`", path.display(), names.join("`, `")))
+    error!(Options, "{} names no input, and {} has {}", path.display(), model.name(), names.len()).hint(format_args!(
+        "write --input NAME={} with one of `{}`",
+        path.display(),
+        names.join("`, `")
+    ))
 }
 
 /// The array that `NAME=FILE.npz` means: the only one, or the one of that name.

@@ -3,12 +3,20 @@
 mod attack;
 mod bench;
 mod common;
+mod demo;
 mod dream;
+mod eval;
 mod explain;
 mod falsify;
+mod grad;
 mod inputs;
+mod inspect;
 mod jacobian;
+mod optimize;
 mod output;
+mod plot;
+mod profile;
+mod sheet;
 mod style;
 mod terminal;
 
@@ -16,6 +24,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+use crate::Device;
 use crate::error::{ErrorKind, Result};
 
 /// Runs a trained network backwards: the weights stay frozen and the input is optimised.
@@ -30,6 +39,16 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// List the GPU adapters, with their limits and features
+    Devices,
+    /// Show a model's inputs, outputs and tensors, and what a step costs
+    Inspect(inspect::Args),
+    /// Run a model forwards
+    Eval(eval::Args),
+    /// Compute the gradient of a goal for the inputs
+    Grad(grad::Args),
+    /// Change the inputs so as to lower or raise a goal
+    Optimize(optimize::Args),
     /// Compute the derivative of every element of a tensor
     Jacobian(jacobian::Args),
     /// Search for adversarial examples and measure robust accuracy
@@ -61,8 +80,13 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(command: Option<Command>) -> Result<()> {
-    let Some(command) = command else { return Ok(()) };
+    let Some(command) = command else { return demo::run() };
     match command {
+        Command::Devices => devices(),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Eval(args) => eval::run(args),
+        Command::Grad(args) => grad::run(args),
+        Command::Optimize(args) => optimize::run(args),
         Command::Jacobian(args) => jacobian::run(args),
         Command::Attack(args) => attack::run(args),
         Command::Falsify(args) => falsify::run(args),
@@ -76,4 +100,18 @@ fn dispatch(command: Option<Command>) -> Result<()> {
             terminal::print(String::from_utf8_lossy(&script))
         }
     }
+}
+
+fn devices() -> Result<()> {
+    let adapters = Device::adapters();
+    if adapters.is_empty() {
+        terminal::notice(demo::NO_ADAPTER);
+    }
+    adapters.iter().try_for_each(|adapter| terminal::print(format_args!("{}\n", adapter.trim_end())))?;
+    terminal::print(format_args!("--device cpu:  {}", Device::cpu().name()))?;
+    terminal::print(format_args!(
+        "--device gpu:  {}",
+        Device::gpu().map_or("none".into(), |gpu| common::describe(&gpu))
+    ))?;
+    terminal::print(format_args!("--device auto: {}", Device::auto()?.name()))
 }

@@ -38,7 +38,7 @@ pub(super) fn write(path: &Path, model: &Model, arrays: &[(&str, Tensor)]) -> Re
         return io::write_picture(path, only);
     }
     let tiles: Vec<_> = pictures.into_iter().enumerate().map(|(i, picture)| (picture, i.to_string())).collect();
-    io::write_picture(path, &sheet::compose(&tiles, (tiles.len() as f64).sqrt().ceil() as usize)?)
+    io::write_picture(path, &sheet::compose(&tiles, sheet::square_columns(tiles.len()))?)
 }
 
 /// The shape of the array `name` as a batch of pictures, and that batch's layout.

@@ -176,7 +176,7 @@ impl std::fmt::Debug for Model {
 }
 
 /// "did you mean …? " for the closest of `known`, or nothing if none is close.
-fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+pub(crate) fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
     // Comparing two names takes the product of their lengths.
     let start = |text: &str| text.chars().take(200).collect::<String>().to_lowercase();
     let name = start(name);

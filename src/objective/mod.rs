@@ -1,9 +1,14 @@
 //! Goals: the measures that tasks share, and the language that users write them in.
 
 mod classes;
+mod goal;
+mod index;
+mod labels;
 mod pictures;
+mod syntax;
 
 pub(crate) use classes::{class_axis, class_scores, cross_entropy, logits, margin, one_hot};
+pub(crate) use goal::{Goal, Scope};
 pub(crate) use pictures::{channel_axis, channels_last, gram, tv};
 
 use crate::graph::Value;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{same_axis, sample_means};
 use crate::error::{Result, ensure};
 use crate::graph::{Id, Op, Value, ids, inverse};
+use crate::model::Layout;
 
 /// The Gram matrices `[n, c, c]` of pictures `[n, h, w, c]`, divided by the number of pixels.
 pub(crate) fn gram(pictures: Value) -> Value {
@@ -35,8 +36,7 @@ pub(crate) fn channels_last<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> Resul
 /// The channel axis of a tensor with four axes. It comes from the convolution that makes the tensor, else from one
 /// that reads it on the way to any of `later`, else from its shape.
 pub(crate) fn channel_axis<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> usize {
-    let colours = |axis| matches!(tensor.dim(axis), 1 | 3 | 4);
-    let by_shape = if colours(3) && !colours(1) { 3 } else { 1 };
+    let by_shape = Layout::guess(&tensor.shape()).axes()[0];
     from_convolutions(tensor, later).filter(|&axis| axis > 0).unwrap_or(by_shape)
 }
 

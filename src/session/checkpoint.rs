@@ -119,13 +119,19 @@ impl Checkpoint {
     /// Names the file in a reason not to resume from it, and gives the way out.
     pub fn refusal(&self, error: Error) -> Error {
         let Some(path) = &self.path else { return error };
-        error.at(path.display()).hint("the file was left alone; name another checkpoint file, or delete it to start again")
+        error
+            .at(path.display())
+            .hint("the file was left alone; name another checkpoint file, or delete it to start again")
     }
 
     /// Returns the device that saved the file.
     fn load(&mut self, path: &Path) -> Result<String> {
         let (header, mut arrays) = decode(&read(path)?)?;
-        ensure!(header.job == self.job, Checkpoint, "the checkpoint is of another job: its model, inputs or options differ");
+        ensure!(
+            header.job == self.job,
+            Checkpoint,
+            "the checkpoint is of another job: its model, inputs or options differ"
+        );
         let mut running = arrays.split_off(header.host_arrays).into_iter();
         self.host = HostState { numbers: header.numbers, arrays };
         self.machine = running.next().map(|losses| MachineState { losses, inputs: running.collect() });
@@ -150,9 +156,17 @@ fn decode(bytes: &[u8]) -> Result<(Header, Vec<Tensor>)> {
     let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| error!(Checkpoint, "this is no backdrive checkpoint"))?;
     let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
     let version = u32::from_le_bytes(*version);
-    ensure!(version == VERSION, Checkpoint, "the checkpoint has format version {version}, but this build reads {VERSION}");
+    ensure!(
+        version == VERSION,
+        Checkpoint,
+        "the checkpoint has format version {version}, but this build reads {VERSION}"
+    );
     let (body, checksum) = rest.split_last_chunk().ok_or_else(damaged)?;
-    ensure!(xxh3_64(body) == u64::from_le_bytes(*checksum), Checkpoint, "the checkpoint is damaged: its checksum is wrong");
+    ensure!(
+        xxh3_64(body) == u64::from_le_bytes(*checksum),
+        Checkpoint,
+        "the checkpoint is damaged: its checksum is wrong"
+    );
     let line = body.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)?;
     let header: Header = serde_json::from_slice(&body[..line]).map_err(|_| damaged())?;
     let (mut words, spare) = body[line + 1..].as_chunks();
@@ -160,7 +174,8 @@ fn decode(bytes: &[u8]) -> Result<(Header, Vec<Tensor>)> {
     for shape in &header.shapes {
         let values;
         (values, words) = checked_len(shape).ok().and_then(|len| words.split_at_checked(len)).ok_or_else(damaged)?;
-        arrays.push(Tensor::new(shape.clone(), values.iter().map(|&word| f32::from_le_bytes(word)).collect::<Vec<_>>())?);
+        arrays
+            .push(Tensor::new(shape.clone(), values.iter().map(|&word| f32::from_le_bytes(word)).collect::<Vec<_>>())?);
     }
     let whole = words.is_empty() && spare.is_empty() && header.host_arrays <= arrays.len();
     if whole { Ok((header, arrays)) } else { Err(damaged()) }

@@ -64,7 +64,8 @@ impl Lbfgs {
         let steepest = slope.iter().map(|g| g.abs().maximum(&g.axes(0)).reshape(&[])).reduce(|a, b| a.max(b));
         let first_scale = rate / steepest.unwrap_or(rate).max(1e-30);
         let scale = first.select(first_scale, remember.select(sy / yy, old_scale));
-        let length = first.max(remember).select(1.0, accept.select((2.0 * old_length).min(LONGEST), shorter.max(1e-30)));
+        let length =
+            first.max(remember).select(1.0, accept.select((2.0 * old_length).min(LONGEST), shorter.max(1e-30)));
         let direction = unblocked(&two_loops(&history, slope, scale));
 
         for (i, part) in free.iter().enumerate() {
@@ -73,14 +74,22 @@ impl Lbfgs {
             program.update(old_gradient[i], gradient[i]);
         }
         let loss = accept.select(loss, old_loss);
-        for (state, next) in [(searching, graph.scalar(1.0)), (old_loss, loss), (old_length, length), (old_scale, scale)] {
+        for (state, next) in
+            [(searching, graph.scalar(1.0)), (old_loss, loss), (old_length, length), (old_scale, scale)]
+        {
             program.update(state, next);
         }
         Iterate { values: old_x, loss, gradients: gradient, searching: Some(searching.port()) }
     }
 
     /// The history after this step, newest first.
-    fn remember<'g>(&self, program: &mut Program<'g>, pair: Pair<'g>, push: Value<'g>, clear: Value<'g>) -> Vec<Pair<'g>> {
+    fn remember<'g>(
+        &self,
+        program: &mut Program<'g>,
+        pair: Pair<'g>,
+        push: Value<'g>,
+        clear: Value<'g>,
+    ) -> Vec<Pair<'g>> {
         let mut newer = pair;
         let slot = |_| {
             let mut old = Pair { s: state_like(program, &newer.s), y: state_like(program, &newer.y), rho: newer.rho };

@@ -1,13 +1,29 @@
 //! The public face: compile a job once, then evaluate it, differentiate it or take steps.
 
+mod batches;
 pub(crate) mod checkpoint;
+mod constraints;
+mod evaluate;
 pub(crate) mod fingerprint;
+mod gradient;
+mod job;
 mod lbfgs;
 mod monitor;
+mod optimize;
 mod optimizer;
 pub(crate) mod region;
 pub(crate) mod rules;
+mod run;
+mod samples;
+mod step;
 pub(crate) mod stepper;
+mod tensors;
 
+pub use constraints::Side;
+pub use evaluate::{Evaluation, Evaluator};
+pub use gradient::{Differentiation, Differentiator, Gradients};
 pub use monitor::{Monitor, Progress};
+pub use optimize::{Optimization, Optimized};
 pub use optimizer::{Adam, Lbfgs, Optimizer, Sgd, Sign};
+pub use run::Run;
+pub use tensors::Tensors;

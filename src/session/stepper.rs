@@ -14,7 +14,11 @@ const RING: usize = 1 << 14;
 /// How long the host leaves the device alone: short enough for a progress bar and for Ctrl-C.
 const CHUNK: Duration = Duration::from_millis(100);
 
+pub(super) const DOMAIN_HINT: &str =
+    "look for an overflow, a division by 0, or the logarithm or root of a number that is not positive";
+
 /// Sizes chunks of steps by the time that the last one took.
+#[derive(Clone, Copy)]
 pub(crate) struct Pace {
     steps: usize,
 }
@@ -55,6 +59,13 @@ impl Trace {
     }
 }
 
+/// Whether a read blocks its thread until the device is done, or yields to other tasks.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    Blocking,
+    Yielding,
+}
+
 /// A machine with a [`Trace`], and the history that has been collected from it.
 pub(crate) struct Stepper {
     pub machine: Machine,
@@ -67,7 +78,13 @@ pub(crate) struct Stepper {
 
 impl Stepper {
     pub fn compile(program: &Program, trace: Trace, device: &Device) -> Result<Self> {
-        Ok(Self { machine: Machine::compile(program, device)?, trace, losses: Vec::new(), pending: 0, pace: Pace::new() })
+        Ok(Self {
+            machine: Machine::compile(program, device)?,
+            trace,
+            losses: Vec::new(),
+            pending: 0,
+            pace: Pace::new(),
+        })
     }
 
     /// The number of steps so far.
@@ -95,20 +112,58 @@ impl Stepper {
 
     /// Waits for the queued steps and fetches their losses. Fails from the first step that was not finite on.
     pub fn collect(&mut self) -> Result<()> {
-        if self.pending == 0 {
-            return Ok(());
-        }
-        self.append(&self.machine.read(self.trace.losses)?, &self.machine.read(self.trace.faults)?)
+        pollster::block_on(self.collect_as(Wait::Blocking))
     }
 
-    /// The same, without blocking the calling thread.
-    pub async fn collect_async(&mut self) -> Result<()> {
+    pub(super) async fn collect_as(&mut self, wait: Wait) -> Result<()> {
         if self.pending == 0 {
             return Ok(());
         }
-        let losses = self.machine.read_async(self.trace.losses).await?;
-        let faults = self.machine.read_async(self.trace.faults).await?;
-        self.append(&losses, &faults)
+        let (losses, faults) = (self.read(self.trace.losses, wait).await?, self.read(self.trace.faults, wait).await?);
+        while self.pending > 0 {
+            let (step, slot) = (self.losses.len() + 1, self.losses.len() % RING);
+            match losses.data()[slot] {
+                loss if !loss.is_finite() => return Err(not_finite(&format!("the loss ({loss})"), step)),
+                _ if faults.data()[slot] != 0.0 => return Err(not_finite("the gradient", step)),
+                loss => self.losses.push(loss),
+            }
+            self.pending -= 1;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read(&mut self, port: Port, wait: Wait) -> Result<Tensor> {
+        match wait {
+            Wait::Blocking => self.machine.read(port),
+            Wait::Yielding => self.machine.read_async(port).await,
+        }
+    }
+
+    /// What `ports` would hold after one more step. The machine is left as it was.
+    pub(super) async fn read_ahead(&mut self, ports: &[Port], wait: Wait) -> Result<Vec<Tensor>> {
+        let inputs = self.machine.inputs();
+        let state = self.read_all(&inputs, wait).await?;
+        self.machine.submit(1)?;
+        let ahead = self.read_all(ports, wait).await?;
+        inputs.into_iter().zip(state).try_for_each(|(port, saved)| self.machine.write(port, saved.data()))?;
+        Ok(ahead)
+    }
+
+    pub(super) async fn read_all(&mut self, ports: &[Port], wait: Wait) -> Result<Vec<Tensor>> {
+        let mut tensors = Vec::new();
+        for &port in ports {
+            tensors.push(self.read(port, wait).await?);
+        }
+        Ok(tensors)
+    }
+
+    /// Forgets the history, and fills every input with zeros.
+    pub(super) fn clear(&mut self) -> Result<()> {
+        (self.losses, self.pending) = (Vec::new(), 0);
+        self.machine.inputs().into_iter().try_for_each(|port| {
+            let len = self.machine.read(port)?.data().len();
+            self.machine.write(port, &vec![0.0; len])
+        })
     }
 
     /// Takes steps until `until` have been taken in all, or the monitor stops the job, which
@@ -122,7 +177,7 @@ impl Stepper {
             monitor.advance(self.taken(), self.losses.last().copied());
         }
         while self.taken() < until && !monitor.interrupted() {
-            let mut pace = std::mem::replace(&mut self.pace, Pace::new());
+            let mut pace = self.pace;
             let steps = pace.chunk(until - self.taken(), |steps| self.submit(steps).and_then(|_| self.collect()))?;
             self.pace = pace;
             monitor.advance(steps, self.losses.last().copied());
@@ -156,24 +211,11 @@ impl Stepper {
         (self.losses, self.pending) = (state.losses.data().to_vec(), 0);
         Ok(())
     }
-
-    fn append(&mut self, losses: &Tensor, faults: &Tensor) -> Result<()> {
-        while self.pending > 0 {
-            let (step, slot) = (self.losses.len() + 1, self.losses.len() % RING);
-            match losses.data()[slot] {
-                loss if !loss.is_finite() => return Err(not_finite(&format!("the loss ({loss})"), step)),
-                _ if faults.data()[slot] != 0.0 => return Err(not_finite("the gradient", step)),
-                loss => self.losses.push(loss),
-            }
-            self.pending -= 1;
-        }
-        Ok(())
-    }
 }
 
 pub(super) fn not_finite(what: &str, step: usize) -> Error {
     error!(NonFinite, "{what} is not finite at step {step}").hint(match step {
-        0 | 1 => "look for an overflow, a division by 0, or the logarithm or root of a number that is not positive",
+        0 | 1 => DOMAIN_HINT,
         _ => "the run diverged or left the goal's domain: try a lower learning rate, or bounds",
     })
 }

@@ -1,0 +1,48 @@
+//! `backdrive eval`
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use super::common::{Common, ModelArgs};
+use super::inputs::InputArgs;
+use super::profile::ProfileArgs;
+use super::{output, terminal};
+use crate::Evaluation;
+use crate::error::Result;
+use crate::graph::Graph;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Compute this tensor instead of the model's outputs; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    tensor: Vec<String>,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    profile: ProfileArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<()> {
+    args.common.check()?;
+    let model = args.model.load()?;
+    let job = args.tensor.iter().fold(model.evaluate(), Evaluation::tensor).inputs(args.inputs.read(&model)?);
+    let (graph, names) = (Graph::new(), job.names());
+    let program = job.program(&graph)?;
+    let shapes = names.iter().zip(&program.outputs).map(|(name, &id)| (name.as_str(), graph.value(id).shape()));
+    args.common.check_fits(&model, shapes)?;
+    let device = args.common.device.open()?;
+    args.profile.print(&program, &device)?;
+
+    let start = Instant::now();
+    let results = job.run_with(&device, &mut terminal::monitor())?;
+    let fields = json!({ "seconds": start.elapsed().as_secs_f64() });
+    let arrays: Vec<_> = results.iter().map(|(name, array)| (name, array.clone())).collect();
+    output::summarize(&arrays)?;
+    args.common.write_report("eval", &device, fields)?;
+    args.common.out.iter().try_for_each(|path| output::write(path, &model, &arrays))
+}

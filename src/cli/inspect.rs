@@ -1,0 +1,72 @@
+//! `backdrive inspect`
+
+use bytesize::ByteSize;
+
+use super::common::{DeviceArgs, ModelArgs};
+use super::inputs::InputArgs;
+use super::terminal::{notice, print};
+use crate::engine::Machine;
+use crate::error::{Result, error};
+use crate::graph::{Graph, Program};
+use crate::{Device, Model, Tensor, TensorInfo};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<()> {
+    let model = args.model.load()?;
+    let given = args.inputs.read(&model)?;
+    let shapes: Vec<_> = given.iter().map(|(name, array)| (name.as_str(), array.shape())).collect();
+    let tensors = model.tensors(&shapes)?;
+    print(format_args!("{}: {} parameters", model.name(), model.parameters()))?;
+    for (title, list) in [("inputs", model.inputs()), ("outputs", model.outputs()), ("tensors", &tensors[..])] {
+        print(format_args!("\n{title}"))?;
+        for tensor in list {
+            print(format_args!("  {tensor}{}", if tensor.is_floating() { "" } else { " (integer)" }))?;
+        }
+    }
+    // A model that cannot run is still worth inspecting.
+    if let Err(error) = costs(&model, &tensors, given, &args.device.open()?) {
+        notice(format_args!("the cost is not known: {error}"));
+    }
+    Ok(())
+}
+
+/// Prints what a forward pass and an optimisation step take, at the shapes in `tensors`.
+fn costs(model: &Model, tensors: &[TensorInfo], given: Vec<(String, Tensor)>, device: &Device) -> Result<()> {
+    let missing = tensors.iter().take(model.inputs().len()).filter(|input| given.iter().all(|x| x.0 != input.name()));
+    let zeros = |input: &TensorInfo| {
+        let shape = input.shape().and_then(|shape| shape.iter().copied().collect::<Option<Vec<_>>>());
+        let shape =
+            shape.ok_or_else(|| error!(Input, "the shape of `{}` is open; give it an --input", input.name()))?;
+        Ok((input.name().to_owned(), Tensor::full(shape, 0.0)?))
+    };
+    let arrays = [missing.map(zeros).collect::<Result<_>>()?, given].concat();
+    let line = |what: &str, program: &Program| {
+        let cost = Machine::cost(program, device)?;
+        let (work, memory) = (flops(cost.flops), ByteSize(cost.bytes));
+        print(format_args!("  {what:<9} {work}, {memory} of memory at the peak, {} kernels", cost.kernels))
+    };
+    let graph = Graph::new();
+    let forward = model.evaluate().inputs(arrays.clone()).program(&graph)?;
+    print(format_args!("\ncost at these shapes, on {}", device.name()))?;
+    line("eval", &forward)?;
+    let outputs = model.outputs().iter().filter(|output| output.is_floating()).map(TensorInfo::name);
+    let sum =
+        |name: &str| if name.contains('\'') { format!("sum(\"{name}\" ^ 2)") } else { format!("sum('{name}' ^ 2)") };
+    let goal = outputs.map(sum).collect::<Vec<_>>().join(" + ");
+    if goal.is_empty() { Ok(()) } else { line("Adam step", &model.minimize(goal).inputs(arrays).program(&graph)?) }
+}
+
+fn flops(count: u64) -> String {
+    let thousands = (count.max(1).ilog10() / 3).min(4);
+    let (value, prefix) = (count as f64 / 1e3f64.powi(thousands as i32), ["", "k", "M", "G", "T"][thousands as usize]);
+    format!("{value:.*} {prefix}FLOPs", usize::from(thousands > 0))
+}

@@ -1,0 +1,200 @@
+//! `backdrive optimize`
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
+use super::grad::GoalArgs;
+use super::inputs::InputArgs;
+use super::output;
+use super::plot::{self, Plot};
+use super::profile::ProfileArgs;
+use super::terminal::{self, duration, number};
+use crate::error::{Result, ensure};
+use crate::graph::Graph;
+use crate::{Adam, Lbfgs, Model, Optimization, Optimized, Optimizer, Sgd, Side, Sign};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    goal: GoalArgs,
+    #[command(flatten)]
+    rule: RuleArgs,
+    #[command(flatten)]
+    constraints: ConstraintArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    common: Common,
+    /// Draw the loss curve into a picture or an .svg file
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    plot: Option<PathBuf>,
+    #[command(flatten)]
+    profile: ProfileArgs,
+    #[command(flatten)]
+    checkpoint: CheckpointArgs,
+}
+
+#[derive(clap::Args)]
+struct RuleArgs {
+    /// The update rule
+    #[arg(long, value_enum, default_value = "adam", help_heading = "Rule")]
+    optimizer: Rule,
+    /// The learning rate; for lbfgs, the size of the first step
+    #[arg(long, default_value_t = 0.01, allow_negative_numbers = true, help_heading = "Rule")]
+    lr: f64,
+    /// Take exactly this many steps
+    #[arg(long, value_name = "N", default_value_t = 100, help_heading = "Rule")]
+    steps: usize,
+    /// Which iterate is the result
+    #[arg(long, value_enum, default_value = "last", help_heading = "Rule")]
+    keep: Keep,
+    /// Adam's decay of the mean gradient [default: 0.9]
+    #[arg(long, allow_negative_numbers = true, help_heading = "Rule")]
+    beta1: Option<f64>,
+    /// Adam's decay of the mean squared gradient [default: 0.999]
+    #[arg(long, allow_negative_numbers = true, help_heading = "Rule")]
+    beta2: Option<f64>,
+    /// Adam's epsilon [default: 1e-8, and 1e-7 for adam-keras]
+    #[arg(long, allow_negative_numbers = true, help_heading = "Rule")]
+    epsilon: Option<f64>,
+    /// The momentum of sgd [default: 0]
+    #[arg(long, allow_negative_numbers = true, help_heading = "Rule")]
+    momentum: Option<f64>,
+    /// The past steps that lbfgs remembers [default: 10]
+    #[arg(long, value_name = "N", help_heading = "Rule")]
+    history: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Rule {
+    Adam,
+    AdamKeras,
+    Sgd,
+    Sign,
+    Lbfgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Keep {
+    Last,
+    Best,
+}
+
+impl RuleArgs {
+    fn optimizer(&self) -> Optimizer {
+        let is_adam = matches!(self.optimizer, Rule::Adam | Rule::AdamKeras);
+        for (flag, given, applies) in [
+            ("--beta1", self.beta1.is_some(), is_adam),
+            ("--beta2", self.beta2.is_some(), is_adam),
+            ("--epsilon", self.epsilon.is_some(), is_adam),
+            ("--momentum", self.momentum.is_some(), self.optimizer == Rule::Sgd),
+            ("--history", self.history.is_some(), self.optimizer == Rule::Lbfgs),
+        ] {
+            if given && !applies {
+                terminal::notice(format_args!("{flag} has no effect on this --optimizer"));
+            }
+        }
+        let adam = |rule: Adam| {
+            let rule = self.beta1.into_iter().fold(rule, Adam::beta1);
+            let rule = self.beta2.into_iter().fold(rule, Adam::beta2);
+            self.epsilon.into_iter().fold(rule, Adam::epsilon).into()
+        };
+        match self.optimizer {
+            Rule::Adam => adam(Adam::new(self.lr)),
+            Rule::AdamKeras => adam(Adam::keras(self.lr)),
+            Rule::Sgd => Sgd::new(self.lr).momentum(self.momentum.unwrap_or(0.0)).into(),
+            Rule::Sign => Sign::new(self.lr).into(),
+            Rule::Lbfgs => self.history.into_iter().fold(Lbfgs::new(self.lr), Lbfgs::history).into(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct ConstraintArgs {
+    /// After each step, bring every element back within R of its start; R may be a fraction such as 8/255
+    #[arg(long, value_name = "NAME=R", value_parser = radius, help_heading = "Constraints")]
+    linf: Vec<(String, f32)>,
+    /// After each step, bring each sample back within a distance R of its start
+    #[arg(long, value_name = "NAME=R", value_parser = radius, help_heading = "Constraints")]
+    l2: Vec<(String, f32)>,
+    /// Then clamp; each side is a number, a given array's name, or empty for no limit
+    #[arg(long, value_name = "NAME=LO:HI", value_parser = bounds, help_heading = "Constraints")]
+    bounds: Vec<(String, [Side; 2])>,
+}
+
+fn radius(text: &str) -> Result<(String, f32), &'static str> {
+    let usage = "write the input's name and a number, as in image=0.03";
+    let (name, size) = text.rsplit_once('=').ok_or(usage)?;
+    let (above, below) = size.split_once('/').unwrap_or((size, "1"));
+    let number = |text: &str| text.trim().parse::<f64>().map_err(|_| usage);
+    Ok((name.into(), (number(above)? / number(below)?) as f32))
+}
+
+fn bounds(text: &str) -> Result<(String, [Side; 2]), &'static str> {
+    let usage = "write the input's name and two bounds, as in image=0:1";
+    let (name, sides) = text.rsplit_once('=').ok_or(usage)?;
+    let &[low, high] = &sides.split(':').map(str::trim).collect::<Vec<_>>()[..] else { return Err(usage) };
+    let side = |text: &str, open: f32| match text {
+        "" => Side::Number(open),
+        _ => text.parse().map_or_else(|_| text.into(), Side::Number),
+    };
+    Ok((name.into(), [side(low, f32::NEG_INFINITY), side(high, f32::INFINITY)]))
+}
+
+impl Args {
+    fn job(&self, model: &Model) -> Result<Optimization> {
+        let (goal, ConstraintArgs { linf, l2, bounds }) = (self.goal.text(), &self.constraints);
+        let radii = linf.iter().map(|x| ("--linf", &x.0)).chain(l2.iter().map(|x| ("--l2", &x.0)));
+        let mut seen = HashSet::new();
+        for (flag, name) in radii.chain(bounds.iter().map(|x| ("--bounds", &x.0))) {
+            ensure!(seen.insert((flag, name)), Options, "{flag} is given twice for `{name}`");
+        }
+        let job = if self.goal.maximize.is_some() { model.maximize(goal) } else { model.minimize(goal) };
+        let job = self.goal.wrt.iter().fold(job, Optimization::wrt);
+        let job = linf.iter().fold(job, |job, (name, radius)| job.linf(name, *radius));
+        let job = l2.iter().fold(job, |job, (name, radius)| job.l2(name, *radius));
+        let job = bounds.iter().cloned().fold(job, |job, (name, [low, high])| job.between(name, low, high));
+        Ok(job.optimizer(self.rule.optimizer()).steps(self.rule.steps).keep_best(self.rule.keep == Keep::Best))
+    }
+}
+
+pub(super) fn run(args: Args) -> Result<()> {
+    let common = &args.common;
+    common.check()?;
+    let checkpoint = ("--checkpoint", &args.checkpoint.checkpoint);
+    distinct(&[("--out", &common.out), ("--report", &common.report), ("--plot", &args.plot), checkpoint])?;
+    args.plot.iter().try_for_each(|path| plot::check(path))?;
+    let model = args.model.load()?;
+    let given = args.inputs.read(&model)?;
+    let (job, graph) = (args.job(&model)?.inputs(given.clone()), Graph::new());
+    let program = job.program(&graph)?;
+    common.check_fits(&model, args.goal.shapes(&model, &given))?;
+    let device = common.device.open()?;
+    args.profile.print(&program, &device)?;
+
+    let Optimized { inputs, losses, seconds } = job.run_with(&device, &mut args.checkpoint.monitor(common)?)?;
+    let stopped = if terminal::interrupted() { "stopped after " } else { "" };
+    if let (Some(&first), Some(&last)) = (losses.first(), losses.last()) {
+        let (first, last, steps, time) = (number(first), number(last), losses.len(), duration(seconds));
+        terminal::print(format_args!("{stopped}{steps} steps in {time}: loss {first} to {last}"))?;
+    }
+    let arrays: Vec<_> = inputs.iter().map(|(name, array)| (name, array.clone())).collect();
+    output::summarize(&arrays)?;
+    if let Some(path) = &args.plot {
+        let points = losses.iter().enumerate().map(|(step, &loss)| (step as f64, loss.into())).collect();
+        Plot { title: args.goal.text(), x_label: "step", y_label: "loss", lines: vec![("", points)] }.write(path)?;
+    }
+    if common.report.is_some() {
+        common.write_report(
+            "optimize",
+            &device,
+            json!({ "steps": losses.len(), "loss": losses, "seconds": seconds }),
+        )?;
+    }
+    common.out.iter().try_for_each(|path| output::write(path, &model, &arrays))
+}

@@ -1,0 +1,113 @@
+//! Fits a job into the memory that it may take, by running its samples in smaller batches.
+
+use std::ops::Range;
+
+use super::Monitor;
+use super::job::Lowered;
+use super::samples::Role;
+use crate::engine::{Device, Machine};
+use crate::error::{Error, Result, error};
+use crate::graph::Program;
+use crate::tensor::Tensor;
+
+/// What makes a program from a job, or from a part of it.
+pub(super) type Build<'a, 'g> = &'a dyn Fn(&Lowered<'g>) -> Program<'g>;
+
+impl<'g> Lowered<'g> {
+    /// The most samples whose program fits the device. `coupled` is the reason, if any, to keep them together.
+    pub(super) fn batch_size(&self, build: Build<'_, 'g>, device: &Device, coupled: Option<&str>) -> Result<usize> {
+        let bytes = |job: &Self| Machine::cost(&build(job), device).map(|cost| cost.bytes);
+        let (all, whole) = (self.samples(), bytes(self)?);
+        if whole <= device.max_memory() {
+            return Ok(all);
+        }
+        let separable = |(job, roles): (Self, Vec<Role>)| {
+            let goal_is_sum = self.wrt.is_empty() || roles[0] == Role::Total;
+            goal_is_sum.then_some(job)
+        };
+        let first = |samples: usize| self.part(0..samples).filter(|_| all > 1).and_then(separable);
+        let (Some(one), None) = (first(1), coupled) else {
+            let reason = coupled.unwrap_or("its samples depend on each other");
+            return Err(self.too_large(whole, device, (all > 1).then_some(reason)));
+        };
+        if bytes(&one)? > device.max_memory() {
+            return Err(one.too_large(bytes(&one)?, device, None).at("even one sample at a time"));
+        }
+        let (mut fits, mut too_many) = (1, all);
+        while too_many - fits > 1 {
+            let middle = fits.midpoint(too_many);
+            match first(middle).map(|job| bytes(&job)).transpose()? {
+                Some(bytes) if bytes <= device.max_memory() => fits = middle,
+                _ => too_many = middle,
+            }
+        }
+        Ok(all.div_ceil(all.div_ceil(fits)))
+    }
+
+    /// The batches of this size, after a notice if there are several. A job with no samples has one empty batch.
+    pub(super) fn batches(&self, size: usize, monitor: &mut Monitor) -> Vec<Range<usize>> {
+        let all = self.samples();
+        if size < all {
+            monitor.notice(format_args!("to fit the memory, the {all} samples run in batches of {size}"));
+        }
+        (0..all.max(1)).step_by(size.max(1)).map(|start| start..all.min(start + size)).collect()
+    }
+
+    /// [`part`](Self::part), for a job whose samples are known to be independent.
+    pub(super) fn batch(&self, range: Range<usize>) -> Result<(Self, Vec<Role>)> {
+        self.part(range).ok_or_else(|| error!(OutOfMemory, "the job cannot be split into batches"))
+    }
+
+    fn too_large(&self, bytes: u64, device: &Device, coupled: Option<&str>) -> Error {
+        let (model, allowed) = (&self.inputs.model, device.max_memory());
+        // The weights are held once for each direction, and the rest grows with the input.
+        let weights = (model.parameters() as u64 * if self.wrt.is_empty() { 4 } else { 8 }).min(bytes - 1);
+        let share = allowed.saturating_sub(weights) as f64 / (bytes - weights) as f64;
+        let picture = model.inputs().iter().find_map(|input| {
+            let picture = model.picture(input).filter(|picture| picture.size == [None; 2])?;
+            let value = self.values.get(input.name()).filter(|value| value.rank() == 4)?;
+            let [_, height, width] = picture.layout.axes().map(|axis| (value.dim(axis) as f64 * share.sqrt()) as usize);
+            (height.min(width) > 0).then(|| format!("pictures of about {width}×{height} would fit; or "))
+        });
+        let samples = (self.samples() as f64 * share) as usize;
+        let smaller = if samples > 0 { Some(format!("about {samples} samples would fit; or ")) } else { picture };
+        let why = coupled.map(|reason| format!(", and it cannot run in smaller batches because {reason}"));
+        let [needed, allowed] = [bytes, allowed].map(|bytes| bytes as f64 / f64::from(1 << 20));
+        let (why, smaller) = (why.unwrap_or_default(), smaller.unwrap_or_default());
+        error!(OutOfMemory, "the job needs {needed:.1} MiB of memory but may take {allowed:.1} MiB{why}")
+            .hint(format_args!("{smaller}allow more, with --max-memory {}MiB", needed.ceil()))
+    }
+}
+
+/// One tensor of the whole job, put together from those of its batches.
+#[derive(Clone, Default)]
+pub(super) struct Joined {
+    shape: Vec<usize>,
+    data: Vec<f32>,
+    first: Option<Tensor>,
+}
+
+impl Joined {
+    pub fn add(&mut self, part: Tensor, role: Role) {
+        let Some(first) = &self.first else {
+            (self.shape, self.first) = (part.shape().to_vec(), Some(part));
+            return;
+        };
+        if self.data.is_empty() {
+            self.data = first.data().to_vec();
+        }
+        match role {
+            Role::Shared => {}
+            Role::Total => self.data.iter_mut().zip(part.data()).for_each(|(sum, term)| *sum += term),
+            Role::Along(_) => {
+                self.shape[0] += part.shape()[0];
+                self.data.extend(part.data());
+            }
+        }
+    }
+
+    /// Fails if there was no part.
+    pub fn finish(self) -> Result<Tensor> {
+        self.first.filter(|_| self.data.is_empty()).map_or_else(|| Tensor::new(self.shape, self.data), Ok)
+    }
+}

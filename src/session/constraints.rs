@@ -1,0 +1,98 @@
+//! Constraints as the caller states them, and their checks on the host. `region` applies them.
+
+use super::job::Inputs;
+use super::optimizer::check_size;
+use crate::error::{Result, ensure, error};
+use crate::tensor::{Tensor, broadcast, strides};
+
+/// How far, relative to the bounds' size, a start may lie outside them: a few roundings of a float32.
+const ROUNDING: f32 = 1e-6;
+
+/// One side of an input's bounds.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Side {
+    /// The same number for every element. An infinite one leaves that side open.
+    Number(f32),
+    /// The name of a given array, which is broadcast to the input's shape.
+    Array(String),
+}
+
+impl From<f32> for Side {
+    fn from(number: f32) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<&str> for Side {
+    fn from(name: &str) -> Self {
+        Self::Array(name.into())
+    }
+}
+
+impl Side {
+    pub(super) fn name(&self) -> Option<&str> {
+        if let Self::Array(name) = self { Some(name) } else { None }
+    }
+
+    /// The side's values. GPUs need not support infinities, so an open side is the largest finite number.
+    pub(super) fn tensor(&self, inputs: &Inputs) -> Result<Tensor> {
+        match self {
+            Self::Number(number) => Ok(number.clamp(f32::MIN, f32::MAX).into()),
+            Self::Array(name) => inputs
+                .tensor(name)
+                .cloned()
+                .ok_or_else(|| error!(Input, "the bounds name `{name}`, which is neither a number nor a given array")),
+        }
+    }
+}
+
+/// The constraints on one input.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Constraints {
+    pub linf: Option<f32>,
+    pub l2: Option<f32>,
+    pub bounds: Option<[Side; 2]>,
+}
+
+impl Constraints {
+    /// The arrays that the bounds name.
+    pub fn arrays(&self) -> impl Iterator<Item = &str> {
+        self.bounds.iter().flatten().filter_map(Side::name)
+    }
+
+    /// Refuses radii and bounds that make no sense for the input `name`, and with `start` a start outside them.
+    pub fn check(&self, name: &str, inputs: &Inputs, start: bool) -> Result<()> {
+        for radius in self.linf.into_iter().chain(self.l2) {
+            check_size(&format!("the radius for `{name}`"), radius.into())?;
+        }
+        let (Some([low, high]), Some(x)) = (&self.bounds, inputs.tensor(name)) else { return Ok(()) };
+        let (low, high) = (low.tensor(inputs)?, high.tensor(inputs)?);
+        for side in [low.shape(), high.shape()] {
+            let fits = broadcast(side, x.shape()).is_some_and(|shape| shape == x.shape());
+            ensure!(fits, Shape, "bounds of shape {side:?} do not fit `{name}`, which has shape {:?}", x.shape());
+        }
+        let sides = || spread(&low, x.shape()).zip(spread(&high, x.shape()));
+        for (low, high) in sides() {
+            ensure!(low <= high, Options, "the bounds of `{name}` are empty: they go from {low} to {high}");
+        }
+        for (at, (&value, (low, high))) in x.data().iter().zip(sides()).enumerate().filter(|_| start) {
+            let slack = |side: f32| ROUNDING * side.abs().max(1.0);
+            if value < low - slack(low) || value > high + slack(high) {
+                let side = if value < low { format!("below {low}") } else { format!("above {high}") };
+                return Err(error!(Input, "`{name}` starts outside its bounds: element {at} is {value}, {side}")
+                    .hint("bounds are in the units of the given array, and a picture's are 0 to 1"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The elements of `tensor` when it is broadcast to `shape`.
+fn spread<'a>(tensor: &'a Tensor, shape: &[usize]) -> impl Iterator<Item = f32> + 'a {
+    let own = tensor.shape();
+    let outer = strides(shape).into_iter().skip(shape.len() - own.len());
+    let axes: Vec<_> = outer.zip(own).zip(strides(own)).filter(|((_, len), _)| **len > 1).collect();
+    let offset = move |at: usize| axes.iter().map(|&((outer, len), inner)| at / outer % len * inner).sum::<usize>();
+    (0..shape.iter().product()).map(move |at| tensor.data()[offset(at)])
+}

@@ -1,0 +1,130 @@
+//! Runs a model forwards.
+
+use super::batches::Joined;
+use super::job::{Inputs, Job, Lowered, input_methods, without_repeats};
+use super::{Monitor, Tensors};
+use crate::engine::{Device, Machine};
+use crate::error::Result;
+use crate::graph::{Graph, Port, Program, ids};
+use crate::model::Model;
+use crate::tensor::Tensor;
+
+impl Model {
+    /// Starts a job that computes the model's outputs, or any tensors inside it.
+    ///
+    /// ```
+    /// # use backdrive::{Device, Model, Tensor};
+    /// let model = Model::load("assets/digits.onnx")?;
+    /// let outputs = model.evaluate().input("image", Tensor::full([28, 28, 1], 0.0)?).run(&Device::cpu())?;
+    /// assert_eq!(outputs.get("probabilities").unwrap().shape(), [1, 10]);
+    /// # Ok::<(), backdrive::Error>(())
+    /// ```
+    pub fn evaluate(&self) -> Evaluation {
+        Evaluation { job: Job::new(self), tensors: Vec::new() }
+    }
+}
+
+/// The settings of a forward pass. See [`Model::evaluate`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Evaluation {
+    job: Job,
+    tensors: Vec<String>,
+}
+
+impl Evaluation {
+    input_methods!();
+
+    /// Asks for this tensor. If none is asked for, the result holds the model's outputs.
+    pub fn tensor(mut self, name: impl Into<String>) -> Self {
+        self.tensors.push(name.into());
+        self
+    }
+
+    /// Compiles the job, to run it many times on arrays of the same shapes.
+    pub fn compile(&self, device: &Device) -> Result<Evaluator> {
+        Evaluator::new(&self.lower(&Graph::new())?, self.names(), device)
+    }
+
+    /// Runs the job once. If it is too large for the device's memory, it runs in smaller batches.
+    pub fn run(&self, device: &Device) -> Result<Tensors> {
+        self.run_with(device, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run), with progress in samples. If it is stopped, the result holds the samples so far.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Tensors> {
+        let graph = Graph::new();
+        let (whole, names) = (self.lower(&graph)?, self.names());
+        let mut results = vec![Joined::default(); names.len()];
+        monitor.begin(whole.samples());
+        for batch in whole.batches(whole.batch_size(&program, device, None)?, monitor) {
+            let (part, roles) = whole.batch(batch.clone())?;
+            let tensors = Evaluator::new(&part, names.clone(), device)?.run()?;
+            for ((result, (_, tensor)), role) in results.iter_mut().zip(tensors.0).zip(roles) {
+                result.add(tensor, role);
+            }
+            monitor.advance(batch.len(), None);
+            if monitor.interrupted() {
+                break;
+            }
+        }
+        let results = names.into_iter().zip(results).map(|(name, result)| Ok((name, result.finish()?)));
+        let results = Tensors(results.collect::<Result<_>>()?);
+        for (name, _) in results.iter().filter(|(_, tensor)| !tensor.data().iter().all(|value| value.is_finite())) {
+            monitor.notice(format_args!("`{name}` holds NaN or infinite values"));
+        }
+        Ok(results)
+    }
+
+    /// The names of the results.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let outputs: Vec<_> = self.job.model.outputs().iter().map(|output| output.name().into()).collect();
+        without_repeats(if self.tensors.is_empty() { &outputs } else { &self.tensors })
+    }
+
+    /// The program for the whole job.
+    #[cfg(feature = "cli")]
+    pub(crate) fn program<'g>(&self, graph: &'g Graph) -> Result<Program<'g>> {
+        Ok(program(&self.lower(graph)?))
+    }
+
+    fn lower<'g>(&self, graph: &'g Graph) -> Result<Lowered<'g>> {
+        self.job.tensors(graph, &self.names().iter().map(String::as_str).collect::<Vec<_>>())
+    }
+}
+
+fn program<'g>(job: &Lowered<'g>) -> Program<'g> {
+    Program { outputs: ids(&job.roots), ..job.program() }
+}
+
+/// A compiled forward pass.
+pub struct Evaluator {
+    machine: Machine,
+    inputs: Inputs,
+    names: Vec<String>,
+}
+
+impl Evaluator {
+    fn new(job: &Lowered, names: Vec<String>, device: &Device) -> Result<Self> {
+        Ok(Self { machine: Machine::compile(&program(job), device)?, inputs: job.inputs.clone(), names })
+    }
+
+    /// Replaces a floating-point input by an array of the same shape.
+    pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
+        self.inputs = self.inputs.with(name, array.into())?;
+        self.inputs.write(name, &mut self.machine)
+    }
+
+    /// Computes the tensors for the current inputs.
+    pub fn run(&mut self) -> Result<Tensors> {
+        self.machine.submit(1)?;
+        let read = |(index, name): (usize, &String)| Ok((name.clone(), self.machine.read(Port::Output(index))?));
+        self.names.iter().enumerate().map(read).collect::<Result<_>>().map(Tensors)
+    }
+}
+
+impl std::fmt::Debug for Evaluator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Evaluator").field("tensors", &self.names).finish_non_exhaustive()
+    }
+}

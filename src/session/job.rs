@@ -1,0 +1,256 @@
+//! What evaluating, differentiating and optimising share: given arrays meet a model and a goal in a graph.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::engine::Machine;
+use crate::error::{Error, Result, ensure, error};
+use crate::graph::{Graph, Port, Program, Value};
+use crate::model::{Model, suggestion};
+use crate::objective::{Goal, Scope};
+use crate::tensor::Tensor;
+
+/// A model with the arrays that the caller gave.
+#[derive(Clone, Debug)]
+pub(super) struct Job {
+    pub model: Model,
+    pub arrays: BTreeMap<String, Tensor>,
+}
+
+/// The methods that every builder with a [`Job`] has.
+macro_rules! input_methods {
+    () => {
+        /// Gives one of the model's inputs, or an array that a goal or a bound names. A missing batch axis is added.
+        pub fn input(mut self, name: impl Into<String>, array: impl Into<$crate::Tensor>) -> Self {
+            self.job.arrays.insert(name.into(), array.into());
+            self
+        }
+
+        /// Gives several arrays, each as [`input`](Self::input) does.
+        pub fn inputs<N: Into<String>>(self, arrays: impl IntoIterator<Item = (N, $crate::Tensor)>) -> Self {
+            arrays.into_iter().fold(self, |job, (name, array)| job.input(name, array))
+        }
+    };
+}
+pub(super) use input_methods;
+
+/// A given array as a compiled job holds it.
+#[derive(Clone)]
+pub(super) struct Given {
+    pub tensor: Tensor,
+    /// `None` if it is fixed when the job is compiled.
+    pub port: Option<Port>,
+}
+
+/// The host's side of a compiled job's arrays.
+#[derive(Clone)]
+pub(super) struct Inputs {
+    pub model: Model,
+    pub given: BTreeMap<String, Given>,
+    goal: Option<Goal>,
+}
+
+/// A job in a graph.
+#[derive(Clone)]
+pub(super) struct Lowered<'g> {
+    pub graph: &'g Graph,
+    pub inputs: Inputs,
+    /// The node of each given array.
+    pub values: BTreeMap<String, Value<'g>>,
+    /// The tensors that were asked for, or the goal and whatever the caller adds to it.
+    pub roots: Vec<Value<'g>>,
+    /// The inputs that a goal is differentiated for.
+    pub wrt: Vec<String>,
+}
+
+impl Job {
+    pub fn new(model: &Model) -> Self {
+        Self { model: model.clone(), arrays: BTreeMap::new() }
+    }
+
+    /// Lowers the model's tensors `wanted`.
+    pub fn tensors<'g>(&self, graph: &'g Graph, wanted: &[&str]) -> Result<Lowered<'g>> {
+        if let Some(unknown) = wanted.iter().find(|name| !self.model.has_tensor(name)) {
+            return Err(self.model.unknown_tensor(unknown, &[]));
+        }
+        self.check_arrays(&[])?;
+        let mut lowered = self.bind(graph, wanted)?;
+        lowered.roots = lowered.lower(wanted)?;
+        Ok(lowered)
+    }
+
+    /// Lowers a goal. `wrt` may be empty, for every floating-point input, and `bounds` are the arrays that they name.
+    pub fn goal<'g>(&self, graph: &'g Graph, text: &str, wrt: &[String], bounds: &[&str]) -> Result<Lowered<'g>> {
+        let (model, parsed) = (&self.model, Goal::parse(text)?);
+        let (wanted, data): (Vec<_>, Vec<_>) = parsed.names().into_iter().partition(|name| model.has_tensor(name));
+        if let Some(unknown) = data.iter().find(|&&name| !self.arrays.contains_key(name)) {
+            return Err(self.unknown_in_goal(text, unknown));
+        }
+        self.check_arrays(&[&data, bounds].concat())?;
+        let mut lowered = self.bind(graph, &wanted)?;
+        lowered.wrt = lowered.free(wrt)?;
+
+        let outputs: Vec<_> = model.outputs().iter().map(|output| output.name()).collect();
+        // The outputs only help to tell layouts, so a model that cannot compute them is no failure.
+        let with_outputs = parsed.needs_layouts().then(|| lowered.lower(&[&wanted[..], &outputs].concat()).ok());
+        let _ = graph.check();
+        let values = with_outputs.flatten().map_or_else(|| lowered.lower(&wanted), Ok)?;
+        let data = data.iter().map(|&name| (name, lowered.values[name]));
+        let tensors: HashMap<_, _> = wanted.iter().copied().zip(values.iter().copied()).chain(data).collect();
+
+        let mut goal = parsed.clone();
+        lowered.roots = vec![goal.lower(&Scope { graph, tensors, later: &values })?];
+        goal.check_labels(|name| lowered.inputs.tensor(name))?;
+        lowered.inputs.goal = Some(goal);
+        Ok(lowered)
+    }
+
+    fn unknown_in_goal(&self, text: &str, name: &str) -> Error {
+        let names = self.model.tensor_names();
+        let unquoted = names.iter().find(|whole| whole.contains(name) && text.contains(*whole) && whole.contains('/'));
+        let given: Vec<_> = self.arrays.keys().map(String::as_str).collect();
+        let error = self.model.unknown_tensor(name, &given).at(format_args!("the goal reads `{name}`"));
+        match unquoted {
+            Some(whole) => error.hint(format_args!("write '{whole}' in quotes")),
+            None => error,
+        }
+    }
+
+    /// Refuses an array that is neither an input nor one of `data`.
+    fn check_arrays(&self, data: &[&str]) -> Result<()> {
+        let (model, data) = (&self.model, data.iter().copied().collect::<HashSet<_>>());
+        let inputs = || model.inputs().iter().map(|input| input.name());
+        for (name, tensor) in &self.arrays {
+            if !data.contains(name.as_str()) && model.input(name).is_err() {
+                let error =
+                    error!(Input, "the array `{name}` is no input of {}, and nothing else uses it", model.name());
+                return Err(error.hint(match (model.has_tensor(name), suggestion(name, inputs())) {
+                    (true, _) => "that name means one of the model's own tensors; give the array another".into(),
+                    (false, guess) => format!("{guess}the inputs are `{}`", inputs().collect::<Vec<_>>().join("`, `")),
+                }));
+            }
+            check_finite(name, tensor)?;
+        }
+        Ok(())
+    }
+
+    /// Gives each array a node: a constant where computing `wanted` needs one, else an input.
+    fn bind<'g>(&self, graph: &'g Graph, wanted: &[&str]) -> Result<Lowered<'g>> {
+        let (model, needs) = (&self.model, self.model.needs(wanted)?);
+        if let Some(need) = needs.iter().find(|need| !self.arrays.contains_key(need.input.name())) {
+            return Err(missing(model, need.input.name()));
+        }
+        let fixed: HashSet<_> = needs.iter().filter(|need| need.constant).map(|need| need.input.name()).collect();
+        let (mut given, mut values) = (BTreeMap::new(), BTreeMap::new());
+        for (name, tensor) in &self.arrays {
+            let (mut tensor, mut constant) = (tensor.clone(), fixed.contains(name.as_str()));
+            if let Ok(input) = model.input(name) {
+                model.check_shape(input, tensor.shape(), false)?;
+                tensor = tensor.reshape(input.with_batch_axis(tensor.shape()))?;
+                constant |= !input.is_floating();
+                let fraction = tensor.data().iter().find(|value| !input.is_floating() && value.fract() != 0.0);
+                if let Some(value) = fraction {
+                    return Err(error!(Input, "the input `{name}` takes whole numbers, but its array holds {value}"));
+                }
+            }
+            let value = if constant { graph.constant(&tensor) } else { graph.input(tensor.shape()) };
+            given.insert(name.clone(), Given { tensor, port: (!constant).then(|| value.port()) });
+            values.insert(name.clone(), value);
+        }
+        let inputs = Inputs { model: model.clone(), given, goal: None };
+        Ok(Lowered { graph, inputs, values, roots: Vec::new(), wrt: Vec::new() })
+    }
+}
+
+impl<'g> Lowered<'g> {
+    /// A program that has a port for each array that can change.
+    pub fn program(&self) -> Program<'g> {
+        let mut program = Program::new(self.graph);
+        let changing = self.inputs.given.iter().filter(|(_, given)| given.port.is_some());
+        program.inputs.extend(changing.map(|(name, given)| (self.values[name].id, Some(given.tensor.clone()))));
+        program
+    }
+
+    /// The gradient of `sign` times the goal for each of `wrt`, or `None` where it does not depend on that input.
+    pub fn gradients(&self, sign: f64) -> Vec<Option<Value<'g>>> {
+        let free: Vec<_> = self.wrt.iter().map(|name| self.values[name]).filter(|x| !x.is_constant()).collect();
+        let mut slopes = crate::autodiff::backward(self.roots[0], self.graph.scalar(sign), &free).into_iter();
+        self.wrt.iter().map(|name| if self.values[name].is_constant() { None } else { slopes.next()? }).collect()
+    }
+
+    fn lower(&self, wanted: &[&str]) -> Result<Vec<Value<'g>>> {
+        let model = &self.inputs.model;
+        let given = model.inputs().iter().filter_map(|input| Some((input.name(), *self.values.get(input.name())?)));
+        model.lower(self.graph, &given.collect::<Vec<_>>(), wanted)
+    }
+
+    fn free(&self, asked: &[String]) -> Result<Vec<String>> {
+        let model = &self.inputs.model;
+        for name in asked {
+            model.input(name)?;
+            let given = self.inputs.given.get(name).ok_or_else(|| missing(model, name))?;
+            ensure!(given.port.is_some(), Options, "`{name}` has no gradient: it holds integers or decides a shape");
+        }
+        let floating = model.inputs().iter().filter(|input| input.is_floating()).map(|input| input.name());
+        let all: Vec<_> = floating.filter(|&name| self.values.contains_key(name)).map(String::from).collect();
+        let varies = all.iter().any(|name| !self.values[name].is_constant());
+        ensure!(varies, Input, "no floating-point input of {} was given, so nothing can vary", model.name());
+        Ok(if asked.is_empty() { all } else { without_repeats(asked) })
+    }
+}
+
+impl Inputs {
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.given.get(name).map(|given| &given.tensor)
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Given> {
+        self.given.get(name).ok_or_else(|| {
+            let names = || self.given.keys().map(String::as_str);
+            let (guess, all) = (suggestion(name, names()), names().collect::<Vec<_>>().join("`, `"));
+            error!(UnknownTensor, "the job has no array `{name}`").hint(format_args!("{guess}it has `{all}`"))
+        })
+    }
+
+    /// The inputs with the array `name` replaced, if that is allowed. [`write`](Self::write) then carries it out.
+    pub fn with(&self, name: &str, tensor: Tensor) -> Result<Self> {
+        let Given { tensor: old, port } = self.get(name)?;
+        ensure!(
+            port.is_some(),
+            Input,
+            "`{name}` holds integers or decides a shape, so changing it needs a new compile"
+        );
+        let (old, new) = (old.shape(), tensor.shape());
+        let fits = new == old || self.model.input(name).is_ok_and(|input| input.with_batch_axis(new) == old);
+        ensure!(fits, Shape, "the job was compiled for `{name}` of shape {old:?}, but was given {new:?}");
+        check_finite(name, &tensor)?;
+        let mut changed = self.clone();
+        changed.given.insert(name.into(), Given { tensor: tensor.reshape(old)?, port: *port });
+        self.goal.iter().try_for_each(|goal| goal.check_labels(|name| changed.tensor(name)))?;
+        Ok(changed)
+    }
+
+    pub fn write(&self, name: &str, machine: &mut Machine) -> Result<()> {
+        match self.given.get(name) {
+            Some(Given { tensor, port: Some(port) }) => machine.write(*port, tensor.data()),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn without_repeats(names: &[String]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    names.iter().filter(|&name| seen.insert(name)).cloned().collect()
+}
+
+fn missing(model: &Model, name: &str) -> Error {
+    let shown = model.input(name).map_or(name.into(), ToString::to_string);
+    error!(Input, "no array was given for the input {shown} of {}", model.name())
+        .hint(format_args!("give it under that name, as in --input {name}=FILE"))
+}
+
+fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
+    match tensor.data().iter().enumerate().find(|(_, value)| !value.is_finite()) {
+        Some((at, value)) => Err(error!(Input, "the array `{name}` is not finite: its element {at} is {value}")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,147 @@
+//! Rewrites a job for some of its samples, which also proves that they are independent.
+//!
+//! Every node is followed from the batched inputs on. Constants stay as they are, so a mean over the batch keeps
+//! its divisor, and the parts of a goal add up to the whole.
+
+use std::ops::Range;
+
+use super::job::{Given, Lowered};
+use crate::graph::{Func, Op, Reduction, Value, ids};
+use crate::tensor::Tensor;
+
+/// How a node depends on the samples.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// Not at all.
+    Shared,
+    /// This axis is made of equal blocks, one for each sample and computed from that sample alone.
+    Along(usize),
+    /// It is a sum with a term for each sample.
+    Total,
+}
+
+/// A rewritten node.
+type Part<'g> = (Value<'g>, Role);
+
+/// Samples `range` out of `all`.
+struct Cut {
+    range: Range<usize>,
+    all: usize,
+}
+
+impl<'g> Lowered<'g> {
+    /// The length of the batch axis: the first axis of the model's largest input.
+    pub(super) fn samples(&self) -> usize {
+        let inputs = self.inputs.model.inputs().iter().filter_map(|input| self.values.get(input.name()));
+        inputs.max_by_key(|value| value.len()).map_or(1, |value| value.dim(0))
+    }
+
+    /// The job for samples `range`, with the role of each root, or `None` if the samples depend on each other.
+    pub(super) fn part(&self, range: Range<usize>) -> Option<(Self, Vec<Role>)> {
+        let (cut, mut part) = (Cut { range, all: self.samples() }, self.clone());
+        if cut.range == (0..cut.all) {
+            return Some((part, vec![Role::Shared; self.roots.len()]));
+        }
+        let mut batched = std::collections::HashMap::new();
+        for (name, &whole) in &self.values {
+            // Vectors that are no input, such as labels, are small enough to be cut where they are used.
+            let has_samples = whole.rank() > usize::from(self.inputs.model.input(name).is_err());
+            if has_samples && whole.dim(0) == cut.all && !whole.is_constant() {
+                let (shape, each) = (cut.shape(&whole.shape(), 0), whole.len() / cut.all);
+                let data = &self.inputs.tensor(name)?.data()[cut.range.start * each..cut.range.end * each];
+                let (value, tensor) = (self.graph.input(&shape), Tensor::new(shape, data).ok()?);
+                part.inputs.given.insert(name.clone(), Given { tensor, port: Some(value.port()) });
+                part.values.insert(name.clone(), value);
+                batched.insert(whole.id, value);
+            } else if self.wrt.contains(name) {
+                return None;
+            }
+        }
+        let roots =
+            self.graph.rewrite(&ids(&self.roots), |old, operands: &[Option<Part>]| match batched.get(&old.id) {
+                Some(&value) => Some((value, Role::Along(0))),
+                None => cut.node(old, &operands.iter().copied().collect::<Option<Vec<_>>>()?),
+            });
+        self.graph.check().ok()?;
+        let roles;
+        (part.roots, roles) = roots.into_iter().collect::<Option<(Vec<_>, Vec<_>)>>()?;
+        roles.iter().all(|role| !matches!(role, Role::Along(1..))).then_some((part, roles))
+    }
+}
+
+impl Cut {
+    fn shape(&self, whole: &[usize], axis: usize) -> Vec<usize> {
+        let mut shape = whole.to_vec();
+        shape[axis] = whole[axis] / self.all * self.range.len();
+        shape
+    }
+
+    fn node<'g>(&self, old: Value<'g>, operands: &[Part<'g>]) -> Option<Part<'g>> {
+        if operands.iter().any(|part| part.1 == Role::Total) {
+            return self.total(old, operands);
+        }
+        let along =
+            |(index, part): (usize, &Part)| if let Role::Along(axis) = part.1 { Some((index, axis)) } else { None };
+        let Some((index, axis)) = operands.iter().enumerate().find_map(along) else {
+            return Some((old, Role::Shared));
+        };
+        let (x, from) = (operands[index].0, old.operand(index).shape());
+        let last = from.len() - 1;
+        let copy = |operands: &[Value<'g>]| old.graph.copy(&old.node(), operands);
+        let aligned = || operands.iter().map(|&part| self.align(part, axis)).collect::<Option<Vec<_>>>();
+        let others_shared = operands.iter().filter(|part| part.1 != Role::Shared).count() == 1;
+        let as_they_are = || copy(&operands.iter().map(|part| part.0).collect::<Vec<_>>());
+        let value = match old.op() {
+            Op::Reshape(to) => {
+                let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
+                let holds = |&a: &usize| before(&to, a) == before(&from, axis) && to[a].is_multiple_of(self.all);
+                let axis = (0..to.len()).find(holds)?;
+                return Some((x.reshape(&self.shape(&to, axis)), Role::Along(axis)));
+            }
+            Op::Transpose(order) => return Some((copy(&[x]), Role::Along(order.iter().position(|&a| a == axis)?))),
+            Op::Reduce { kind, axes } if axes.contains(&axis) => {
+                return (kind == Reduction::Sum).then(|| (copy(&[x]), Role::Total));
+            }
+            Op::Broadcast(to) => x.broadcast(&self.shape(&to, axis)),
+            Op::Map(_) | Op::Detach | Op::Reduce { .. } => copy(&aligned()?),
+            Op::Slice { axis: a, .. } | Op::Concat(a) | Op::Resample { axis: a, .. } if a != axis => copy(&aligned()?),
+            Op::Row(_) if axis < last => copy(&aligned()?),
+            Op::MatMul if axis + 1 < last => copy(&aligned()?),
+            Op::MatMul if others_shared && axis + 1 == last + index => as_they_are(),
+            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MaxPool(_) | Op::PoolIndex(_) | Op::Fold(_)
+                if others_shared && (index, axis) == (0, 0) =>
+            {
+                as_they_are()
+            }
+            _ => return None,
+        };
+        Some((value, Role::Along(axis)))
+    }
+
+    /// An operand that goes with one whose samples lie along `axis`.
+    fn align<'g>(&self, (value, role): Part<'g>, axis: usize) -> Option<Value<'g>> {
+        let each = value.dim(axis) / self.all;
+        match role {
+            Role::Shared => Some(value.narrow(axis, self.range.start * each, self.range.len() * each)),
+            _ => (role == Role::Along(axis)).then_some(value),
+        }
+    }
+
+    /// A sum over the samples stays one only through linear operators.
+    fn total<'g>(&self, old: Value<'g>, operands: &[Part<'g>]) -> Option<Part<'g>> {
+        let (mut values, roles): (Vec<_>, Vec<_>) = operands.iter().copied().unzip();
+        match (old.op(), &roles[..]) {
+            (Op::Map(Func::Add | Func::Sub), [Role::Total, Role::Total])
+            | (Op::Map(Func::Mul | Func::Div), [Role::Total, Role::Shared])
+            | (Op::Map(Func::Mul), [Role::Shared, Role::Total])
+            | (Op::Map(Func::Neg) | Op::Reduce { kind: Reduction::Sum, .. }, _) => {}
+            (Op::Map(Func::Add | Func::Sub), [Role::Shared, _] | [_, Role::Shared]) => {
+                let shared = usize::from(roles[1] == Role::Shared);
+                values[shared] = values[shared] * (self.range.len() as f64 / self.all as f64);
+            }
+            (op, _) if op.is_view() => {}
+            _ => return None,
+        }
+        Some((old.graph.copy(&old.node(), &values), Role::Total))
+    }
+}
