@@ -14,6 +14,7 @@ mod inspect;
 mod jacobian;
 mod optimize;
 mod output;
+mod painting;
 mod plot;
 mod profile;
 mod sheet;

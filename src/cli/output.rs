@@ -42,7 +42,7 @@ pub(super) fn write(path: &Path, model: &Model, arrays: &[(&str, Tensor)]) -> Re
 }
 
 /// The shape of the array `name` as a batch of pictures, and that batch's layout.
-fn as_pictures(model: &Model, name: &str, shape: &[usize]) -> Option<([usize; 4], Layout)> {
+pub(super) fn as_pictures(model: &Model, name: &str, shape: &[usize]) -> Option<([usize; 4], Layout)> {
     let declared = model.input(name).ok().and_then(|input| model.picture(input)).map(|picture| picture.layout);
     let (shape, layout) = match *shape {
         [n, a, b, c] => ([n, a, b, c], declared.unwrap_or(Layout::guess(shape))),

@@ -16,6 +16,7 @@
 //! ```
 
 mod arrays;
+mod heat;
 mod npy;
 mod pictures;
 mod whole;
@@ -25,6 +26,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 pub(crate) use arrays::{ArrayStream, StoredArray};
+pub use heat::heat_map;
 pub(crate) use npy::ArrayReader;
 pub use pictures::{fit_picture, is_picture};
 pub(crate) use whole::{check_writable, write_bytes};

@@ -11,7 +11,7 @@ use crate::tensor::Tensor;
 
 /// A model with the arrays that the caller gave.
 #[derive(Clone, Debug)]
-pub(super) struct Job {
+pub(crate) struct Job {
     pub model: Model,
     pub arrays: BTreeMap<String, Tensor>,
 }
@@ -31,11 +31,11 @@ macro_rules! input_methods {
         }
     };
 }
-pub(super) use input_methods;
+pub(crate) use input_methods;
 
 /// A given array as a compiled job holds it.
 #[derive(Clone)]
-pub(super) struct Given {
+pub(crate) struct Given {
     pub tensor: Tensor,
     /// `None` if it is fixed when the job is compiled.
     pub port: Option<Port>,
@@ -43,7 +43,7 @@ pub(super) struct Given {
 
 /// The host's side of a compiled job's arrays.
 #[derive(Clone)]
-pub(super) struct Inputs {
+pub(crate) struct Inputs {
     pub model: Model,
     pub given: BTreeMap<String, Given>,
     goal: Option<Goal>,
@@ -51,7 +51,7 @@ pub(super) struct Inputs {
 
 /// A job in a graph.
 #[derive(Clone)]
-pub(super) struct Lowered<'g> {
+pub(crate) struct Lowered<'g> {
     pub graph: &'g Graph,
     pub inputs: Inputs,
     /// The node of each given array.
@@ -183,7 +183,7 @@ impl<'g> Lowered<'g> {
         model.lower(self.graph, &given.collect::<Vec<_>>(), wanted)
     }
 
-    fn free(&self, asked: &[String]) -> Result<Vec<String>> {
+    pub fn free(&self, asked: &[String]) -> Result<Vec<String>> {
         let model = &self.inputs.model;
         for name in asked {
             model.input(name)?;
@@ -248,7 +248,7 @@ fn missing(model: &Model, name: &str) -> Error {
         .hint(format_args!("give it under that name, as in --input {name}=FILE"))
 }
 
-fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
+pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
     match tensor.data().iter().enumerate().find(|(_, value)| !value.is_finite()) {
         Some((at, value)) => Err(error!(Input, "the array `{name}` is not finite: its element {at} is {value}")),
         None => Ok(()),

@@ -6,7 +6,7 @@ mod constraints;
 mod evaluate;
 pub(crate) mod fingerprint;
 mod gradient;
-mod job;
+pub(crate) mod job;
 mod lbfgs;
 mod monitor;
 mod optimize;

@@ -36,6 +36,11 @@ impl<'g> Lowered<'g> {
         inputs.max_by_key(|value| value.len()).map_or(1, |value| value.dim(0))
     }
 
+    /// Whether there are several samples, and each root has a part for each that is computed from it alone.
+    pub(crate) fn independent(&self) -> bool {
+        self.samples() > 1 && self.part(0..1).is_some_and(|(_, roles)| roles.iter().all(|&role| role == Role::Along(0)))
+    }
+
     /// The job for samples `range`, with the role of each root, or `None` if the samples depend on each other.
     pub(super) fn part(&self, range: Range<usize>) -> Option<(Self, Vec<Role>)> {
         let (cut, mut part) = (Cut { range, all: self.samples() }, self.clone());

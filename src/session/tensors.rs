@@ -4,7 +4,7 @@ use crate::tensor::Tensor;
 
 /// Named arrays, in the order in which they were asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tensors(pub(super) Vec<(String, Tensor)>);
+pub struct Tensors(pub(crate) Vec<(String, Tensor)>);
 
 impl Tensors {
     /// The array of this name.

@@ -7,3 +7,5 @@ pub mod falsify;
 pub mod style;
 
 pub(crate) mod picture;
+mod stages;
+pub(crate) mod vision;

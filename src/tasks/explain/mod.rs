@@ -1,1 +1,229 @@
-//! The `explain` task.
+//! Which parts of an input a prediction rests on, and the derivatives of any tensor.
+
+mod attribute;
+mod feed;
+mod jacobian;
+mod quadrature;
+
+use attribute::Batch;
+use feed::Fed;
+#[cfg(feature = "cli")]
+pub(crate) use feed::joined;
+pub use jacobian::Jacobian;
+
+use super::vision::Vision;
+use crate::error::{Result, ensure, error};
+use crate::session::job::{Job, check_finite, input_methods};
+use crate::{Device, Model, Monitor, Tensor, Tensors};
+
+/// Points of integrated gradients, or noisy copies of SmoothGrad.
+const STEPS: usize = 10_000;
+
+/// Larger batches are no faster, and an interrupted one is lost.
+const BATCH_BYTES: u64 = 1 << 30;
+
+/// How credit for a class's logit is shared out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// The absolute gradient.
+    Saliency,
+    /// The mean saliency of noisy copies of the input.
+    SmoothGrad,
+    /// The gradient integrated along the line from a baseline to the input, times their difference.
+    IntegratedGradients,
+    /// A layer's channels, weighted by their mean gradients and summed, after a ReLU.
+    GradCam,
+}
+
+/// An attribution and its options.
+///
+/// ```
+/// use backdrive::explain::{Explain, Method};
+/// use backdrive::{Device, Model, Tensor};
+///
+/// let model = Model::load("assets/digits.onnx")?;
+/// let explanation = Explain::new(&model, Method::IntegratedGradients)
+///     .input("image", Tensor::full([1, 28, 28, 1], 0.5)?)
+///     .class(3)
+///     .run(&Device::cpu())?;
+/// assert_eq!(explanation.attributions.get("image").unwrap().shape(), [1, 28, 28, 1]);
+/// # Ok::<(), backdrive::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Explain {
+    job: Job,
+    wrt: Vec<String>,
+    method: Method,
+    scores: Option<String>,
+    class: Option<usize>,
+    layer: Option<String>,
+    baselines: Vec<(String, Tensor)>,
+    steps: Option<usize>,
+    noise: Option<f64>,
+    seed: u64,
+}
+
+/// The result of an [`Explain`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// An array for each input, in its shape. Grad-CAM gives one array under its layer's name, with one channel.
+    pub attributions: Tensors,
+    /// The class that was explained in each sample.
+    pub classes: Vec<usize>,
+    /// That class's logit in each sample.
+    pub logits: Vec<f32>,
+    /// For integrated gradients, the logit at each sample's baseline. Else empty.
+    pub baseline_logits: Vec<f32>,
+    /// For integrated gradients, each sample's sum of attributions minus the rise of its logit from the baseline.
+    /// More steps bring it toward 0. Else empty.
+    pub completeness_errors: Vec<f32>,
+}
+
+impl Explain {
+    /// Explains the model's first output by `method`.
+    pub fn new(model: &Model, method: Method) -> Self {
+        let (job, wrt, baselines) = (Job::new(model), Vec::new(), Vec::new());
+        Self { job, wrt, method, scores: None, class: None, layer: None, baselines, steps: None, noise: None, seed: 0 }
+    }
+
+    input_methods!();
+
+    /// Adds an input to share the credit among. If there is none, every floating-point input is taken.
+    pub fn wrt(mut self, name: impl Into<String>) -> Self {
+        self.wrt.push(name.into());
+        self
+    }
+
+    /// The tensor that holds the classes' scores. If a softmax makes it, its logits are used.
+    pub fn scores(self, tensor: impl Into<String>) -> Self {
+        Self { scores: Some(tensor.into()), ..self }
+    }
+
+    /// The class to explain. By default it is each sample's predicted one.
+    pub fn class(self, class: usize) -> Self {
+        Self { class: Some(class), ..self }
+    }
+
+    /// Grad-CAM's layer. By default it is the last one that has a height and a width.
+    pub fn layer(self, layer: impl Into<String>) -> Self {
+        Self { layer: Some(layer.into()), ..self }
+    }
+
+    /// Where integrated gradients start for the input `name`, broadcast to its shape. The default is 0.
+    pub fn baseline(mut self, name: impl Into<String>, baseline: Tensor) -> Self {
+        self.baselines.push((name.into(), baseline));
+        self
+    }
+
+    /// The Gauss-Legendre points of integrated gradients, or the noisy copies of SmoothGrad. The default is 50.
+    pub fn steps(self, steps: usize) -> Self {
+        Self { steps: Some(steps), ..self }
+    }
+
+    /// SmoothGrad's standard deviation, as a share of the range of each sample's values. The default is 0.15.
+    pub fn noise(self, noise: f64) -> Self {
+        Self { noise: Some(noise), ..self }
+    }
+
+    /// Seeds SmoothGrad's noise. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Explains every sample, in as large batches as fit in memory.
+    pub fn run(&self, device: &Device) -> Result<Explanation> {
+        self.run_with(device, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run) under a monitor. If it is stopped, the result holds the finished samples, or none.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Explanation> {
+        let (model, steps) = (&self.job.model, self.checked_steps()?);
+        let scores = self.scores.as_deref().or(model.outputs().first().map(|output| output.name()));
+        let scores = scores.ok_or_else(|| error!(Model, "{} has no output", model.name()))?;
+        let layer = self.cam_layer()?;
+        let (feed, independent) =
+            feed::checked(&self.job, &Vec::from_iter([scores].into_iter().chain(layer)), &self.wrt)?;
+        let baselines = self.checked_baselines(&feed)?;
+        let whole = Batch { explain: self, scores, layer, steps, first: 0, feed, baselines };
+
+        let samples = whole.samples().filter(|_| independent);
+        let mut together = samples.unwrap_or(1);
+        let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };
+        let bytes = |together| part(0, together)?.bytes(device);
+        bytes(1)?;
+        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= device.max_memory().min(BATCH_BYTES)) {
+            together = together.div_ceil(2);
+        }
+        let (samples, mut parts) = (samples.unwrap_or(1), Vec::new());
+        monitor.begin(samples.div_ceil(together) * steps);
+        for first in (0..samples).step_by(together) {
+            parts.extend(part(first, together.min(samples - first))?.run(device, monitor)?);
+            if monitor.interrupted() {
+                break;
+            }
+        }
+        Explanation::joined(parts)
+    }
+
+    /// Refuses an option that the method would ignore, and returns the number of gradients that a sample takes.
+    fn checked_steps(&self) -> Result<usize> {
+        let is = |method| self.method == method;
+        let (smooth, integrated) = (is(Method::SmoothGrad), is(Method::IntegratedGradients));
+        ensure!(self.layer.is_none() || is(Method::GradCam), Options, "only Grad-CAM takes a layer");
+        ensure!(self.baselines.is_empty() || integrated, Options, "only integrated gradients take a baseline");
+        ensure!(self.noise.is_none() || smooth, Options, "only SmoothGrad takes noise");
+        let repeats = smooth || integrated;
+        ensure!(self.steps.is_none() || repeats, Options, "only SmoothGrad and integrated gradients take steps");
+        let (steps, noise) = (self.steps.unwrap_or(if repeats { 50 } else { 1 }), self.noise.unwrap_or(0.0));
+        ensure!((0.0..=1e6).contains(&noise), Options, "the noise must be from 0 to 1e6, not {noise}");
+        ensure!((1..=STEPS).contains(&steps), Options, "there must be 1 to {STEPS} steps, not {steps}");
+        Ok(steps)
+    }
+
+    fn cam_layer(&self) -> Result<Option<&str>> {
+        if self.method != Method::GradCam || self.layer.is_some() {
+            return Ok(self.layer.as_deref());
+        }
+        let maps = Vision::new(&self.job.model).and_then(|vision| vision.feature_maps()).unwrap_or_default();
+        let last = maps.iter().rfind(|map| map.trunk).map(|map| Some(map.name));
+        last.ok_or_else(|| {
+            error!(Options, "Grad-CAM finds no layer with a height and a width in {}", self.job.model.name())
+                .hint("name one with --layer, or use another method")
+        })
+    }
+
+    /// The baseline of each input, with as many axes as the input.
+    fn checked_baselines(&self, feed: &[Fed]) -> Result<Vec<Tensor>> {
+        let mut baselines = vec![Tensor::from(0.0); feed.len()];
+        for (name, baseline) in &self.baselines {
+            let index = feed.iter().position(|fed| fed.name == name && fed.free);
+            let index = index.ok_or_else(|| error!(Options, "`{name}` has a baseline, but is no explained input"))?;
+            let (given, shape) = (baseline.shape(), feed[index].array.shape());
+            let fits = crate::tensor::broadcast(given, shape).is_some_and(|both| both == shape);
+            ensure!(fits, Shape, "the baseline of `{name}` has shape {given:?}, which does not fit {shape:?}");
+            check_finite(name, baseline).map_err(|error| error.at("the baseline"))?;
+            baselines[index] = baseline.reshape([&vec![1; shape.len() - given.len()], given].concat())?;
+        }
+        Ok(baselines)
+    }
+}
+
+impl Explanation {
+    fn joined(parts: Vec<Self>) -> Result<Self> {
+        let mut whole = Self::default();
+        for (index, (name, _)) in parts.iter().take(1).flat_map(|part| part.attributions.iter()).enumerate() {
+            let arrays: Vec<_> = parts.iter().map(|part| part.attributions.0[index].1.clone()).collect();
+            whole.attributions.0.push((name.into(), feed::joined(&arrays)?));
+        }
+        for part in parts {
+            whole.classes.extend(part.classes);
+            whole.logits.extend(part.logits);
+            whole.baseline_logits.extend(part.baseline_logits);
+            whole.completeness_errors.extend(part.completeness_errors);
+        }
+        Ok(whole)
+    }
+}

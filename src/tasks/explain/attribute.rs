@@ -1,0 +1,239 @@
+//! The attribution methods, for samples that run together.
+
+use std::cell::Cell;
+use std::f64::consts::TAU;
+
+use super::feed::{self, Fed};
+use super::quadrature::gauss_legendre;
+use super::{Explain, Explanation, Method};
+use crate::autodiff::backward;
+use crate::engine::{Device, Machine};
+use crate::error::{Result, ensure, error};
+use crate::graph::{Graph, Port, Program, Value};
+use crate::model::Lowering;
+use crate::objective::{channel_axis, class_axis, class_scores, one_hot};
+use crate::session::rules::advance;
+use crate::session::stepper::Pace;
+use crate::tasks::picture::key;
+use crate::{Monitor, Tensor};
+
+#[derive(Clone)]
+pub(super) struct Batch<'a> {
+    pub explain: &'a Explain,
+    pub scores: &'a str,
+    /// Grad-CAM's layer.
+    pub layer: Option<&'a str>,
+    pub steps: usize,
+    /// The number of the first sample, which seeds its noise.
+    pub first: usize,
+    pub feed: Vec<Fed<'a>>,
+    /// One for each of `feed`.
+    pub baselines: Vec<Tensor>,
+}
+
+/// A program that adds one gradient to the attributions in each step.
+struct Step<'g> {
+    program: Program<'g>,
+    /// The class of each sample.
+    classes: Port,
+    /// Each attribution's name and sum, and whether the scores depend on it at all.
+    sums: Vec<(String, Port, bool)>,
+}
+
+impl Batch<'_> {
+    /// The number of samples, if every input holds just as many along an axis that may be cut.
+    pub fn samples(&self) -> Option<usize> {
+        let samples = *self.feed[0].array.shape().first()?;
+        let batched = |fed: &Fed| {
+            let declared = self.explain.job.model.input(fed.name).ok().and_then(|input| input.shape());
+            matches!(declared, Some([None | Some(1), _, ..])) && fed.array.shape()[0] == samples
+        };
+        self.feed.iter().all(batched).then_some(samples)
+    }
+
+    pub fn part(&self, first: usize, len: usize) -> Result<Self> {
+        let mut part = Self { first, ..self.clone() };
+        let arrays = part.feed.iter_mut().map(|fed| &mut fed.array).chain(&mut part.baselines);
+        for array in arrays.filter(|array| array.shape().first().is_some_and(|&samples| samples > 1)) {
+            *array = feed::rows(array, first, len)?;
+        }
+        Ok(part)
+    }
+
+    pub fn bytes(&self, device: &Device) -> Result<u64> {
+        Ok(Machine::cost(&self.step(&Graph::new())?.program, device)?.bytes)
+    }
+
+    /// The explanation, unless the monitor stops it first.
+    pub fn run(&self, device: &Device, monitor: &mut Monitor) -> Result<Option<Explanation>> {
+        let logits = self.logits(false, device)?;
+        let known = logits.shape()[1];
+        let best = |row: &[f32]| (0..known).fold(0, |best, class| if row[class] > row[best] { class } else { best });
+        let classes: Vec<_> =
+            logits.data().chunks(known).map(|row| self.explain.class.unwrap_or_else(|| best(row))).collect();
+        let chosen =
+            |logits: &Tensor| Vec::from_iter(logits.data().chunks(known).zip(&classes).map(|(row, &c)| row[c]));
+
+        let graph = Graph::new();
+        let step = self.step(&graph)?;
+        let mut machine = Machine::compile(&step.program, device)?;
+        machine.write(step.classes, &classes.iter().map(|&class| class as f32).collect::<Vec<_>>())?;
+        let (mut pace, mut remaining) = (Pace::new(), self.steps);
+        while remaining > 0 {
+            if monitor.interrupted() {
+                return Ok(None);
+            }
+            let taken = pace.chunk(remaining, |steps| machine.run(steps))?;
+            monitor.advance(taken, None);
+            remaining -= taken;
+        }
+        let mut explanation = Explanation { logits: chosen(&logits), ..Explanation::default() };
+        for (name, port, depends) in step.sums {
+            let array = machine.read(port)?;
+            ensure!(array.data().iter().all(|x| x.is_finite()), NonFinite, "the gradient at `{name}` is not finite");
+            if !depends && self.first == 0 {
+                monitor.notice(format_args!("`{}` does not depend on `{name}`, which gets zeros", self.scores));
+            }
+            explanation.attributions.0.push((name, array));
+        }
+        drop(machine);
+        if self.explain.method == Method::IntegratedGradients {
+            explanation.baseline_logits = chosen(&self.logits(true, device)?);
+            explanation.completeness_errors = completeness_errors(&explanation);
+        }
+        Ok(Some(Explanation { classes, ..explanation }))
+    }
+
+    /// `[n, classes]`, at the inputs or at the baselines.
+    fn logits(&self, at_baseline: bool, device: &Device) -> Result<Tensor> {
+        let graph = Graph::new();
+        let mut program = Program::new(&graph);
+        let mut inputs = feed::bind(&mut program, &self.feed);
+        for (index, input) in inputs.iter_mut().enumerate().filter(|(index, _)| at_baseline && self.feed[*index].free) {
+            input.1 = program.input(&self.baselines[index]).broadcast(&input.1.shape());
+        }
+        let port = program.output(self.rows(self.explain.job.model.lower(&graph, &inputs, &[self.scores])?[0])?);
+        let mut machine = Machine::compile(&program, device)?;
+        machine.run(1)?;
+        let logits = machine.read(port)?;
+        let place = if at_baseline { "baseline" } else { "input" };
+        ensure!(!logits.data().iter().any(|x| x.is_nan()), NonFinite, "`{}` is NaN at the {place}", self.scores);
+        Ok(logits)
+    }
+
+    /// The logits `[n, classes]`. Where a sample has many rows of them, as in segmentation, they are summed.
+    fn rows<'g>(&self, scores: Value<'g>) -> Result<Value<'g>> {
+        ensure!(scores.len() > 0, Shape, "`{}` is empty", self.scores);
+        // A regression may give a bare vector, with one number for each sample.
+        let one_each = scores.rank() == 1 && self.samples() == Some(scores.len());
+        let rows = class_scores(if one_each { scores.reshape(&[scores.len(), 1]) } else { scores });
+        let axis = if rows.rank() == 4 { channel_axis(rows, &[]) } else { class_axis(&rows.shape()) };
+        let known = rows.dim(axis);
+        if let Some(class) = self.explain.class.filter(|&class| class >= known) {
+            return Err(error!(Options, "`{}` has classes 0 to {}, and no class {class}", self.scores, known - 1));
+        }
+        let others: Vec<_> = rows.axes(1).into_iter().filter(|&other| other != axis).collect();
+        Ok(rows.sum(&others).reshape(&[rows.dim(0), known]))
+    }
+
+    fn step<'g>(&self, graph: &'g Graph) -> Result<Step<'g>> {
+        let mut program = Program::new(graph);
+        let taken = advance(&mut program, &[], |taken| taken + 1.0);
+        let mut inputs = feed::bind(&mut program, &self.feed);
+        let (mut free, mut factors) = (Vec::new(), Vec::new());
+        for (index, (name, x)) in inputs.iter_mut().enumerate().filter(|(index, _)| self.feed[*index].free) {
+            let (point, factor) = self.point(&mut program, *x, index, taken);
+            *x = point;
+            free.push((*name, point));
+            factors.push(factor);
+        }
+        // The layer may be a view that its readers look through, so its gradient is taken at a zero that is added.
+        let probed = Cell::new(None);
+        let probe = |layer: Value<'g>| {
+            let zero = graph.input(&layer.shape());
+            probed.set(Some((layer, zero)));
+            layer + zero
+        };
+        let how =
+            Lowering { replace: self.layer.map(|layer| (layer, &probe as &dyn Fn(_) -> _)), ..Lowering::default() };
+        let rows = self.rows(self.explain.job.model.lower_with(graph, &inputs, &[self.scores], how)?[0])?;
+        let classes = program.zeros(&[rows.dim(0)]);
+        let seed = one_hot(classes, rows.dim(1));
+
+        let mut sums = Vec::new();
+        let mut add = |name: &str, term: Value<'g>, depends| {
+            let sum = program.zeros(&term.shape());
+            program.update(sum, sum + term);
+            sums.push((name.to_owned(), sum.port(), depends));
+        };
+        if let (Some(name), Some((layer, zero))) = (self.layer, probed.get()) {
+            let gradient = backward(rows, seed, &[zero])[0];
+            let gradient = gradient.ok_or_else(|| error!(Options, "`{}` does not depend on `{name}`", self.scores))?;
+            add(name, grad_cam(layer, gradient).map_err(|error| error.at(format_args!("`{name}`")))?, true);
+        } else {
+            let gradients = backward(rows, seed, &free.iter().map(|free| free.1).collect::<Vec<_>>());
+            for (((name, point), factor), found) in free.into_iter().zip(factors).zip(gradients) {
+                let gradient = found.unwrap_or_else(|| graph.full(&point.shape(), 0.0));
+                let signed = self.explain.method == Method::IntegratedGradients;
+                add(name, factor * if signed { gradient } else { gradient.abs() }, found.is_some());
+            }
+        }
+        graph.check().map(|()| Step { program, classes: classes.port(), sums })
+    }
+
+    /// Where step number `taken`, from 1, takes the gradient for input `index`, and what it multiplies that by.
+    fn point<'g>(
+        &self,
+        program: &mut Program<'g>,
+        x: Value<'g>,
+        index: usize,
+        taken: Value<'g>,
+    ) -> (Value<'g>, Value<'g>) {
+        let (graph, share) = (program.graph, 1.0 / self.steps as f64);
+        match self.explain.method {
+            Method::Saliency | Method::GradCam => (x, graph.scalar(share)),
+            Method::SmoothGrad => {
+                let rows =
+                    if x.rank() > 1 { x.reshape(&[x.dim(0), x.len() / x.dim(0)]) } else { x.reshape(&[1, x.len()]) };
+                let samples = graph.range(rows.dim(0)).reshape(&[rows.dim(0), 1]) + self.first as f64;
+                let keys =
+                    graph.scalar(key(self.explain.seed).into()).random(index as f64).random(samples).random(taken);
+                let uniform = |stream: f64| keys.random(stream).random(graph.range(rows.dim(1)));
+                let normal = (-2.0 * uniform(0.0).log()).relu().sqrt() * (TAU * uniform(1.0)).cos();
+                let deviation = self.explain.noise.unwrap_or(0.15) * (rows.maximum(&[1]) - rows.minimum(&[1]));
+                (x + (deviation * normal).reshape(&x.shape()), graph.scalar(share))
+            }
+            Method::IntegratedGradients => {
+                let (places, weights) = gauss_legendre(self.steps).into_iter().unzip();
+                let now = one_hot(taken - 1.0, self.steps);
+                let [place, weight] = [places, weights].map(|all| now.gate(graph.exact(&[self.steps], all)).total());
+                let baseline = program.input(&self.baselines[index]);
+                (baseline + place * (x - baseline), weight * (x - baseline))
+            }
+        }
+    }
+}
+
+fn grad_cam<'g>(layer: Value<'g>, gradient: Value<'g>) -> Result<Value<'g>> {
+    ensure!(layer.rank() > 2, Shape, "Grad-CAM needs a layer with positions, and this has shape {:?}", layer.shape());
+    let channels = channel_axis(layer, &[]).min(layer.rank() - 1);
+    let positions: Vec<_> = layer.axes(1).into_iter().filter(|&axis| axis != channels).collect();
+    Ok((gradient.mean(&positions) * layer).sum(&[channels]).relu())
+}
+
+/// An input without a sample axis is shared, and its attribution is divided evenly.
+fn completeness_errors(explanation: &Explanation) -> Vec<f32> {
+    let samples = explanation.logits.len();
+    let sum = |values: &[f32]| values.iter().copied().map(f64::from).sum::<f64>();
+    let error = |sample: usize| {
+        let own = |(_, array): (&str, &Tensor)| match array.shape().first() {
+            Some(&len) if len == samples => {
+                sum(&array.data()[sample * array.data().len() / len..][..array.data().len() / len])
+            }
+            _ => sum(array.data()) / samples as f64,
+        };
+        let rise = f64::from(explanation.logits[sample]) - f64::from(explanation.baseline_logits[sample]);
+        (explanation.attributions.iter().map(own).sum::<f64>() - rise) as f32
+    };
+    (0..samples).map(error).collect()
+}

@@ -1,0 +1,59 @@
+//! The arrays that a model is explained at.
+
+use crate::Tensor;
+use crate::error::{Result, ensure};
+use crate::graph::{Graph, Program, Value};
+use crate::session::job::Job;
+
+/// A checked array, with its batch axis.
+#[derive(Clone)]
+pub(super) struct Fed<'r> {
+    pub name: &'r str,
+    pub array: Tensor,
+    /// Whether it must be known when the graph is built.
+    constant: bool,
+    /// Whether its derivatives are asked for.
+    pub free: bool,
+}
+
+/// The job's arrays for computing `wanted`, in the model's order, and whether its samples are independent.
+pub(super) fn checked<'j>(job: &'j Job, wanted: &[&str], wrt: &[String]) -> Result<(Vec<Fed<'j>>, bool)> {
+    let graph = Graph::new();
+    let lowered = job.tensors(&graph, wanted)?;
+    let (free, mut feed) = (lowered.free(wrt)?, Vec::new());
+    for name in job.model.inputs().iter().map(|input| input.name()) {
+        let Some(array) = lowered.inputs.tensor(name).cloned() else { continue };
+        ensure!(!array.data().is_empty(), Input, "the input `{name}` is empty");
+        let constant = lowered.values[name].is_constant();
+        feed.push(Fed { name, array, constant, free: !constant && free.iter().any(|free| free == name) });
+    }
+    Ok((feed, lowered.independent()))
+}
+
+/// Adds the arrays to a program.
+pub(super) fn bind<'r, 'g>(program: &mut Program<'g>, feed: &[Fed<'r>]) -> Vec<(&'r str, Value<'g>)> {
+    let mut value =
+        |fed: &Fed| if fed.constant { program.graph.constant(&fed.array) } else { program.input(&fed.array) };
+    feed.iter().map(|fed| (fed.name, value(fed))).collect()
+}
+
+/// The bound values of the free inputs.
+pub(super) fn free<'g>(feed: &[Fed], bound: &[(&str, Value<'g>)]) -> Vec<Value<'g>> {
+    feed.iter().zip(bound).filter(|(fed, _)| fed.free).map(|(_, bound)| bound.1).collect()
+}
+
+/// `len` samples of an array, from `first` on.
+pub(super) fn rows(array: &Tensor, first: usize, len: usize) -> Result<Tensor> {
+    let each: usize = array.shape()[1..].iter().product();
+    Tensor::new([&[len], &array.shape()[1..]].concat(), &array.data()[first * each..(first + len) * each])
+}
+
+/// Arrays joined along their first axis.
+pub(crate) fn joined(parts: &[Tensor]) -> Result<Tensor> {
+    if let [only] = parts {
+        return Ok(only.clone());
+    }
+    let len = parts.iter().map(|part| part.shape()[0]).sum();
+    let shape = [&[len][..], parts.first().map_or(&[][..], |first| &first.shape()[1..])].concat();
+    Tensor::new(shape, parts.iter().flat_map(Tensor::data).copied().collect::<Vec<_>>())
+}

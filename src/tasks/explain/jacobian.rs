@@ -1,0 +1,190 @@
+//! Jacobians, and their products with vectors.
+
+use super::feed::{self, Fed};
+use crate::autodiff::backward;
+use crate::engine::{Device, Machine};
+use crate::error::{Result, ensure, error};
+use crate::graph::{Graph, Port, Program, Value};
+use crate::objective::one_hot;
+use crate::passes::batch;
+use crate::session::job::{Job, check_finite, input_methods};
+use crate::tensor::checked_len;
+use crate::{Model, Monitor, Tensor, Tensors};
+
+/// Rows of a Jacobian. They are counted on the device, in single precision.
+const ROWS: usize = 1 << 24;
+
+/// Rows are computed together until they take about this many operations.
+const WORK: u64 = 1 << 32;
+
+/// The derivatives of one of a model's tensors with respect to its inputs.
+///
+/// ```
+/// use backdrive::{Device, Model, Tensor, explain::Jacobian};
+///
+/// let model = Model::load("assets/digits.onnx")?;
+/// let jacobian = Jacobian::new(&model, "probabilities").input("image", Tensor::full([1, 28, 28, 1], 0.5)?);
+/// assert_eq!(jacobian.run(&Device::cpu())?.get("image").unwrap().shape(), [1, 10, 1, 28, 28, 1]);
+///
+/// let vector = Tensor::new([1, 10], [1., -1., 0., 0., 0., 0., 0., 0., 0., 0.])?;
+/// assert_eq!(jacobian.product(&vector, &Device::cpu())?.get("image").unwrap().shape(), [1, 28, 28, 1]);
+/// # Ok::<(), backdrive::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Jacobian {
+    job: Job,
+    wrt: Vec<String>,
+    tensor: String,
+}
+
+/// The vector-Jacobian products of one `vector` in a program.
+struct Pullback<'g> {
+    program: Program<'g>,
+    vector: Value<'g>,
+    /// One for each free input, or `None` where the tensor does not depend on it.
+    products: Vec<Option<Value<'g>>>,
+}
+
+impl Jacobian {
+    /// The derivatives of `tensor`, which may be an output or any tensor inside the model.
+    pub fn new(model: &Model, tensor: impl Into<String>) -> Self {
+        Self { job: Job::new(model), wrt: Vec::new(), tensor: tensor.into() }
+    }
+
+    input_methods!();
+
+    /// Adds an input to differentiate by. If there is none, every floating-point input is taken.
+    pub fn wrt(mut self, name: impl Into<String>) -> Self {
+        self.wrt.push(name.into());
+        self
+    }
+
+    /// The name and shape of each array that [`run`](Self::run) gives, without computing it.
+    pub(crate) fn shapes(&self) -> Result<Vec<(String, Vec<usize>)>> {
+        let (graph, feed) = (Graph::new(), self.feed()?);
+        let shape = self.pullback(&graph, &feed)?.vector.shape();
+        Ok(feed
+            .iter()
+            .filter(|fed| fed.free)
+            .map(|fed| (fed.name.into(), [&shape, fed.array.shape()].concat()))
+            .collect())
+    }
+
+    /// The Jacobian for each input, in the model's order: the tensor's shape followed by the input's.
+    pub fn run(&self, device: &Device) -> Result<Tensors> {
+        self.run_with(device, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run), with progress in rows. If it is stopped, the rows that are missing hold NaN.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Tensors> {
+        let (graph, feed, shapes) = (Graph::new(), self.feed()?, self.shapes()?);
+        let pullback = self.pullback(&graph, &feed)?;
+        let rows = pullback.vector.len();
+        let lens = self.lens(&shapes, rows, device)?;
+        for ((name, _), _) in shapes.iter().zip(&pullback.products).filter(|(_, product)| product.is_none()) {
+            monitor.notice(format_args!("`{}` does not depend on `{name}`, so that Jacobian is zero", self.tensor));
+        }
+        let program = |together: usize| {
+            let mut program = Program { inputs: pullback.program.inputs.clone(), ..Program::new(&graph) };
+            let first = program.zeros(&[]);
+            program.update(first, first + together as f64);
+            let units = one_hot(graph.range(together) + first, rows);
+            let units = units.reshape(&[&[together], &pullback.vector.shape()[..]].concat());
+            let products = pullback.filled(&feed);
+            for (many, one) in batch(&products, &[(pullback.vector, units)]).into_iter().zip(products) {
+                program.output(many.broadcast(&[&[together], &one.shape()[..]].concat()));
+            }
+            graph.check().map(|()| program)
+        };
+        let mut together = (WORK / Machine::cost(&program(1)?, device)?.flops.max(1 << 22)).max(4) as usize;
+        together = rows.div_ceil(rows.div_ceil(together).max(1)).max(1);
+        let bytes = |together| Machine::cost(&program(together)?, device).map(|cost| cost.bytes);
+        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= device.max_memory().min(1 << 30)) {
+            together = together.div_ceil(2);
+        }
+
+        let mut machine = Machine::compile(&program(together)?, device)?;
+        let mut arrays: Vec<Vec<f32>> = lens.iter().map(|&len| Vec::with_capacity(len)).collect();
+        monitor.begin(rows);
+        for first in (0..rows).step_by(together) {
+            machine.run(1)?;
+            let count = together.min(rows - first);
+            for (index, array) in arrays.iter_mut().enumerate() {
+                let part = machine.read(Port::Output(index))?;
+                array.extend(self.finite(&part.data()[..lens[index] / rows * count])?);
+            }
+            monitor.advance(count, None);
+            if monitor.interrupted() {
+                break;
+            }
+        }
+        let finish = |(((name, shape), len), mut array): (((String, Vec<usize>), usize), Vec<f32>)| {
+            array.resize(len, f32::NAN);
+            Ok((name, Tensor::new(shape, array)?))
+        };
+        shapes.into_iter().zip(lens).zip(arrays).map(finish).collect::<Result<_>>().map(Tensors)
+    }
+
+    /// The vector-Jacobian product for each input, in one backward pass: the gradient of `sum(vector * tensor)`.
+    pub fn product(&self, vector: &Tensor, device: &Device) -> Result<Tensors> {
+        let (graph, feed) = (Graph::new(), self.feed()?);
+        let mut pullback = self.pullback(&graph, &feed)?;
+        let (shape, given) = (pullback.vector.shape(), vector.shape());
+        let fits = shape == given || shape == [&[1], given].concat();
+        ensure!(fits, Shape, "`{}` has shape {shape:?}, but the vector has {given:?}", self.tensor);
+        check_finite("vector", vector)?;
+        pullback.program.inputs.push((pullback.vector.id, Some(vector.reshape(shape)?)));
+        let ports: Vec<_> =
+            pullback.filled(&feed).into_iter().map(|product| pullback.program.output(product)).collect();
+        let mut machine = Machine::compile(&pullback.program, device)?;
+        machine.run(1)?;
+        let read = |(fed, port): (&Fed, Port)| {
+            let product = machine.read(port)?;
+            self.finite(product.data())?;
+            Ok((fed.name.into(), product))
+        };
+        feed.iter().filter(|fed| fed.free).zip(ports).map(read).collect::<Result<_>>().map(Tensors)
+    }
+
+    fn feed(&self) -> Result<Vec<Fed<'_>>> {
+        Ok(feed::checked(&self.job, &[&self.tensor], &self.wrt)?.0)
+    }
+
+    fn pullback<'g>(&self, graph: &'g Graph, feed: &[Fed]) -> Result<Pullback<'g>> {
+        let mut program = Program::new(graph);
+        let inputs = feed::bind(&mut program, feed);
+        let tensor = self.job.model.lower(graph, &inputs, &[&self.tensor])?[0];
+        let vector = graph.input(&tensor.shape());
+        let products = backward(tensor, vector, &feed::free(feed, &inputs));
+        graph.check().map(|()| Pullback { program, vector, products })
+    }
+
+    /// The elements of each Jacobian, if they are within the limits.
+    fn lens(&self, shapes: &[(String, Vec<usize>)], rows: usize, device: &Device) -> Result<Vec<usize>> {
+        let hint = "give fewer samples, or use `grad` for one weighted sum of the rows";
+        let too_large = |error: crate::Error| error.at(format_args!("the Jacobian of `{}`", self.tensor)).hint(hint);
+        let lens: Vec<_> =
+            shapes.iter().map(|shape| checked_len(&shape.1)).collect::<Result<_>>().map_err(too_large)?;
+        let (bytes, allowed) = (4 * lens.iter().sum::<usize>() as u64, device.max_memory());
+        if rows > ROWS {
+            return Err(too_large(error!(Limit, "{rows} rows are past the limit of {ROWS}")));
+        } else if bytes > allowed {
+            return Err(too_large(error!(OutOfMemory, "it takes {bytes} bytes, and {allowed} are allowed")));
+        }
+        Ok(lens)
+    }
+
+    fn finite<'a>(&self, values: &'a [f32]) -> Result<&'a [f32]> {
+        ensure!(values.iter().all(|x| x.is_finite()), NonFinite, "a derivative of `{}` is not finite", self.tensor);
+        Ok(values)
+    }
+}
+
+impl<'g> Pullback<'g> {
+    /// The products, with zeros where there is no dependence.
+    fn filled(&self, feed: &[Fed]) -> Vec<Value<'g>> {
+        let zeros = feed.iter().filter(|fed| fed.free).map(|fed| self.program.graph.full(fed.array.shape(), 0.0));
+        self.products.iter().zip(zeros).map(|(product, zeros)| product.unwrap_or(zeros)).collect()
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs a job on pictures as a row of compiled stages, such as octaves, under one checkpoint.
+
+use crate::engine::{Device, Machine};
+use crate::error::{Result, ensure, error};
+use crate::graph::{Port, Program};
+use crate::session::Monitor;
+use crate::session::checkpoint::{Checkpoint, HostState};
+use crate::session::fingerprint::Fingerprint;
+use crate::session::stepper::Stepper;
+use crate::tensor::Tensor;
+
+/// The longer side of a picture that is made.
+pub(super) const SIDE: usize = 16_384;
+
+/// Steps in one stage. The counter that seeds the random transforms is exact up to here.
+pub(super) const STEPS: usize = 1 << 24;
+
+pub(super) struct Stages<'j, 'm> {
+    pub monitor: &'j mut Monitor<'m>,
+    checkpoint: Checkpoint,
+    /// The steps of each stage.
+    steps: usize,
+    /// The stage to run next.
+    pub next: usize,
+    /// How many pictures a stage takes. It is saved, because the free memory that it follows from changes.
+    pub batch: usize,
+    /// The results so far.
+    pub pictures: Vec<Tensor>,
+    pub losses: Vec<f32>,
+}
+
+impl<'j, 'm> Stages<'j, 'm> {
+    /// Starts from `pictures`, or from where the monitor's checkpoint left off.
+    pub fn open(
+        monitor: &'j mut Monitor<'m>,
+        device: &Device,
+        (pictures, batch): (Vec<Tensor>, usize),
+        steps: usize,
+        describe: impl FnOnce(&mut Fingerprint) -> Result<()>,
+    ) -> Result<Self> {
+        let checkpoint = Checkpoint::open(monitor, device, describe)?;
+        let mut stages = Self { monitor, checkpoint, steps, next: 0, batch, pictures, losses: Vec::new() };
+        match (&stages.checkpoint.host.numbers[..], &stages.checkpoint.host.arrays[..]) {
+            ([], []) => stages.remember()?,
+            (&[next, batch @ (1..)], [losses, pictures @ ..]) if pictures.len() == stages.pictures.len() => {
+                (stages.next, stages.batch) = (next as usize, batch as usize);
+                (stages.losses, stages.pictures) = (losses.data().to_vec(), pictures.to_vec());
+            }
+            _ => return Err(stages.checkpoint.refusal(error!(Checkpoint, "the checkpoint does not fit this job"))),
+        }
+        Ok(stages)
+    }
+
+    /// Calls `stage` with the number of each of `count` stages that is still to run, until the job is stopped.
+    /// It must [`drive`](Self::drive) a stepper, and put its result in `pictures`.
+    pub fn run(&mut self, count: usize, mut stage: impl FnMut(&mut Self, usize) -> Result<()>) -> Result<()> {
+        self.monitor.begin(count * self.steps);
+        if self.next > 0 {
+            self.monitor.advance(self.losses.len(), self.losses.last().copied());
+        }
+        while self.next < count && !self.monitor.interrupted() {
+            stage(self, self.next)?;
+            // A stage that was stopped has saved itself, with the pictures that it started from.
+            if !self.monitor.interrupted() {
+                self.next += 1;
+                self.remember()?;
+                self.checkpoint.save(None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a stage's steps. `pause` is called whenever the job's steps reach a multiple of `every`.
+    pub fn drive(
+        &mut self,
+        stepper: &mut Stepper,
+        every: usize,
+        mut pause: impl FnMut(&Machine, usize) -> Result<()>,
+    ) -> Result<()> {
+        let before = self.next * self.steps;
+        stepper.drive(0, &mut self.checkpoint, self.monitor)?;
+        while stepper.taken() < self.steps && !self.monitor.interrupted() {
+            let until = stepper.taken().saturating_add(every - (before + stepper.taken()) % every);
+            stepper.drive(until.min(self.steps), &mut self.checkpoint, self.monitor)?;
+            if stepper.taken() == until {
+                pause(&stepper.machine, before + until)?;
+            }
+        }
+        self.losses.extend(stepper.losses());
+        Ok(())
+    }
+
+    fn remember(&mut self) -> Result<()> {
+        let losses = Tensor::new([self.losses.len()], self.losses.clone())?;
+        let arrays = [losses].into_iter().chain(self.pictures.iter().cloned()).collect();
+        self.checkpoint.host = HostState { numbers: vec![self.next as u64, self.batch as u64], arrays };
+        Ok(())
+    }
+}
+
+pub(super) fn check_size_and_steps(size: usize, steps: usize) -> Result<()> {
+    ensure!(size > 0, Options, "the size must be at least 1 pixel");
+    ensure!(size <= SIDE, Limit, "a size of {size} pixels is past the limit of {SIDE}");
+    ensure!(steps <= STEPS, Limit, "{steps} steps are past the limit of {STEPS}");
+    Ok(())
+}
+
+/// Refuses a job whose largest stage, which takes `bytes(size)`, does not fit, and names a size that would.
+pub(super) fn check_memory(device: &Device, size: usize, bytes: impl Fn(usize) -> Result<u64>) -> Result<()> {
+    let (needed, allowed) = (bytes(size)?, device.max_memory());
+    if needed <= allowed {
+        return Ok(());
+    }
+    let mib = |bytes: u64| bytes.div_ceil(1 << 20);
+    let error = error!(OutOfMemory, "a size of {size} needs {} MiB, and {} MiB are allowed", mib(needed), mib(allowed));
+    // Memory grows no faster than the pixels, so this is an upper bound.
+    let mut smaller = (size as f64 * (allowed as f64 / needed as f64).sqrt()) as usize;
+    while smaller >= 16 {
+        match bytes(smaller) {
+            Ok(needed) if needed > allowed => smaller = smaller * 9 / 10,
+            Ok(_) => return Err(error.hint(format_args!("a size of {smaller} fits; or raise --max-memory"))),
+            Err(_) => break,
+        }
+    }
+    Err(error.hint("raise --max-memory"))
+}
+
+/// The outputs of a program for one array in its port. The program's memory is free again afterwards.
+pub(super) fn evaluate((program, port): (Program, Port), array: &Tensor, device: &Device) -> Result<Vec<Tensor>> {
+    let mut machine = Machine::compile(&program, device)?;
+    machine.write(port, array.data())?;
+    machine.run(1)?;
+    (0..program.outputs.len()).map(|index| machine.read(Port::Output(index))).collect()
+}

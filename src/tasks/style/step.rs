@@ -1,0 +1,95 @@
+//! The targets of a style transfer, and one step toward them.
+
+use crate::Optimizer;
+use crate::autodiff::backward;
+use crate::error::{Result, error};
+use crate::graph::{Graph, Port, Program, Value};
+use crate::objective::{gram, tv};
+use crate::session::region::Region;
+use crate::session::rules::Free;
+use crate::session::stepper::Trace;
+use crate::tasks::vision::Vision;
+
+/// The weights of the style and of the total variation against the content, at a strength and a smoothness of 1.
+const STYLE: f64 = 5.0;
+const VARIATION: f64 = 0.5;
+
+/// Keeps a term finite when its target is blank.
+const TINY: f64 = 1e-20;
+
+/// What every size of a style transfer shares.
+pub(super) struct Recipe<'a> {
+    pub vision: &'a Vision<'a>,
+    pub style_layers: Vec<&'a str>,
+    pub content_layers: Vec<&'a str>,
+    pub strength: f64,
+    pub smoothness: f64,
+    pub optimizer: Optimizer,
+}
+
+pub(super) struct Step<'g> {
+    pub program: Program<'g>,
+    pub trace: Trace,
+    /// `[1, h, w, c]`: what the next step evaluates.
+    pub picture: Port,
+    /// The result, once a step has been taken.
+    pub result: Port,
+    /// The Gram matrix of each style layer, then the features of each content layer.
+    pub targets: Vec<Port>,
+}
+
+impl Recipe<'_> {
+    /// A program whose outputs are the Gram matrices of the picture in the port.
+    pub fn grams<'g>(&self, graph: &'g Graph, size: [usize; 2]) -> Result<(Program<'g>, Port)> {
+        self.measure(graph, size, &self.style_layers, gram).map_err(|error| error.at("the style picture"))
+    }
+
+    /// A program whose outputs are the content features of the picture in the port.
+    pub fn features<'g>(&self, graph: &'g Graph, size: [usize; 2]) -> Result<(Program<'g>, Port)> {
+        self.measure(graph, size, &self.content_layers, |features| features)
+    }
+
+    fn measure<'g>(
+        &self,
+        graph: &'g Graph,
+        size: [usize; 2],
+        layers: &[&str],
+        measure: fn(Value<'g>) -> Value<'g>,
+    ) -> Result<(Program<'g>, Port)> {
+        let mut program = Program::new(graph);
+        let picture = program.zeros(&[1, size[0], size[1], self.vision.channels]);
+        for features in self.vision.features(picture, layers)? {
+            program.output(measure(features));
+        }
+        Ok((program, picture.port()))
+    }
+
+    /// Each term is relative to its target, so that the same weights suit every model, layer and size.
+    pub fn step<'g>(&self, graph: &'g Graph, [height, width]: [usize; 2]) -> Result<Step<'g>> {
+        let mut program = Program::new(graph);
+        let picture = program.zeros(&[1, height, width, self.vision.channels]);
+        let features = self.vision.features(picture, &[&self.style_layers[..], &self.content_layers].concat())?;
+        let (for_style, for_content) = features.split_at(self.style_layers.len());
+        let (mut loss, mut targets) = (self.smoothness * VARIATION * tv(picture).total(), Vec::new());
+        let mut add = |value: Value<'g>, weight: f64| {
+            let target = program.zeros(&value.shape());
+            targets.push(target.port());
+            let all = value.axes(0);
+            loss =
+                loss + weight * ((value - target).square().mean(&all) / target.square().mean(&all).max(TINY)).total();
+        };
+        for_style.iter().for_each(|&features| add(gram(features), self.strength * STYLE / for_style.len() as f64));
+        for_content.iter().for_each(|&features| add(features, 1.0 / for_content.len() as f64));
+
+        // A mean over pixels has a gradient that shrinks as the picture grows, until Adam's epsilon swallows it.
+        let pixels = (height * width) as f64;
+        let gradient = backward(loss, graph.scalar(pixels), &[picture])[0];
+        let gradient = gradient.ok_or_else(|| error!(Options, "the layers do not depend on the picture"))?;
+        let free = Free { value: picture, gradient, region: Region::between(graph.scalar(0.0), graph.scalar(1.0)) };
+        let rate = graph.scalar(self.optimizer.learning_rate());
+        let iterate = self.optimizer.update(&mut program, rate, loss * pixels, &[free]);
+        let trace = Trace::new(&mut program, iterate.loss / pixels, &iterate.gradients);
+        graph.check()?;
+        Ok(Step { program, trace, picture: picture.port(), result: iterate.values[0].port(), targets })
+    }
+}
