@@ -6,7 +6,7 @@ use super::Monitor;
 use super::job::Lowered;
 use super::samples::Role;
 use crate::engine::{Device, Machine};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::graph::Program;
 use crate::tensor::Tensor;
 
@@ -14,13 +14,22 @@ use crate::tensor::Tensor;
 pub(super) type Build<'a, 'g> = &'a dyn Fn(&Lowered<'g>) -> Program<'g>;
 
 impl<'g> Lowered<'g> {
-    /// The most samples whose program fits the device. `coupled` is the reason, if any, to keep them together.
-    pub(super) fn batch_size(&self, build: Build<'_, 'g>, device: &Device, coupled: Option<&str>) -> Result<usize> {
+    /// The most samples whose program fits the device. If they all do, `compiled` is the whole job, which comes back
+    /// too. `coupled` is the reason, if there is one, why the samples must stay together.
+    pub(super) fn fit<T>(
+        &self,
+        compiled: Result<T>,
+        build: Build<'_, 'g>,
+        device: &Device,
+        coupled: Option<&str>,
+    ) -> Result<(usize, Option<T>)> {
         let bytes = |job: &Self| Machine::cost(&build(job), device).map(|cost| cost.bytes);
-        let (all, whole) = (self.samples(), bytes(self)?);
-        if whole <= device.max_memory() {
-            return Ok(all);
-        }
+        let (all, whole) = match compiled {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                (self.samples(), Some(bytes(self)?).filter(|&bytes| bytes > device.max_memory()).ok_or(error)?)
+            }
+            compiled => return Ok((self.samples(), Some(compiled?))),
+        };
         let separable = |(job, roles): (Self, Vec<Role>)| {
             let goal_is_sum = self.wrt.is_empty() || roles[0] == Role::Total;
             goal_is_sum.then_some(job)
@@ -41,7 +50,7 @@ impl<'g> Lowered<'g> {
                 _ => too_many = middle,
             }
         }
-        Ok(all.div_ceil(all.div_ceil(fits)))
+        Ok((all.div_ceil(all.div_ceil(fits)), None))
     }
 
     /// The batches of this size, after a notice if there are several. A job with no samples has one empty batch.
@@ -79,6 +88,15 @@ impl<'g> Lowered<'g> {
     }
 }
 
+/// Reports `batch` as done, and says whether to go on. A job that stops early says how far it came.
+pub(super) fn goes_on(batch: &Range<usize>, all: usize, monitor: &mut Monitor) -> bool {
+    monitor.advance(batch.len(), None);
+    if monitor.interrupted() && batch.end < all {
+        monitor.notice(format_args!("stopped early: the result covers {} of the {all} samples", batch.end));
+    }
+    !monitor.interrupted()
+}
+
 /// One tensor of the whole job, put together from those of its batches.
 #[derive(Clone, Default)]
 pub(super) struct Joined {
@@ -100,7 +118,7 @@ impl Joined {
             Role::Shared => {}
             Role::Total => self.data.iter_mut().zip(part.data()).for_each(|(sum, term)| *sum += term),
             Role::Along(_) => {
-                self.shape[0] += part.shape()[0];
+                self.shape.iter_mut().zip(part.shape()).take(1).for_each(|(samples, more)| *samples += more);
                 self.data.extend(part.data());
             }
         }

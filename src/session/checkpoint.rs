@@ -206,3 +206,32 @@ fn sibling(path: &Path) -> io::Result<NamedTempFile> {
 fn unwritable(path: &Path, cause: io::Error) -> Error {
     error!(File, "the checkpoint {} cannot be written: {}", path.display(), cause.kind())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A checksum catches accidents, so the decoder behind it is reached here by making the sum right again.
+    #[test]
+    fn any_changed_byte_gives_whole_arrays_or_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, array) = (folder.path().join("run"), Tensor::new([2, 1], [1.5, -0.0]).unwrap());
+        let shapes = vec![array.shape().to_vec(); 2];
+        let header = Header { job: "j".into(), device: "d".into(), numbers: vec![u64::MAX], host_arrays: 1, shapes };
+        write(&path, &header, &[&array, &array]).unwrap();
+        let good = read(&path).unwrap();
+        assert_eq!(decode(&good).unwrap().1, [array.clone(), array]);
+
+        let body = MAGIC.len() + 4..good.len() - 8;
+        for (at, byte) in body.clone().flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
+            let mut bytes = good.clone();
+            bytes[at] = byte;
+            let checksum = xxh3_64(&bytes[body.clone()]);
+            bytes[body.end..].copy_from_slice(&checksum.to_le_bytes());
+            if let Ok((header, arrays)) = decode(&bytes) {
+                assert!(header.host_arrays <= arrays.len());
+                assert_eq!(arrays.iter().map(|array| array.data().len()).sum::<usize>(), 4);
+            }
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! Runs a model forwards.
 
-use super::batches::Joined;
+use super::batches::{Joined, goes_on};
 use super::job::{Inputs, Job, Lowered, input_methods, without_repeats};
 use super::{Monitor, Tensors};
 use crate::engine::{Device, Machine};
@@ -57,14 +57,15 @@ impl Evaluation {
         let (whole, names) = (self.lower(&graph)?, self.names());
         let mut results = vec![Joined::default(); names.len()];
         monitor.begin(whole.samples());
-        for batch in whole.batches(whole.batch_size(&program, device, None)?, monitor) {
+        let compile = |job: &Lowered| Evaluator::new(job, names.clone(), device);
+        let (size, mut compiled) = whole.fit(compile(&whole), &program, device, None)?;
+        for batch in whole.batches(size, monitor) {
             let (part, roles) = whole.batch(batch.clone())?;
-            let tensors = Evaluator::new(&part, names.clone(), device)?.run()?;
+            let tensors = compiled.take().map_or_else(|| compile(&part), Ok)?.run()?;
             for ((result, (_, tensor)), role) in results.iter_mut().zip(tensors.0).zip(roles) {
                 result.add(tensor, role);
             }
-            monitor.advance(batch.len(), None);
-            if monitor.interrupted() {
+            if !goes_on(&batch, whole.samples(), monitor) {
                 break;
             }
         }

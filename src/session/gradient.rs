@@ -1,7 +1,7 @@
 //! The gradient of a goal for a model's inputs.
 
 use super::Monitor;
-use super::batches::Joined;
+use super::batches::{Joined, goes_on};
 use super::job::{Inputs, Job, Lowered, input_methods};
 use super::samples::Role;
 use super::stepper::DOMAIN_HINT;
@@ -62,14 +62,15 @@ impl Differentiation {
         let mut results: Vec<_> = whole.gradients(1.0).iter().map(|slope| slope.map(|_| Joined::default())).collect();
         let mut value = 0.0;
         monitor.begin(whole.samples());
-        for batch in whole.batches(whole.batch_size(&program, device, None)?, monitor) {
-            let part = Differentiator::new(&whole.batch(batch.clone())?.0, device)?.run()?;
+        let (size, mut compiled) = whole.fit(Differentiator::new(&whole, device), &program, device, None)?;
+        for batch in whole.batches(size, monitor) {
+            let compile = || Differentiator::new(&whole.batch(batch.clone())?.0, device);
+            let part = compiled.take().map_or_else(compile, Ok)?.run()?;
             value += part.value;
             for (result, gradient) in results.iter_mut().flatten().zip(part.each.into_iter().flat_map(|x| x.1)) {
                 result.add(gradient, Role::Along(0));
             }
-            monitor.advance(batch.len(), None);
-            if monitor.interrupted() {
+            if !goes_on(&batch, whole.samples(), monitor) {
                 break;
             }
         }

@@ -152,7 +152,14 @@ impl Optimization {
             fingerprint.program(&whole.program());
             Ok(())
         })?;
-        let (size, finished) = self.resume(&whole, &checkpoint, device)?;
+        let (size, mut compiled) = match checkpoint.host.numbers.first() {
+            Some(&size) => ((size as usize).min(whole.samples()), None),
+            None => {
+                let build = |job: &_| Step::build(job, &self.rule).0;
+                whole.fit(Run::new(&whole, &self.rule, device), &build, device, self.coupled(&whole))?
+            }
+        };
+        let finished = self.finished_batches(&whole, &checkpoint)?;
         let batches = whole.batches(size, monitor);
         monitor.begin(self.steps.saturating_mul(batches.len()));
         monitor.advance(self.steps.saturating_mul(finished), None);
@@ -167,7 +174,8 @@ impl Optimization {
                 continue;
             }
             checkpoint.host.numbers = [size, self.steps].map(|number| number as u64).into();
-            let (mut run, start) = (Run::new(&part, &self.rule, device)?, Instant::now());
+            let mut run = compiled.take().map_or_else(|| Run::new(&part, &self.rule, device), Ok)?;
+            let start = Instant::now();
             run.stepper.drive(self.steps, &mut checkpoint, monitor)?;
             (seconds, begun) = (seconds + start.elapsed().as_secs_f64(), begun + 1);
             let (results, losses) = (run.results()?, run.losses()?.to_vec());
@@ -190,23 +198,26 @@ impl Optimization {
         Ok(Step::build(&self.lower(graph)?, &self.rule).0)
     }
 
-    /// The size of the batches, and how many of them the checkpoint holds as finished.
-    fn resume(&self, whole: &Lowered, checkpoint: &Checkpoint, device: &Device) -> Result<(usize, usize)> {
-        let &[size, planned] = &checkpoint.host.numbers[..] else {
-            let coupled = match self.rule {
-                Rule { optimizer: Optimizer::Lbfgs(_), .. } => Some("L-BFGS moves all samples together"),
-                Rule { keep_best: true, .. } => Some("the best iterate is chosen for all samples together"),
-                _ => None,
-            };
-            return Ok((whole.batch_size(&|job| Step::build(job, &self.rule).0, device, coupled)?, 0));
-        };
+    /// Why the rule keeps the samples from running apart, if it does.
+    fn coupled(&self, job: &Lowered) -> Option<&'static str> {
+        let spans_vector = |(name, constraints): (&String, &Constraints)| constraints.l2.is_some() && job.values[name].rank() < 2;
+        match self.rule {
+            Rule { optimizer: Optimizer::Lbfgs(_), .. } => Some("L-BFGS moves all samples together"),
+            Rule { keep_best: true, .. } => Some("the best iterate is chosen for all samples together"),
+            _ => self.rule.constraints.iter().any(spans_vector).then_some("one l2 ball holds the whole vector"),
+        }
+    }
+
+    /// The number of batches that the checkpoint holds as finished. Fails if it has gone past the steps asked for.
+    fn finished_batches(&self, whole: &Lowered, checkpoint: &Checkpoint) -> Result<usize> {
+        let &[_, planned] = &checkpoint.host.numbers[..] else { return Ok(0) };
         let finished = checkpoint.host.arrays.len() / (whole.wrt.len() + 1);
         let taken = checkpoint.machine.as_ref().map_or(0, |machine| machine.losses.data().len());
         if taken > self.steps || finished > 0 && planned != self.steps as u64 {
             let error = error!(Checkpoint, "the checkpoint is of a run of {planned} steps, not {}", self.steps);
             return Err(checkpoint.refusal(error));
         }
-        Ok((size as usize, finished))
+        Ok(finished)
     }
 
     /// The roots are the goal, and then each bound that is an array, broadcast to its input.

@@ -1,0 +1,77 @@
+//! Stopping a job and going on from its checkpoint.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Optimization, Optimized, Result};
+
+use super::batches::{optimization, too_small};
+use super::{devices, digits, refusal};
+
+/// Runs until the first report of `stop` or more steps.
+fn until(stop: usize, job: &Optimization, device: &Device, path: &Path) -> Result<Optimized> {
+    let decide = |done| if done >= stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    job.run_with(device, &mut Monitor::new().checkpoint(path).on_progress(|progress| decide(progress.done)))
+}
+
+#[track_caller]
+fn assert_same_bits(a: &Optimized, b: &Optimized) {
+    let bits = |done: &Optimized| {
+        let values = done.inputs.get("image").unwrap().data().iter().chain(&done.losses);
+        values.map(|value| value.to_bits()).collect::<Vec<_>>()
+    };
+    assert!(bits(a) == bits(b));
+}
+
+#[test]
+fn a_resumed_run_ends_on_the_same_bits() {
+    for device in devices() {
+        let adam = optimization(2).optimizer(Adam::new(0.02));
+        for job in [adam.keep_best(true), optimization(2).optimizer(Lbfgs::new(0.01).history(2))] {
+            let (folder, job) = (tempfile::tempdir().unwrap(), job.steps(20));
+            let (path, unbroken) = (folder.path().join("run"), job.run(device).unwrap());
+            assert_eq!(until(1, &job, device, &path).unwrap().losses.len(), 1);
+            assert_eq!(until(usize::MAX, &job.clone().steps(9), device, &path).unwrap().losses.len(), 9);
+            assert_eq!(until(1, &job, device, &path).unwrap().losses.len(), 9, "it must go on, not start again");
+            assert_same_bits(&until(usize::MAX, &job, device, &path).unwrap(), &unbroken);
+        }
+    }
+}
+
+#[test]
+fn a_run_in_batches_resumes_with_the_same_batches() {
+    let (folder, job, cpu) = (tempfile::tempdir().unwrap(), optimization(7), Device::cpu());
+    let (path, small) = (folder.path().join("run"), too_small(&cpu, |device| job.compile(device)));
+    for stop in [1, 4, 5] {
+        until(stop, &job, &small, &path).unwrap();
+    }
+    refusal(until(usize::MAX, &job.clone().steps(9), &small, &path), &["4 steps, not 9"]);
+    assert_same_bits(&until(usize::MAX, &job, &cpu, &path).unwrap(), &job.run(&small).unwrap());
+}
+
+#[test]
+fn foreign_and_damaged_files_are_refused_and_left_alone() {
+    let (folder, job, cpu) = (tempfile::tempdir().unwrap(), optimization(1), Device::cpu());
+    let path = folder.path().join("run");
+    until(usize::MAX, &job, &cpu, &path).unwrap();
+    let good = fs::read(&path).unwrap();
+    let refused = |job: &Optimization, bytes: &[u8], words: &str| {
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(refusal(until(usize::MAX, job, &cpu, &path), &[words, "left alone"]).kind(), ErrorKind::Checkpoint);
+        assert!(fs::read(&path).unwrap() == bytes);
+    };
+    refused(&job.clone().optimizer(Adam::new(0.5)), &good, "another job");
+    refused(&job.clone().l2("image", 0.6), &good, "another job");
+    refused(&job.clone().input("wanted", digits(1)), &good, "another job");
+    refused(&job.clone().steps(3), &good, "4 steps, not 3");
+    refused(&job, b"", "no backdrive checkpoint");
+    refused(&job, b"my notes", "no backdrive checkpoint");
+    for (at, words) in [(21, "version"), (40, "damaged"), (good.len() / 2, "damaged"), (good.len() - 1, "damaged")] {
+        let mut flipped = good.clone();
+        flipped[at] ^= 2;
+        refused(&job, &flipped, words);
+        refused(&job, &good[..at], "damaged");
+    }
+    refusal(until(1, &job, &cpu, &folder.path().join("absent/run")), &["cannot be written"]);
+}

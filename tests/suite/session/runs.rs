@@ -1,0 +1,129 @@
+//! Compiled jobs: changing them between steps, reading them, and how they stop.
+
+use std::ops::ControlFlow;
+
+use backdrive::{Differentiator, ErrorKind, Evaluator, Lbfgs, ModelBuilder, Monitor, Run, Sgd, Sign};
+
+use super::{assert_close, devices, plain, refusal, tensor};
+
+#[test]
+fn compiled_jobs_can_move_between_threads() {
+    fn send<T: Send>() {}
+    send::<(Run, Evaluator, Differentiator, Monitor)>();
+}
+
+#[test]
+fn an_input_that_the_goal_ignores_has_no_gradient() {
+    let net = ModelBuilder::new("two");
+    net.input("a", [1]).relu().output("y");
+    net.input("b", [1]).relu().output("z");
+    let one = |value| tensor(&[1, 1], &[value]);
+    let job = net.build().unwrap().gradient("y ^ 2").input("a", one(3.0)).input("b", one(1.0));
+    for device in devices() {
+        let mut compiled = job.compile(device).unwrap();
+        assert_eq!(compiled.run().unwrap().iter().collect::<Vec<_>>(), [("a", Some(&one(6.0))), ("b", None)]);
+        compiled.set("a", one(-1.0)).unwrap();
+        assert_eq!(compiled.run().unwrap().get("a"), Some(&one(0.0)), "a flat goal still depends on its input");
+    }
+}
+
+#[test]
+fn labels_change_without_compiling_and_are_checked_each_time() {
+    let job = plain(&[2]).gradient("cross_entropy(x, label)").input("x", tensor(&[2], &[0.0; 2])).input("label", 0.0);
+    for device in devices() {
+        let mut compiled = job.compile(device).unwrap();
+        assert_close(compiled.run().unwrap().get("x").unwrap().data(), &[-0.5, 0.5], 1e-6);
+        compiled.set("label", 1.0).unwrap();
+        refusal(compiled.set("label", 2.0), &["label 2"]);
+        refusal(compiled.set("lable", 0.0), &["did you mean `label`"]);
+        refusal(compiled.set("x", tensor(&[2, 2], &[0.0; 4])), &["[1, 2]", "[2, 2]"]);
+        assert_close(compiled.run().unwrap().get("x").unwrap().data(), &[0.5, -0.5], 1e-6);
+    }
+}
+
+#[test]
+fn the_rate_the_constraints_and_the_start_change_between_steps() {
+    let job = plain(&[1]).maximize("x").input("x", tensor(&[1], &[0.0])).linf("x", 2.5).bounds("x", 0.0..=20.0);
+    for device in devices() {
+        let mut run = job.clone().optimizer(Sign::new(1.0)).compile(device).unwrap();
+        let after = |run: &mut Run, steps| run.steps(steps).and_then(|()| run.read("x")).unwrap().data()[0];
+        assert_eq!(after(&mut run, 4), 2.5);
+        run.set_linf("x", 6.0).unwrap();
+        run.set_learning_rate(0.25).unwrap();
+        assert_eq!(after(&mut run, 2), 3.0);
+        refusal(run.set("x", tensor(&[1], &[21.0])), &["outside its bounds"]);
+        refusal(run.set_l2("x", 1.0), &["not compiled with"]);
+        run.set("x", tensor(&[1], &[10.0])).unwrap();
+        assert_eq!(after(&mut run, 30), 16.0);
+        run.set_bounds("x", 0.0..=12.0).unwrap();
+        assert_eq!(after(&mut run, 1), 12.0);
+        run.restart().unwrap();
+        assert_eq!(after(&mut run, 2), 10.5);
+        assert_eq!(run.losses().unwrap(), [10.0, 10.25]);
+        assert_eq!(pollster::block_on(run.read_async("x")).unwrap().data(), [10.5]);
+    }
+}
+
+#[test]
+fn lbfgs_follows_a_goal_that_changes() {
+    let job = plain(&[2]).minimize("mse(x, aim)").input("x", tensor(&[2], &[0.0, 1.0])).input("aim", 2.0);
+    for device in devices() {
+        let mut run = job.clone().optimizer(Lbfgs::new(0.1)).compile(device).unwrap();
+        for (aim, next) in [(2.0, -5.0), (-5.0, 0.0)] {
+            run.steps(8).unwrap();
+            run.set("aim", next).unwrap();
+            assert_close(run.read("x").unwrap().data(), &[aim; 2], 1e-4);
+        }
+    }
+}
+
+#[test]
+fn the_history_is_whole_when_it_outgrows_the_devices_log() {
+    let job = plain(&[1]).maximize("x").input("x", tensor(&[1], &[0.0])).optimizer(Sign::new(1.0));
+    for device in devices() {
+        let mut run = job.compile(device).unwrap();
+        run.steps(3).unwrap();
+        assert_eq!(run.losses().unwrap().len(), 3);
+        run.steps(16_500).unwrap();
+        assert!(run.losses().unwrap().iter().copied().eq((0..16_503).map(|step| step as f32)));
+    }
+}
+
+#[test]
+fn the_first_step_that_is_not_finite_is_named() {
+    let from_three = |goal| plain(&[1]).minimize(goal).input("x", tensor(&[1], &[3.0])).optimizer(Sign::new(1.0));
+    for device in devices() {
+        // x is 0 at step 4, where the root is finite and its slope is not.
+        refusal(from_three("sqrt(x)").run(device), &["the gradient", "step 4"]);
+        refusal(from_three("log(x - 0.5)").run(device), &["the loss", "step 4"]);
+        refusal(from_three("-1e30 * x").optimizer(Sgd::new(1e30)).steps(1).run(device), &["`x`", "step 1"]);
+
+        let mut run = from_three("sqrt(x)").compile(device).unwrap();
+        assert_eq!(run.steps(9).and_then(|()| run.read("x")).unwrap_err().kind(), ErrorKind::NonFinite);
+        run.restart().unwrap();
+        assert_eq!(run.steps(2).and_then(|()| run.read("x")).unwrap().data(), [1.0]);
+    }
+}
+
+#[test]
+fn a_stopped_job_returns_its_result_so_far() {
+    let job = plain(&[1]).maximize("x").input("x", tensor(&[1], &[0.0])).optimizer(Sign::new(1.0)).steps(usize::MAX);
+    for device in devices() {
+        let stop = |done| if done >= 5 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+        let mut monitor = Monitor::new().on_progress(|progress| stop(progress.done));
+        let done = job.run_with(device, &mut monitor).unwrap();
+        assert!(monitor.interrupted() && done.losses.len() >= 5);
+        assert_eq!(done.inputs.get("x").unwrap().data(), [done.losses.len() as f32]);
+    }
+}
+
+#[test]
+fn a_standstill_is_explained() {
+    let notices = |start: f32, high: f32| {
+        let mut all = String::new();
+        let job = plain(&[1]).maximize("y").input("x", tensor(&[1], &[start])).bounds("x", -9.0..=high).steps(3);
+        job.run_with(&devices()[0], &mut Monitor::new().on_notice(|text| all += text)).unwrap();
+        ["exactly zero", "has not moved"].map(|words| all.contains(words))
+    };
+    assert_eq!([notices(-1.0, 9.0), notices(1.0, 1.0), notices(1.0, 9.0)], [[true, true], [false, true], [false, false]]);
+}
