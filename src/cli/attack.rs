@@ -1,10 +1,168 @@
 //! `backdrive attack`
 
+mod data;
+mod labels;
+mod results;
+mod summary;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
+use crate::attack::{Attack, Method, Norm};
 use crate::error::{Result, error};
+use crate::{Tensor, io};
+use data::{Files, Shard};
+use results::Results;
 
 #[derive(clap::Args)]
-pub(super) struct Args {}
+pub(super) struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// An .npz file (with `label`, if there are labels), an .npy file, a picture or a folder of pictures
+    #[arg(long, value_name = "[NAME=]FILE", required = true)]
+    input: Vec<PathBuf>,
+    /// The samples' classes, as an array or as text [default: `label`, else the model's own answers]
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// How a change is measured
+    #[arg(long, value_enum, ignore_case = true)]
+    norm: NormChoice,
+    /// Radii in the input's units, such as 0.1 or 2/255,4/255
+    #[arg(long, value_name = "E[,E…]", required = true, value_delimiter = ',', value_parser = radius, allow_hyphen_values = true)]
+    eps: Vec<f64>,
+    /// Aim for this class, rather than for any wrong one
+    #[arg(long, value_name = "CLASS")]
+    target: Option<usize>,
+    /// `auto` is APGD, then targeted runs on the samples that still stand
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    method: MethodChoice,
+    /// Steps in a full run
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    steps: usize,
+    /// Times that the method is tried on a sample that still stands
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    restarts: usize,
+    /// Go on with a sample until the wrong class leads by this much in logits
+    #[arg(long, value_name = "LEAD", default_value_t = 0.0)]
+    confidence: f32,
+    /// The valid values; each side is a number or a given array's name [default: 0:1]
+    #[arg(long, value_name = "[NAME=]LO:HI", allow_hyphen_values = true)]
+    bounds: Vec<String>,
+    /// An input that may change [default: every floating-point input]
+    #[arg(long, value_name = "NAME")]
+    wrt: Vec<String>,
+    /// The tensor that holds the class scores [default: the first floating-point output]
+    #[arg(long, value_name = "NAME")]
+    tensor: Option<String>,
+    /// Attack only part I of N, counted from 0; N/N is another name for 0/N
+    #[arg(long, value_name = "I/N", default_value = "0/1", hide_default_value = true)]
+    shard: Shard,
+    /// Draw the accuracy against the radius
+    #[arg(long, value_name = "FILE.png|svg", help_heading = "Results")]
+    plot: Option<PathBuf>,
+    /// Show the first samples with their perturbations and results
+    #[arg(long, value_name = "FILE.png", help_heading = "Results")]
+    sheet: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    checkpoint: CheckpointArgs,
+}
 
-pub(super) fn run(_: Args) -> Result<()> {
-    Err(error!(Unsupported, "`attack` is not built yet"))
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum NormChoice {
+    Linf,
+    L2,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum MethodChoice {
+    Auto,
+    Fgsm,
+    Pgd,
+    Apgd,
+}
+
+fn radius(text: &str) -> Result<f64, &'static str> {
+    let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+    match [above, below].map(|number| number.trim().parse::<f64>()) {
+        [Ok(above), Ok(below)] if above >= 0.0 && below > 0.0 && (above / below).is_finite() => Ok(above / below),
+        _ => Err("a radius is a number of 0 or more, such as 0.03 or 8/255"),
+    }
+}
+
+pub(super) fn run(args: Args) -> Result<()> {
+    let (began, common) = (Instant::now(), &args.common);
+    distinct(&[
+        ("--out", &common.out),
+        ("--report", &common.report),
+        ("--plot", &args.plot),
+        ("--sheet", &args.sheet),
+        ("--checkpoint", &args.checkpoint.checkpoint),
+    ])?;
+    common.report.iter().try_for_each(|path| io::check_writable(path))?;
+    args.plot.iter().try_for_each(|path| super::plot::check(path))?;
+    let results = Results::new(common.out.as_deref(), args.sheet.as_deref())?;
+
+    let model = args.model.load()?;
+    let mut files = Files::open(&model, &args.input)?;
+    let attack = args.attack(&mut files)?.eight_bit(results.are_pictures());
+    let (labels, example) = (labels::read(args.labels.as_deref(), &mut files)?, files.example()?);
+    let device = common.device.open()?;
+    let mut attacker = attack.compile(&model, &example, &device)?;
+    let mut data = files.select(attacker.parts(), labels, args.shard)?;
+    let keep = results.check(&data)?;
+
+    let (outcome, journal) = attacker.stream(&mut data, keep, &mut args.checkpoint.monitor(common)?)?;
+    summary::print(&args, &outcome)?;
+    args.plot.iter().try_for_each(|path| summary::plot(&args, &outcome, path))?;
+    common.write_report("attack", &device, summary::report(&args, &outcome, data.first(), began.elapsed()))?;
+    results.write(&mut data, &outcome, &journal)
+}
+
+impl Args {
+    /// Takes the arrays that the bounds name out of `files`.
+    fn attack(&self, files: &mut Files) -> Result<Attack> {
+        let norm = match self.norm {
+            NormChoice::Linf => Norm::Linf,
+            NormChoice::L2 => Norm::L2,
+        };
+        let method = match self.method {
+            MethodChoice::Auto => Method::Auto,
+            MethodChoice::Fgsm => Method::Fgsm,
+            MethodChoice::Pgd => Method::Pgd,
+            MethodChoice::Apgd => Method::Apgd,
+        };
+        let mut attack = Attack::new(norm, self.eps.iter().map(|&eps| eps as f32).collect::<Vec<_>>())
+            .method(method)
+            .steps(self.steps)
+            .restarts(self.restarts)
+            .confidence(self.confidence)
+            .seed(self.common.seed);
+        attack = self.target.into_iter().fold(attack, Attack::target);
+        attack = self.tensor.iter().fold(attack, Attack::scores);
+        attack = self.wrt.iter().fold(attack, Attack::wrt);
+        for text in &self.bounds {
+            let malformed =
+                || error!(Options, "--bounds {text} is malformed").hint("write LO:HI with numbers, or NAME=LO:HI");
+            let (name, range) = text.rsplit_once('=').map_or((None, &text[..]), |(name, range)| (Some(name), range));
+            let (low, high) = range.split_once(':').ok_or_else(malformed)?;
+            attack = match (name, low.parse(), high.parse()) {
+                (None, Ok(low), Ok(high)) => attack.bounds(low..=high),
+                (None, ..) => return Err(malformed()),
+                (Some(name), ..) => attack.input_bounds(name, side(low, files)?, side(high, files)?),
+            };
+        }
+        Ok(attack)
+    }
+}
+
+fn side(text: &str, files: &mut Files) -> Result<Tensor> {
+    match text.parse::<f32>() {
+        Ok(number) => Ok(number.into()),
+        Err(_) => {
+            files.data(text)?.ok_or_else(|| error!(Options, "the bound `{text}` is no number and no given array"))
+        }
+    }
 }

@@ -44,17 +44,17 @@ impl InputArgs {
 }
 
 /// A file's name may hold `=` too, so the split that names an existing file wins.
-fn split(argument: &Path) -> (Option<&str>, &Path) {
+pub(super) fn split(argument: &Path) -> (Option<&str>, &Path) {
     let text = argument.to_str().filter(|_| !argument.exists()).unwrap_or_default();
     let splits = || text.match_indices('=').map(|(at, _)| (Some(&text[..at]), Path::new(&text[at + 1..])));
     splits().find(|(_, path)| path.exists()).or(splits().next()).unwrap_or((None, argument))
 }
 
-fn only_input(model: &Model) -> Option<&TensorInfo> {
+pub(super) fn only_input(model: &Model) -> Option<&TensorInfo> {
     model.inputs().first().filter(|_| model.inputs().len() == 1)
 }
 
-fn nameless(model: &Model, path: &Path) -> crate::Error {
+pub(super) fn nameless(model: &Model, path: &Path) -> crate::Error {
     let names: Vec<_> = model.inputs().iter().map(TensorInfo::name).collect();
     error!(Options, "{} names no input, and {} has {}", path.display(), model.name(), names.len()).hint(format_args!(
         "write --input NAME={} with one of `{}`",
@@ -73,7 +73,7 @@ fn pick(arrays: Vec<(String, Tensor)>, name: &str, path: &Path) -> Result<Tensor
 }
 
 /// A picture as the input `name` takes it. One that is data for the goal is made to match the model's pictures.
-fn fit(model: &Model, name: &str, picture: &Tensor, path: &Path) -> Result<Tensor> {
+pub(super) fn fit(model: &Model, name: &str, picture: &Tensor, path: &Path) -> Result<Tensor> {
     let &[height, width, own] = picture.shape() else { return Ok(picture.clone()) };
     let resized = |size: [Option<usize>; 2], channels: usize| {
         let (h, w) = (size[0].unwrap_or(height), size[1].unwrap_or(width));

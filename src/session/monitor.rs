@@ -86,7 +86,7 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    pub(super) fn checkpoint_path(&self) -> Option<&Path> {
+    pub(crate) fn checkpoint_path(&self) -> Option<&Path> {
         self.checkpoint.as_deref()
     }
 }

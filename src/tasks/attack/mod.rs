@@ -1,1 +1,198 @@
-//! The `attack` task.
+//! Adversarial attacks: small changes to a classifier's inputs that change its answers.
+//!
+//! ```
+//! use backdrive::attack::{Attack, Norm};
+//! use backdrive::{Device, Model, Monitor, Tensor};
+//!
+//! let model = Model::load("assets/digits.onnx")?;
+//! let data = [("image", Tensor::full([1, 28, 28, 1], 0.5)?)];
+//! let mut attacker = Attack::new(Norm::Linf, [0.0, 0.3]).compile(&model, &data, &Device::cpu())?;
+//! let outcome = attacker.run(&data, None, 0, &mut Monitor::new())?;
+//! let standing: Vec<_> = outcome.results().iter().map(|result| result.robust_correct).collect();
+//! assert_eq!(standing, [1, 0]);
+//! # Ok::<(), backdrive::Error>(())
+//! ```
+
+mod attacker;
+mod ball;
+mod campaign;
+mod dice;
+mod journal;
+mod outcome;
+mod queue;
+mod rows;
+mod sample;
+mod slots;
+mod step;
+
+use std::ops::RangeInclusive;
+
+pub use attacker::Attacker;
+pub(crate) use dice::Dice;
+pub use outcome::{Outcome, Tally, Verdict};
+pub(crate) use rows::compile_rows;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    journal::{Journal, Keep},
+    sample::{Part, Sample, Source, shape_of, split},
+};
+
+use crate::engine::Device;
+use crate::error::{Result, ensure};
+use crate::model::Model;
+use crate::tensor::Tensor;
+
+/// Steps in one run. The device counts them in `f32`.
+const STEPS: usize = 10_000_000;
+/// Radii in one attack.
+const RADII: usize = 1000;
+/// The largest radius. Twice its size in 8-bit levels is still a float32.
+const RADIUS: f32 = 1e30;
+
+/// How the size of a change is measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Norm {
+    /// The largest change of any element.
+    Linf,
+    /// The Euclidean length of the change.
+    L2,
+}
+
+/// How an attack searches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// APGD on the cross-entropy, then targeted runs on a margin loss for the samples that still stand.
+    #[default]
+    Auto,
+    /// One step of the full radius from the sample itself.
+    Fgsm,
+    /// Projected gradient steps of one size, from a random start.
+    Pgd,
+    /// Croce and Hein's Auto-PGD on the cross-entropy: momentum, and a step that halves when progress stalls.
+    Apgd,
+}
+
+/// The settings of an attack. [`compile`](Self::compile) binds them to a model and a device.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Attack {
+    norm: Norm,
+    radii: Vec<f32>,
+    method: Method,
+    steps: usize,
+    restarts: usize,
+    target: Option<usize>,
+    confidence: f32,
+    eight_bit: bool,
+    seed: u64,
+    scores: Option<String>,
+    wrt: Vec<String>,
+    bounds: [f32; 2],
+    input_bounds: Vec<(String, [Tensor; 2])>,
+}
+
+impl Attack {
+    /// An attack within each of `radii`, which are in the inputs' own units.
+    pub fn new(norm: Norm, radii: impl Into<Vec<f32>>) -> Self {
+        Self {
+            norm,
+            radii: radii.into(),
+            method: Method::Auto,
+            steps: 100,
+            restarts: 1,
+            target: None,
+            confidence: 0.0,
+            eight_bit: false,
+            seed: 0,
+            scores: None,
+            wrt: Vec::new(),
+            bounds: [0.0, 1.0],
+            input_bounds: Vec::new(),
+        }
+    }
+
+    /// Sets the method.
+    pub fn method(self, method: Method) -> Self {
+        Self { method, ..self }
+    }
+
+    /// Sets the steps in a full run; 100 by default. FGSM always takes one.
+    pub fn steps(self, steps: usize) -> Self {
+        Self { steps, ..self }
+    }
+
+    /// Sets how many times the method is tried, from new starts, on a sample that still stands; 1 by default.
+    pub fn restarts(self, restarts: usize) -> Self {
+        Self { restarts, ..self }
+    }
+
+    /// Aims for this class, rather than for any wrong one.
+    pub fn target(self, class: usize) -> Self {
+        Self { target: Some(class), ..self }
+    }
+
+    /// Goes on with a sample until the wrong class leads by this much in logits; 0 by default.
+    pub fn confidence(self, lead: f32) -> Self {
+        Self { confidence: lead, ..self }
+    }
+
+    /// Tries only multiples of 1/255, so that a result saved as an 8-bit picture is the one that was judged.
+    pub fn eight_bit(self, eight_bit: bool) -> Self {
+        Self { eight_bit, ..self }
+    }
+
+    /// Sets the seed of the random starts.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Names the tensor that holds the class scores. By default it is the first floating-point output.
+    pub fn scores(self, tensor: impl Into<String>) -> Self {
+        Self { scores: Some(tensor.into()), ..self }
+    }
+
+    /// Adds an input to those that may change. By default every floating-point input may, within one radius.
+    pub fn wrt(mut self, input: impl Into<String>) -> Self {
+        self.wrt.push(input.into());
+        self
+    }
+
+    /// Sets the range of valid values; `0.0..=1.0` by default. Either end may be infinite.
+    pub fn bounds(self, range: RangeInclusive<f32>) -> Self {
+        Self { bounds: range.into_inner().into(), ..self }
+    }
+
+    /// Gives one input bounds of its own, which are broadcast to one sample. Equal sides freeze a feature.
+    pub fn input_bounds(mut self, input: impl Into<String>, low: impl Into<Tensor>, high: impl Into<Tensor>) -> Self {
+        self.input_bounds.push((input.into(), [low.into(), high.into()]));
+        self
+    }
+
+    /// Compiles the attack for samples shaped like those of `example`, which may hold any number of them.
+    ///
+    /// An integer input, or one that a shape depends on, keeps the value that it has here for every sample.
+    pub fn compile(&self, model: &Model, example: &[(impl AsRef<str>, Tensor)], device: &Device) -> Result<Attacker> {
+        self.check()?;
+        Attacker::compile(self, model, &sample::borrowed(example), device)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { steps, confidence, .. } = *self;
+        ensure!(!self.radii.is_empty(), Options, "an attack needs a radius");
+        ensure!(self.radii.len() <= RADII, Limit, "{} radii are past the limit of {RADII}", self.radii.len());
+        for radius in &self.radii {
+            ensure!((0.0..=RADIUS).contains(radius), Options, "a radius must be from 0 to {RADIUS:e}, not {radius}");
+        }
+        ensure!(steps > 0 && self.restarts > 0, Options, "an attack needs at least one step and one start");
+        ensure!(steps <= STEPS, Limit, "{steps} steps are past the limit of {STEPS}");
+        ensure!(confidence >= 0.0, Options, "the confidence must be 0 or more, not {confidence}");
+        Ok(())
+    }
+
+    /// The device's units in one of the input's. Eight-bit levels are whole numbers there, and so exact.
+    fn scale(&self) -> f32 {
+        if self.eight_bit { 255.0 } else { 1.0 }
+    }
+}

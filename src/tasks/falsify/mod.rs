@@ -1,1 +1,110 @@
-//! The `falsify` task.
+//! Searches for a counterexample to a VNN-LIB property. A search that finds none proves nothing.
+//!
+//! ```
+//! use backdrive::falsify::{Falsify, Property};
+//! use backdrive::{Device, Model, Monitor};
+//!
+//! // Is there a picture, no brighter than 0.3 anywhere, that the model takes for a 7 with 90% probability?
+//! let mut text = String::new();
+//! for i in 0..784 {
+//!     text += &format!("(declare-const X_{i} Real) (assert (<= 0 X_{i} 0.3))");
+//! }
+//! text.extend((0..10).map(|i| format!("(declare-const Y_{i} Real)")));
+//! let property: Property = (text + "(assert (>= Y_7 0.9))").parse()?;
+//!
+//! let model = Model::load("assets/digits.onnx")?;
+//! let answer = Falsify::new().run(&model, &property, &Device::cpu(), &mut Monitor::new())?;
+//! assert!(answer.violated && answer.outputs[7] >= 0.9);
+//! # Ok::<(), backdrive::Error>(())
+//! ```
+
+mod blur;
+mod descent;
+mod network;
+mod property;
+mod search;
+mod starts;
+mod vnnlib;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use property::Property;
+
+use crate::engine::Device;
+use crate::error::Result;
+use crate::model::Model;
+use crate::session::Monitor;
+
+/// The settings of a search.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Falsify {
+    timeout: Duration,
+    seed: u64,
+}
+
+impl Default for Falsify {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(60), seed: 0 }
+    }
+}
+
+impl Falsify {
+    /// A search of up to a minute.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the time, compiling included, after which the search gives up. It always takes one step.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets the seed of the starts.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Searches until a counterexample is confirmed, the time is up or the monitor stops it.
+    ///
+    /// The monitor's progress counts milliseconds, and its loss is the closest margin. Its checkpoint is not used.
+    pub fn run(&self, model: &Model, property: &Property, device: &Device, monitor: &mut Monitor) -> Result<Answer> {
+        search::search(self, model, property, device, monitor)
+    }
+}
+
+/// The point that came closest to the unsafe set. It prints in VNN-COMP's result format.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// Whether the point is a counterexample, as a float64 interpreter has confirmed.
+    pub violated: bool,
+    /// By how much the outputs miss the unsafe set. It is at most 0 for a counterexample, and infinite if no point
+    /// had finite outputs.
+    pub margin: f64,
+    /// The values of `X_0`, `X_1`, … Empty if no point had finite outputs.
+    pub inputs: Vec<f32>,
+    /// The values of `Y_0`, `Y_1`, … at that point.
+    pub outputs: Vec<f64>,
+    /// The descents that were begun.
+    pub starts: usize,
+    /// The descents that met a NaN or an infinity, and ended there.
+    pub retired: usize,
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.violated {
+            return f.write_str("unknown");
+        }
+        // An input has float64's digits, so that a checker reads the same number in either width.
+        let inputs = self.inputs.iter().map(|&x| f64::from(x)).enumerate().map(|value| ('X', value));
+        let outputs = self.outputs.iter().copied().enumerate().map(|value| ('Y', value));
+        f.write_str("sat")?;
+        for (line, (letter, (index, value))) in inputs.chain(outputs).enumerate() {
+            write!(f, "\n{}({letter}_{index} {value})", if line == 0 { '(' } else { ' ' })?;
+        }
+        f.write_str(")")
+    }
+}

@@ -1,0 +1,248 @@
+//! `--input` as a data set that is read one sample at a time.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::attack::{Part, Sample, Source, shape_of, split};
+use crate::cli::inputs;
+use crate::cli::output::as_pictures;
+use crate::cli::terminal::notice;
+use crate::error::{Result, ensure, error};
+use crate::io::{self, StoredArray};
+use crate::tensor::checked_len;
+use crate::{Model, Tensor, TensorInfo};
+
+type Values<'a> = Box<dyn Iterator<Item = Result<Vec<f32>>> + 'a>;
+
+/// One of several runs of consecutive samples, which differ in length by at most one.
+#[derive(Clone, Copy)]
+pub(super) struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(index, count)| (index.parse::<usize>(), count.parse::<usize>())) {
+            Some((Ok(index), Ok(count @ 1..))) if index <= count => Ok(Self { index: index % count, count }),
+            _ => Err("a shard is I/N with I at most N, such as 0/4"),
+        }
+    }
+}
+
+impl Shard {
+    fn of(self, samples: usize) -> Range<usize> {
+        let edge = |index: usize| (samples as u128 * index as u128 / self.count as u128) as usize;
+        edge(self.index)..edge(self.index + 1)
+    }
+}
+
+enum Content {
+    Array(Box<StoredArray>),
+    /// With the first of them as the model takes it.
+    Pictures(Vec<PathBuf>, Tensor),
+}
+
+struct Column {
+    name: String,
+    content: Content,
+    used: bool,
+}
+
+/// The given arrays, before the attack has said which of them differ between samples.
+pub(super) struct Files<'m> {
+    model: &'m Model,
+    columns: Vec<Column>,
+}
+
+impl<'m> Files<'m> {
+    pub fn open(model: &'m Model, arguments: &[PathBuf]) -> Result<Self> {
+        let mut files = Self { model, columns: Vec::new() };
+        for argument in arguments {
+            let (name, path) = inputs::split(argument);
+            let only = inputs::only_input(model).map(TensorInfo::name);
+            let named = || name.or(only).ok_or_else(|| inputs::nameless(model, path));
+            let Some(arrays) = (if path.is_dir() { None } else { io::list_arrays(path)? }) else {
+                let paths = if path.is_dir() { pictures_in(path)? } else { vec![path.into()] };
+                let first = inputs::fit(model, named()?, &io::read_picture(&paths[0])?, &paths[0]);
+                let first = first.map_err(|error| error.at(paths[0].display()))?;
+                files.add(named()?, Content::Pictures(paths, first))?;
+                continue;
+            };
+            let (count, before) = (arrays.len(), files.columns.len());
+            for array in arrays {
+                let own = match array.name.clone() {
+                    Some(own) if name.is_none() || name == Some(&own) => own,
+                    _ if count == 1 => named()?.into(),
+                    _ => continue,
+                };
+                files.add(&own, Content::Array(array.into()))?;
+            }
+            let name = name.unwrap_or_default();
+            ensure!(files.columns.len() > before, Input, "{} holds no array called `{name}`", path.display());
+        }
+        Ok(files)
+    }
+
+    fn add(&mut self, name: &str, content: Content) -> Result<()> {
+        let new = self.columns.iter().all(|column| column.name != name);
+        ensure!(new, Options, "--input gives the array `{name}` twice");
+        self.columns.push(Column { name: name.into(), content, used: self.model.input(name).is_ok() });
+        Ok(())
+    }
+
+    /// The whole of an array that is no input of the model.
+    pub fn data(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let column = self.columns.iter_mut().find(|column| column.name == name && self.model.input(name).is_err());
+        let read = |column: &mut Column| {
+            column.used = true;
+            column.start(column.shape())
+        };
+        column.map(read).transpose()
+    }
+
+    /// The first sample of each floating-point input, and the others whole. Call it once all data has been taken.
+    pub fn example(&mut self) -> Result<Vec<(String, Tensor)>> {
+        if let Some(Column { name, .. }) = self.columns.iter().find(|column| !column.used) {
+            let inputs: Vec<_> = self.model.inputs().iter().map(TensorInfo::name).collect();
+            return Err(error!(Input, "the array `{name}` is unused").hint(format_args!(
+                "`attack` reads `{}`, `label` and arrays that --bounds names",
+                inputs.join("`, `")
+            )));
+        }
+        let mut example = Vec::new();
+        for column in &mut self.columns {
+            let Ok(input) = self.model.input(&column.name) else { continue };
+            let (count, one) = split(input, &column.shape());
+            ensure!(count > 0, Input, "`{}` holds no samples", column.name);
+            if input.is_floating() && count > 1 && self.model.check_shape(input, &one, false).is_err() {
+                // The message should show the shape that the user knows.
+                self.model.check_shape(input, &column.shape(), false)?;
+            }
+            example.push((column.name.clone(), column.start(if input.is_floating() { one } else { column.shape() })?));
+        }
+        Ok(example)
+    }
+
+    pub fn select(mut self, parts: &[Part], labels: Option<Tensor>, shard: Shard) -> Result<Data<'m>> {
+        let mut columns = Vec::new();
+        for part in parts {
+            let place = self.columns.iter().position(|column| column.name == part.input.name());
+            columns.extend(place.map(|place| (part.clone(), self.columns.swap_remove(place))));
+        }
+        let count = |(part, column): &(Part, Column)| split(&part.input, &column.shape()).0;
+        let (samples, first) = (count(&columns[0]), &columns[0].1.name);
+        for other in &columns {
+            let (name, count) = (&other.1.name, count(other));
+            ensure!(count == samples, Shape, "`{first}` has {samples} samples, but `{name}` has {count}");
+        }
+        let labels = labels.map(|labels| super::labels::classes(&labels, samples)).transpose()?;
+        Ok(Data { model: self.model, columns, labels, indices: shard.of(samples) })
+    }
+}
+
+/// In the order of their names, which is the order that labels must have.
+fn pictures_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> =
+        entries.map_err(|cause: std::io::Error| error!(File, "{}: cannot be read: {cause}", folder.display()))?;
+    paths.retain(|path: &PathBuf| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    let entries = paths.len();
+    paths.retain(|path| io::is_picture(path) && !path.is_dir());
+    ensure!(!paths.is_empty(), Input, "the folder {} holds no pictures; subfolders are not searched", folder.display());
+    if paths.len() < entries {
+        notice(format_args!("{} holds {} pictures; its other entries are left out", folder.display(), paths.len()));
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+impl Column {
+    fn shape(&self) -> Vec<usize> {
+        match &self.content {
+            Content::Array(array) => array.shape.clone(),
+            Content::Pictures(paths, first) => match first.shape() {
+                [1, rest @ ..] => [&[paths.len()], rest].concat(),
+                shape if paths.len() > 1 => [&[paths.len()], shape].concat(),
+                shape => shape.to_vec(),
+            },
+        }
+    }
+
+    /// As many of the first values as fill `shape`.
+    fn start(&mut self, shape: Vec<usize>) -> Result<Tensor> {
+        let len = checked_len(&shape)?;
+        match &mut self.content {
+            Content::Array(array) => Tensor::new(shape, array.reader()?.read(len)?),
+            Content::Pictures(_, first) => first.reshape(shape),
+        }
+    }
+
+    /// The samples from `first` on, each of `len` values.
+    fn values<'a>(&'a mut self, model: &'a Model, first: usize, len: usize) -> Result<Values<'a>> {
+        let name = &self.name;
+        match &mut self.content {
+            Content::Array(array) => {
+                let mut reader = array.reader()?;
+                (0..first).try_for_each(|_| reader.read(len).map(drop))?;
+                Ok(Box::new(std::iter::repeat_with(move || reader.read(len))))
+            }
+            Content::Pictures(paths, like) => Ok(Box::new(paths[first..].iter().map(move |path| {
+                let mut picture = io::read_picture(path)?;
+                if let Some((shape, layout)) = as_pictures(model, name, like.shape()) {
+                    let [channels, height, width] = layout.axes().map(|axis| shape[axis]);
+                    picture = io::fit_picture(&picture, [height, width, channels])?;
+                }
+                let fitted = inputs::fit(model, name, &picture, path).and_then(|fitted| fitted.reshape(like.shape()));
+                Ok(fitted.map_err(|error| error.at(path.display()))?.into_data())
+            }))),
+        }
+    }
+}
+
+/// The samples of one shard.
+pub(super) struct Data<'m> {
+    pub model: &'m Model,
+    columns: Vec<(Part, Column)>,
+    labels: Option<Vec<usize>>,
+    indices: Range<usize>,
+}
+
+impl Data<'_> {
+    pub fn first(&self) -> usize {
+        self.indices.start
+    }
+
+    /// Each input that is attacked, with the shape of `count` samples of it.
+    pub fn attacked(&self, count: usize) -> Vec<(Part, Vec<usize>)> {
+        let free = self.columns.iter().filter(|(part, _)| part.free);
+        free.map(|(part, column)| (part.clone(), shape_of(&part.input, &column.shape(), count))).collect()
+    }
+
+    /// The file of the shard's `sample`, if it is a picture.
+    pub fn path(&self, sample: usize) -> Option<&Path> {
+        match &self.columns[0].1.content {
+            Content::Pictures(paths, _) => paths.get(self.first() + sample).map(PathBuf::as_path),
+            Content::Array(_) => None,
+        }
+    }
+}
+
+impl Source for Data<'_> {
+    fn indices(&self) -> Range<usize> {
+        self.indices.clone()
+    }
+
+    fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<Sample>> + '_>> {
+        let Self { model, columns, labels, indices } = self;
+        let columns = columns.iter_mut().map(|(part, column)| column.values(model, indices.start, part.place.len()));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(indices.clone().map(move |index| {
+            let values = columns.iter_mut().filter_map(Iterator::next).collect::<Result<Vec<_>>>()?.concat();
+            Ok(Sample { values, label: labels.as_ref().map(|labels| labels[index]) })
+        })))
+    }
+}

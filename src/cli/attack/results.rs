@@ -1,0 +1,167 @@
+//! The adversarial points in files: `--out` and `--sheet`.
+
+use std::path::{Path, PathBuf};
+
+use super::data::Data;
+use super::summary::class;
+use crate::attack::{Journal, Keep, Outcome, Part, Source};
+use crate::cli::output::{as_pictures, check_fits};
+use crate::cli::sheet;
+use crate::cli::terminal::number;
+use crate::error::{Result, ensure, error};
+use crate::io::{self, ArrayStream};
+use crate::tasks::picture::from_batch;
+use crate::{Layout, Model, Tensor};
+
+/// The samples on a sheet.
+const SHOWN: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Out<'a> {
+    Arrays(&'a Path),
+    Picture(&'a Path),
+    /// A PNG file for each sample.
+    Folder(&'a Path),
+}
+
+pub(super) struct Results<'a> {
+    out: Option<Out<'a>>,
+    sheet: Option<&'a Path>,
+}
+
+impl<'a> Results<'a> {
+    /// Fails unless the files can be written.
+    pub fn new(out: Option<&'a Path>, sheet: Option<&'a Path>) -> Result<Self> {
+        if let Some(path) = sheet {
+            ensure!(io::is_picture(path), Options, "{}: a sheet is a picture, such as a .png file", path.display());
+            io::check_output(path)?;
+        }
+        Ok(Self { out: out.map(Out::new).transpose()?, sheet })
+    }
+
+    pub fn are_pictures(&self) -> bool {
+        matches!(self.out, Some(Out::Picture(_) | Out::Folder(_)))
+    }
+
+    /// Fails unless the files can hold the results for `data`. Returns the points that they need.
+    pub fn check(&self, data: &Data) -> Result<Keep> {
+        let samples = data.indices().len();
+        let attacked = data.attacked(samples);
+        if self.are_pictures() || self.sheet.is_some() {
+            as_picture(data.model, &attacked[0].0, vec![0.0; attacked[0].0.place.len()])?;
+        }
+        match self.out {
+            Some(Out::Arrays(path)) => {
+                let shapes: Vec<_> = attacked.iter().map(|(part, shape)| (part.input.name(), &shape[..])).collect();
+                check_fits(path, data.model, &shapes)?;
+            }
+            Some(Out::Picture(path)) if samples != 1 => {
+                return Err(error!(Options, "{} can hold one sample, but there are {samples}", path.display())
+                    .hint("give --out a folder, as in `pictures/`, or an .npz file; --sheet shows the first samples"));
+            }
+            Some(Out::Folder(folder)) => {
+                let source = data.path(0).and_then(|path| path.canonicalize().ok());
+                let same = source.is_some_and(|path| path.parent() == folder.canonicalize().ok().as_deref());
+                ensure!(!same, Options, "--out {} holds the originals, which would be lost", folder.display());
+            }
+            _ => {}
+        }
+        let samples = if self.out.is_some() { usize::MAX } else { self.sheet.map_or(0, |_| SHOWN) };
+        Ok(Keep { samples, in_memory: self.out.is_none() })
+    }
+
+    pub fn write(&self, data: &mut Data, outcome: &Outcome, journal: &Journal) -> Result<()> {
+        let samples = outcome.verdicts().len();
+        let attacked = data.attacked(samples);
+        let (model, part) = (data.model, &attacked[0].0);
+        if let Some(path) = self.sheet.filter(|_| samples > 0) {
+            io::write_picture(path, &compose(data, part, outcome, journal)?)?;
+        }
+        let picture = |sample| as_picture(model, part, journal.point(sample, part.place.clone())?);
+        match self.out {
+            None => Ok(()),
+            Some(Out::Picture(path)) => (0..samples).try_for_each(|sample| io::write_picture(path, &picture(sample)?)),
+            Some(Out::Folder(folder)) => {
+                let made = std::fs::create_dir_all(folder);
+                made.map_err(|cause| error!(File, "{}: cannot be made: {cause}", folder.display()))?;
+                (0..samples)
+                    .try_for_each(|sample| io::write_picture(folder.join(file_name(data, sample)), &picture(sample)?))
+            }
+            Some(Out::Arrays(path)) => {
+                let streams = attacked.iter().map(|(part, shape)| {
+                    let values = (0..samples).flat_map(|sample| {
+                        let (values, fault) = match journal.point(sample, part.place.clone()) {
+                            Ok(values) => (values, None),
+                            Err(error) => (Vec::new(), Some(Err(std::io::Error::other(error)))),
+                        };
+                        values.into_iter().map(Ok).chain(fault)
+                    });
+                    ArrayStream { name: part.input.name(), shape, values: Box::new(values) }
+                });
+                io::write_streams(path, streams.collect())
+            }
+        }
+    }
+}
+
+impl<'a> Out<'a> {
+    fn new(path: &'a Path) -> Result<Self> {
+        if path.is_dir() {
+            return io::check_writable(&path.join("0.png")).map(|()| Self::Folder(path));
+        }
+        if path.to_string_lossy().ends_with(std::path::is_separator) {
+            // Where a file of that name could be made, so can the folder.
+            let name: PathBuf = path.components().collect();
+            ensure!(!name.exists(), File, "{} is no folder", name.display());
+            return io::check_writable(&name).map(|()| Self::Folder(path));
+        }
+        io::check_output(path)?;
+        match io::extension(path).as_str() {
+            "npz" | "npy" => Ok(Self::Arrays(path)),
+            "png" | "bmp" | "tif" | "tiff" | "webp" => Ok(Self::Picture(path)),
+            _ => Err(error!(Options, "{}: this format changes pixels, which would undo the attack", path.display())
+                .hint("write a .png file")),
+        }
+    }
+}
+
+/// `cat.png` keeps its name, `cat.jpg` becomes `cat.jpg.png`, and an array's sample is named by its index.
+fn file_name(data: &Data, sample: usize) -> PathBuf {
+    let Some(name) = data.path(sample).and_then(Path::file_name) else {
+        return format!("{:06}.png", data.first() + sample).into();
+    };
+    let suffix = if io::extension(name.as_ref()) == "png" { "" } else { ".png" };
+    [name, suffix.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
+}
+
+fn as_picture(model: &Model, part: &Part, values: Vec<f32>) -> Result<Tensor> {
+    let (name, shape) = (part.input.name(), &part.shape);
+    let Some((shape @ [1, ..], layout)) = as_pictures(model, name, shape) else {
+        return Err(
+            error!(Options, "a sample of `{name}` has shape {shape:?}, which is no picture").hint("write .npz or .npy")
+        );
+    };
+    Ok(from_batch(&Tensor::new(shape, values)?, layout == Layout::Nchw)?.remove(0))
+}
+
+/// For each of the first samples: the original, the change stretched around grey, and the result.
+fn compose(data: &mut Data, part: &Part, outcome: &Outcome, journal: &Journal) -> Result<Tensor> {
+    let (model, mut cells) = (data.model, Vec::new());
+    for ((sample, verdict), original) in outcome.verdicts().iter().enumerate().take(SHOWN).zip(data.read()?) {
+        let (original, result) =
+            (original?.values[part.place.clone()].to_vec(), journal.point(sample, part.place.clone())?);
+        let change = result.iter().zip(&original).map(|(result, original)| result - original);
+        let largest = change.clone().fold(0.0, |largest, change| change.abs().max(largest));
+        let stretched = change.map(|change| 0.5 + 0.5 * change / largest.max(f32::MIN_POSITIVE)).collect();
+        let wrong = if verdict.clean_correct() { String::new() } else { format!(", not {}", class(verdict.label)) };
+        let captions = [
+            format!("class {}{wrong}", class(verdict.clean)),
+            format!("±{}", number(format!("{largest:.2e}").parse().unwrap_or(largest))),
+            format!("class {}", class(verdict.attacked.last().copied().flatten())),
+        ];
+        for (values, caption) in [original, stretched, result].into_iter().zip(captions) {
+            cells.push((as_picture(model, part, values)?, caption));
+        }
+    }
+    sheet::compose(&cells, if cells.len() > 6 { 6 } else { 3 })
+}

@@ -1,0 +1,93 @@
+//! An attack's counts: as a table, a report and a curve.
+
+use std::path::Path;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde_json::json;
+
+use super::Args;
+use crate::attack::{Outcome, Tally, Verdict};
+use crate::cli::plot::Plot;
+use crate::cli::terminal::{self, number};
+use crate::error::Result;
+
+fn word(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+pub(super) fn class(class: Option<usize>) -> String {
+    class.map_or("none".into(), |class| class.to_string())
+}
+
+fn percent(count: usize, outcome: &Outcome) -> f64 {
+    100.0 * count as f64 / outcome.verdicts().len().max(1) as f64
+}
+
+/// A radius as it may have been typed.
+fn radius(eps: f64) -> String {
+    let (levels, decimal) = (eps * 255.0, number(eps as f32));
+    let is_level = decimal.len() > 6 && (levels - levels.round()).abs() < 1e-9 * levels;
+    if is_level { format!("{}/255", levels.round()) } else { decimal }
+}
+
+pub(super) fn print(args: &Args, outcome: &Outcome) -> Result<()> {
+    let (samples, right) = (outcome.verdicts().len(), outcome.clean_correct());
+    terminal::print(match outcome.verdicts() {
+        [only] => format!("1 sample: label {}, class {} when clean", class(only.label), class(only.clean)),
+        _ => format!("{samples} samples: {right} right when clean, {} already wrong", samples - right),
+    })?;
+    let last = if samples == 1 { "class" } else { args.target.map_or("", |_| "on target") };
+    let row = |[a, b, c, d]: [&str; 4]| terminal::print(format!("{a:>10}{b:>13}{c:>10}{d:>11}").trim_end());
+    row([&word(args.norm), "still right", "accuracy", last])?;
+    for (at, (tally, &eps)) in outcome.results().iter().zip(&args.eps).enumerate() {
+        let last = match outcome.verdicts() {
+            [only] => class(only.attacked[at]),
+            _ => tally.on_target.map(|count| count.to_string()).unwrap_or_default(),
+        };
+        let accuracy = format!("{:.1}%", percent(tally.robust_correct, outcome));
+        row([&radius(eps), &tally.robust_correct.to_string(), &accuracy, &last])?;
+    }
+    Ok(())
+}
+
+pub(super) fn report(args: &Args, outcome: &Outcome, first: usize, time: Duration) -> serde_json::Value {
+    let each = |class: &dyn Fn(&Verdict) -> Option<usize>| outcome.verdicts().iter().map(class).collect::<Vec<_>>();
+    let result = |(at, (tally, eps)): (usize, (Tally, &f64))| {
+        json!({
+            "norm": word(args.norm),
+            "eps": eps,
+            "robust_correct": tally.robust_correct,
+            "on_target": tally.on_target,
+            "classes": each(&|verdict| verdict.attacked[at]),
+        })
+    };
+    json!({
+        "method": word(args.method),
+        "steps": args.steps,
+        "target": args.target,
+        "first": first,
+        "samples": outcome.verdicts().len(),
+        "clean_correct": outcome.clean_correct(),
+        "already_wrong": outcome.verdicts().len() - outcome.clean_correct(),
+        "retired": outcome.retired(),
+        "labels": each(&|verdict| verdict.label),
+        "clean_classes": each(&|verdict| verdict.clean),
+        "results": outcome.results().into_iter().zip(&args.eps).enumerate().map(result).collect::<Vec<_>>(),
+        "seconds": time.as_secs_f64(),
+    })
+}
+
+pub(super) fn plot(args: &Args, outcome: &Outcome, path: &Path) -> Result<()> {
+    let mut tallies = outcome.results();
+    tallies.sort_by(|a, b| a.eps.total_cmp(&b.eps));
+    let point = |eps: f32, count| (f64::from(eps), percent(count, outcome));
+    let attacked = tallies.iter().map(|tally| point(tally.eps, tally.robust_correct));
+    let mut lines = vec![("still right", [point(0.0, outcome.clean_correct())].into_iter().chain(attacked).collect())];
+    if args.target.is_some() {
+        lines
+            .push(("on target", tallies.iter().filter_map(|tally| Some(point(tally.eps, tally.on_target?))).collect()));
+    }
+    let (title, x_label) = ("Accuracy under attack", &format!("radius ({})", word(args.norm)));
+    Plot { title, x_label, y_label: "% of samples", lines }.write(path)
+}

@@ -1,0 +1,189 @@
+//! A compiled attack, and the loop that feeds a data set through its slots.
+
+use std::time::{Duration, Instant};
+
+use super::campaign::{Campaign, HALF_PRECISION_SAFETY, Rules, SAFETY};
+use super::journal::{Journal, Keep};
+use super::queue::Queue;
+use super::sample::{Arrays, Row, Sample, Source, borrowed, shape_of};
+use super::slots::Slots;
+use super::{Attack, Outcome};
+use crate::engine::{Device, Precision};
+use crate::error::{Result, ensure};
+use crate::graph::Graph;
+use crate::model::Model;
+use crate::session::Monitor;
+use crate::session::checkpoint::Checkpoint;
+use crate::session::fingerprint::Fingerprint;
+use crate::tensor::Tensor;
+
+/// The elements of the samples that may wait for an earlier one to finish.
+const WAITING: usize = 1 << 23;
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// An [`Attack`] that is compiled for one model and device. It can run on any number of data sets.
+pub struct Attacker {
+    job: Job,
+    slots: Slots,
+}
+
+struct Job {
+    attack: Attack,
+    model: Model,
+    device: Device,
+    row: Row,
+    classes: usize,
+}
+
+impl Attacker {
+    pub(super) fn compile(
+        attack: &Attack,
+        model: &Model,
+        example: &[(&str, &Tensor)],
+        device: &Device,
+    ) -> Result<Self> {
+        let (graph, row) = (Graph::new(), Row::new(attack, model, example)?);
+        let (input, logits) = row.lower(&graph, model)?;
+        let (classes, target) = (logits.len(), attack.target.unwrap_or(0));
+        ensure!(target < classes, Options, "the target is class {target}, but the classes are 0 to {}", classes - 1);
+        let slots = Slots::compile(attack, &row, (input, logits), device)?;
+        Ok(Self {
+            job: Job { attack: attack.clone(), model: model.clone(), device: device.clone(), row, classes },
+            slots,
+        })
+    }
+
+    /// Attacks the samples along the first axis of `inputs`. Without `labels`, the model's own answers are taken as
+    /// right. The monitor's progress counts samples.
+    ///
+    /// `first` is the place of the first of these samples in the whole data set. A sample's result depends on its
+    /// place and not on its company, so slices that run apart give together what the whole set gives.
+    pub fn run(
+        &mut self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        labels: Option<&[usize]>,
+        first: usize,
+        monitor: &mut Monitor,
+    ) -> Result<Outcome> {
+        let (job, inputs) = (&self.job, borrowed(inputs));
+        inputs.iter().try_for_each(|(name, _)| job.model.input(name).map(drop))?;
+        let mut source = Arrays::new(&job.row, &inputs, labels, first)?;
+        let journal =
+            job.stream(&mut self.slots, &mut source, Keep { samples: usize::MAX, in_memory: true }, monitor)?;
+        let (mut outcome, done) = (job.outcome(&journal), journal.verdicts.len());
+        for (part, array) in job.row.parts.iter().zip(&source.arrays).filter(|(part, _)| part.free) {
+            let mut data = Vec::with_capacity(done * part.place.len());
+            for sample in 0..done {
+                data.extend(journal.point(sample, part.place.clone())?);
+            }
+            let points = Tensor::new(shape_of(&part.input, array.shape(), done), data)?;
+            outcome.adversarial.push((part.input.name().into(), points));
+        }
+        Ok(outcome)
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Attacker {
+    /// The inputs that differ between samples.
+    pub(crate) fn parts(&self) -> &[super::Part] {
+        &self.job.row.parts
+    }
+
+    /// [`run`](Self::run) for a set that need not fit in memory. The points stay in the journal.
+    pub(crate) fn stream(
+        &mut self,
+        source: &mut dyn Source,
+        keep: Keep,
+        monitor: &mut Monitor,
+    ) -> Result<(Outcome, Journal)> {
+        let journal = self.job.stream(&mut self.slots, source, keep, monitor)?;
+        Ok((self.job.outcome(&journal), journal))
+    }
+}
+
+impl std::fmt::Debug for Attacker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("Attacker");
+        fields.field("attack", &self.job.attack).field("batch", &self.slots.len()).finish_non_exhaustive()
+    }
+}
+
+impl Job {
+    fn outcome(&self, journal: &Journal) -> Outcome {
+        let (radii, target) = (self.attack.radii.clone(), self.attack.target);
+        Outcome { radii, target, verdicts: journal.verdicts.clone(), adversarial: Vec::new() }
+    }
+
+    fn stream(&self, slots: &mut Slots, source: &mut dyn Source, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {
+        let total = source.indices().len();
+        monitor.begin(total);
+        let mut journal = self.open(source, keep, monitor)?;
+        let half = self.device.precision() == Precision::F16;
+        let rules =
+            Rules { attack: &self.attack, row: &self.row, safety: if half { HALF_PRECISION_SAFETY } else { SAFETY } };
+        let samples = source.indices().zip(source.read()?).skip(journal.verdicts.len());
+        let mut campaigns = samples.map(|(index, sample)| Ok(Campaign::new(rules, index, sample?)));
+
+        let mut queue = Queue::new(slots, WAITING / self.row.len());
+        let (mut reported, mut reported_at) = (0, Instant::now());
+        while !monitor.interrupted() && queue.refill(&mut campaigns)? {
+            queue.advance()?;
+            while let Some(finished) = queue.pop_finished() {
+                finished.finish().map_or(Ok(()), |result| journal.push(result))?;
+            }
+            journal.save_if_due()?;
+            let done = journal.verdicts.len() + queue.finished();
+            if reported_at.elapsed() >= REPORT_INTERVAL || done - reported > total / 16 {
+                monitor.advance(done - reported, None);
+                (reported, reported_at) = (done, Instant::now());
+            }
+        }
+        journal.save()?;
+        if !monitor.interrupted() {
+            monitor.advance(journal.verdicts.len() - reported, None);
+        }
+        // What was cut short is a result, but stays out of the checkpoint: a resumed run begins those samples again.
+        queue.abandon()?.into_iter().map_while(Campaign::finish).try_for_each(|result| journal.push(result))?;
+        match journal.verdicts.iter().filter(|verdict| verdict.retired).count() {
+            0 => {}
+            retired => monitor.notice(format_args!(
+                "the scores or the gradient were not finite for {retired} of the samples, whose attack ended there"
+            )),
+        }
+        Ok(journal)
+    }
+
+    /// Checks every sample before any work is spent, and resumes from the checkpoint if there is one.
+    fn open(&self, source: &mut dyn Source, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {
+        let (mut data, mut reported_at, indices) = (Fingerprint::default(), Instant::now(), source.indices());
+        for (index, sample) in indices.clone().zip(source.read()?) {
+            let sample = sample?;
+            self.check(&sample).map_err(|error| error.at(format_args!("sample {index}")))?;
+            data.settings(sample.label).tensor(&Tensor::new([self.row.len()], sample.values)?);
+            if reported_at.elapsed() >= REPORT_INTERVAL {
+                monitor.advance(0, None);
+                reported_at = Instant::now();
+            }
+            if monitor.interrupted() {
+                let nowhere = Checkpoint::open(&mut Monitor::new(), &self.device, |_| Ok(()))?;
+                return Journal::open(nowhere, None, keep, self.row.len(), self.attack.radii.len());
+            }
+        }
+        let checkpoint = Checkpoint::open(monitor, &self.device, |fingerprint| {
+            let graph = Graph::new();
+            let logits = self.row.lower(&graph, &self.model)?.1;
+            *fingerprint = data;
+            fingerprint.nodes(&graph, &[logits.id]).settings((&self.attack, indices, keep.samples));
+            Ok(())
+        })?;
+        Journal::open(checkpoint, monitor.checkpoint_path(), keep, self.row.len(), self.attack.radii.len())
+    }
+
+    fn check(&self, sample: &Sample) -> Result<()> {
+        let (label, last) = (sample.label.unwrap_or(0), self.classes - 1);
+        ensure!(label <= last, Input, "the label is {label}, but the model's classes are 0 to {last}");
+        self.row.check(&sample.values)
+    }
+}
