@@ -6,6 +6,7 @@ mod autodiff;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod cpu;
 mod engine;
 mod error;
 mod graph;
@@ -15,6 +16,7 @@ mod limits;
 mod model;
 mod objective;
 mod passes;
+mod plan;
 mod reference;
 mod session;
 mod tasks;

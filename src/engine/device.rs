@@ -1,5 +1,6 @@
 //! Where and how a job runs.
 
+use crate::cpu::{self, Vectors};
 use crate::error::{Result, error};
 
 /// The width of the numbers that a GPU stores between layers.
@@ -28,8 +29,10 @@ pub enum DeviceKind {
 /// A GPU or the CPU path, with the settings that jobs run under. Clones share the GPU.
 #[derive(Clone, Debug)]
 pub struct Device {
-    precision: Precision,
-    max_memory: Option<u64>,
+    pub(super) precision: Precision,
+    pub(super) max_memory: Option<u64>,
+    pub(super) vectors: Vectors,
+    pub(super) fuse: bool,
 }
 
 impl Device {
@@ -45,7 +48,7 @@ impl Device {
 
     /// The CPU path.
     pub fn cpu() -> Self {
-        Self { precision: Precision::F32, max_memory: None }
+        Self { precision: Precision::F32, max_memory: None, vectors: Vectors::best(), fuse: true }
     }
 
     /// Sets the precision.
@@ -60,7 +63,7 @@ impl Device {
 
     /// The adapter's name, or the CPU path's instruction set and threads.
     pub fn name(&self) -> String {
-        "CPU".into()
+        format!("CPU ({}, {} threads)", self.vectors.name(), cpu::threads())
     }
 
     /// What kind of processor this is.

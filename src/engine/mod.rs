@@ -1,14 +1,18 @@
 //! Compiles a program for a device and runs it. Nothing above this module knows a back end.
 
 mod device;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub use device::{Device, DeviceKind, Precision};
 
 use crate::error::{Result, ensure, error};
-use crate::graph::{Graph, Id, Op, Port, Program, Record};
+use crate::graph::{Graph, Port, Program};
+use crate::plan::{Plan, Slot, Target};
 use crate::tensor::Tensor;
+use crate::{cpu, passes};
 
 /// What one step of a program takes on a device.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,51 +32,77 @@ pub(crate) struct KernelTime {
     pub bytes: u64,
 }
 
-/// A compiled program with its state.
-pub(crate) struct Machine {
-    graph: Graph,
-    outputs: Vec<Id>,
-    updates: Vec<(Id, Id)>,
-    records: Vec<Record>,
-    inputs: Vec<Id>,
-    tensors: BTreeMap<Port, Tensor>,
+enum Executor {
+    Cpu(cpu::Executor),
 }
 
-// SAFETY: the graph's nodes are shared with nothing outside the machine.
-unsafe impl Send for Machine {}
+/// A compiled program with its state.
+pub(crate) struct Machine {
+    executor: Executor,
+    ports: BTreeMap<Port, (Slot, Vec<usize>)>,
+    /// The inputs that the set-up kernels read, and whether one has been written since they ran.
+    setup_reads: HashSet<Slot>,
+    stale: bool,
+    kernels: Vec<KernelTime>,
+}
+
+fn plan(program: &Program, device: &Device) -> Result<Plan> {
+    let graph = Graph::new();
+    Plan::new(&passes::optimize(program, &graph)?, Target { bindings: 64, fuse: device.fuse })
+}
+
+impl Cost {
+    fn new(plan: &Plan, device: &Device) -> Self {
+        let bytes = cpu::bytes(plan, device.vectors) as u64;
+        Self { bytes, flops: plan.step.iter().map(|kernel| kernel.flops()).sum(), kernels: plan.step.len() }
+    }
+}
 
 impl Machine {
     /// What `program` would take, without allocating it.
-    pub fn cost(_program: &Program, _device: &Device) -> Result<Cost> {
-        Ok(Cost::default())
+    pub fn cost(program: &Program, device: &Device) -> Result<Cost> {
+        Ok(Cost::new(&plan(program, device)?, device))
     }
 
     /// Fails with `OutOfMemory`, before allocating, if the program needs more than the device allows.
-    pub fn compile(program: &Program, _device: &Device) -> Result<Self> {
-        program.graph.check()?;
-        let graph = Graph::new();
-        let roots = program.graph.rewrite(&program.roots(), |old, operands| graph.copy(&old.node(), operands));
-        let copy = program.with_roots(&graph, &roots);
-        let mut inputs = graph.reachable(&copy.roots());
-        inputs.retain(|&id| matches!(graph.node(id).op, Op::Input(_)));
-        let mut tensors = BTreeMap::new();
-        for &id in &inputs {
-            tensors.insert(graph.value(id).port(), Tensor::full(graph.value(id).shape(), 0.0)?);
+    pub fn compile(program: &Program, device: &Device) -> Result<Self> {
+        let plan = plan(program, device)?;
+        let (needed, allowed) = (Cost::new(&plan, device).bytes, device.max_memory());
+        let megabytes = |bytes: u64| bytes as f64 / 1e6;
+        ensure!(needed <= allowed, OutOfMemory, "the job needs {:.1} MB of memory, but the limit is {:.1} MB", megabytes(needed), megabytes(allowed));
+        let kernels = plan.step.iter().map(|kernel| KernelTime {
+            name: kernel.to_string(),
+            seconds: 0.0,
+            flops: kernel.flops(),
+            bytes: kernel.bytes(&plan),
+        });
+        let mut machine = Self {
+            executor: Executor::Cpu(cpu::Executor::new(&plan, device.vectors)?),
+            setup_reads: plan.setup.iter().flat_map(|kernel| kernel.reads()).collect(),
+            stale: true,
+            kernels: kernels.collect(),
+            ports: plan.ports,
+        };
+        for (input, start) in &program.inputs {
+            if let Some(start) = start {
+                machine.write(program.graph.value(*input).port(), start.data())?;
+            }
         }
-        tensors.extend(copy.inputs.iter().filter_map(|(id, start)| Some((graph.value(*id).port(), start.clone()?))));
-        let Program { outputs, updates, records, .. } = copy;
-        Ok(Self { graph, outputs, updates, records, inputs, tensors })
+        Ok(machine)
     }
 
     /// Every input, in a fixed order. Together they are the whole state of a run.
     pub fn inputs(&self) -> Vec<Port> {
-        self.tensors.keys().copied().filter(|port| matches!(port, Port::Input(_))).collect()
+        self.ports.keys().copied().filter(|port| matches!(port, Port::Input(_))).collect()
     }
 
     pub fn write(&mut self, port: Port, data: &[f32]) -> Result<()> {
-        let tensor = self.tensors.get_mut(&port).ok_or_else(|| error!(Input, "the program has no {port:?}"))?;
-        ensure!(tensor.data().len() == data.len(), Shape, "{} values do not fill {:?}", data.len(), tensor.shape());
-        *tensor = Tensor::new(tensor.shape(), data)?;
+        let (slot, shape) = self.port(port)?;
+        ensure!(shape.iter().product::<usize>() == data.len(), Shape, "{} values do not fill {shape:?}", data.len());
+        self.stale |= self.setup_reads.contains(&slot);
+        match &mut self.executor {
+            Executor::Cpu(executor) => executor.write(slot, data),
+        }
         Ok(())
     }
 
@@ -83,37 +113,19 @@ impl Machine {
 
     /// Takes `steps` steps. A GPU may still be working on the last of them when this returns.
     pub fn submit(&mut self, steps: usize) -> Result<()> {
-        let value = |id: Id| self.graph.value(id);
-        for _ in 0..steps {
-            let wide = |id: Id| self.tensors[&value(id).port()].data().iter().map(|&x| x.into()).collect();
-            let given: Vec<_> = self.inputs.iter().map(|&id| (value(id), wide(id))).collect();
-            let records = self.records.iter().flat_map(|r| [r.position, r.value, r.when]);
-            let roots = self.outputs.iter().copied().chain(self.updates.iter().map(|u| u.1)).chain(records);
-            let roots: Vec<_> = roots.map(value).collect();
-            let results = crate::reference::evaluate(&roots, &given)?;
-            let mut results = results
-                .into_iter()
-                .zip(roots)
-                .map(|(data, root)| Tensor::new(root.shape(), data.into_iter().map(|x| x as f32).collect::<Vec<_>>()));
-            let ports = (0..self.outputs.len()).map(Port::Output).chain(self.updates.iter().map(|u| value(u.0).port()));
-            for (port, tensor) in ports.zip(&mut results) {
-                self.tensors.insert(port, tensor?);
-            }
-            let rest = results.collect::<Result<Vec<_>>>()?;
-            for (record, parts) in self.records.iter().zip(rest.chunks(3)) {
-                if parts[2].data().iter().any(|&x| x != 0.0) {
-                    let port = value(record.log).port();
-                    let mut log = self.tensors[&port].data().to_vec();
-                    log[parts[0].data()[0] as usize] = parts[1].data()[0];
-                    self.tensors.insert(port, Tensor::new(value(record.log).shape(), log)?);
-                }
-            }
+        let setup = std::mem::take(&mut self.stale);
+        match &mut self.executor {
+            Executor::Cpu(executor) => executor.run(setup, steps),
         }
         Ok(())
     }
 
     pub fn read(&self, port: Port) -> Result<Tensor> {
-        self.tensors.get(&port).cloned().ok_or_else(|| error!(Input, "the program has no {port:?}"))
+        let (slot, shape) = self.port(port)?;
+        let data = match &self.executor {
+            Executor::Cpu(executor) => executor.read(slot, shape.iter().product()),
+        };
+        Tensor::new(shape, data)
     }
 
     /// Reads without blocking the calling thread.
@@ -121,8 +133,25 @@ impl Machine {
         self.read(port)
     }
 
-    /// Times each kernel of a step. The state is put back afterwards.
+    /// Times each kernel of a step: the median of a few. The state is put back afterwards.
     pub fn profile(&mut self) -> Result<Vec<KernelTime>> {
-        Ok(Vec::new())
+        let state = self.ports.keys().map(|&port| Ok((port, self.read(port)?))).collect::<Result<Vec<_>>>()?;
+        self.run(1)?;
+        let (mut runs, start) = (Vec::new(), std::time::Instant::now());
+        while runs.len() < 3 || runs.len() < 101 && start.elapsed().as_secs_f64() < 1.0 {
+            runs.push(match &mut self.executor {
+                Executor::Cpu(executor) => executor.time_step(),
+            });
+        }
+        state.iter().try_for_each(|(port, tensor)| self.write(*port, tensor.data()))?;
+        let timed = self.kernels.iter().enumerate().map(|(index, kernel)| {
+            runs.sort_by(|a: &Vec<f64>, b| a[index].total_cmp(&b[index]));
+            KernelTime { seconds: runs[runs.len() / 2][index], ..kernel.clone() }
+        });
+        Ok(timed.collect())
+    }
+
+    fn port(&self, port: Port) -> Result<(Slot, Vec<usize>)> {
+        self.ports.get(&port).cloned().ok_or_else(|| error!(Input, "the program has no {port:?}"))
     }
 }

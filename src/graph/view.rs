@@ -1,6 +1,6 @@
 //! Strided views: how a chain of reshapes, transposes, slices and broadcasts indexes the node behind it.
 
-use super::Op;
+use super::{Op, Value};
 use crate::tensor::strides;
 
 /// Element `[i, j, …]` is at `offset + i·strides[0] + j·strides[1] + …` of a row-major buffer.
@@ -89,5 +89,26 @@ impl View {
             elements.extend((0..len as isize).map(|i| buffer[(start + i * stride) as usize]));
         }
         elements
+    }
+}
+
+impl<'g> Value<'g> {
+    /// The furthest node that this value is a strided view of, and that view.
+    pub fn view(self) -> (Self, View) {
+        let mut chain = vec![self];
+        while let Some(last) = chain.last().filter(|last| last.node().op.is_view()) {
+            chain.push(last.operand(0));
+        }
+        let mut source = chain.pop().unwrap_or(self);
+        let (mut view, mut previous) = (View::whole(&source.shape()), source);
+        for link in chain.into_iter().rev() {
+            // Only a reshape can defeat strides. Its operand, laid out afresh, is then the source.
+            view = view.then(&link.node().op).unwrap_or_else(|| {
+                source = previous;
+                View::whole(&link.shape())
+            });
+            previous = link;
+        }
+        (source, view)
     }
 }

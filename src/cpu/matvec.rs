@@ -1,0 +1,76 @@
+//! One row times frozen weights. Memory is the limit here, so the weights that meet a zero are never fetched:
+//! after a ReLU, and behind one in the backward pass, that is about half of them.
+
+use super::expression::{BLOCK, Interpreter};
+use super::memory::{Buffer, Pointer};
+use super::microkernel::{SparseRow, panel_width};
+use super::simd::{CHUNK, Vectors};
+use super::{Job, Scratch, Tensors};
+use crate::error::Result;
+use crate::plan::product::{Left, Product, Source};
+
+pub(super) struct MatVec {
+    vectors: Vectors,
+    row: Pointer,
+    stride: isize,
+    depth: usize,
+    columns: usize,
+    /// `[panel][depth][width]`
+    packed: Buffer,
+    width: usize,
+    task_columns: usize,
+    epilogue: Interpreter,
+}
+
+impl MatVec {
+    pub fn suits(product: &Product) -> bool {
+        (product.batch, product.rows) == (1, 1) && matches!((&product.left, &product.source), (Left::Matrices(_), Source::Frozen(_)))
+    }
+
+    pub fn new(product: &Product, epilogue: Interpreter, tensors: &Tensors) -> Result<Self> {
+        let (Left::Matrices(left), Source::Frozen(data)) = (&product.left, &product.source) else {
+            unreachable!("`suits` was asked first")
+        };
+        let &Product { depth, columns, .. } = product;
+        let width = panel_width(tensors.vectors, columns);
+        let mut packed = Buffer::new(columns.next_multiple_of(width) * depth)?;
+        product.pack(data, width, depth, packed.as_mut());
+        let tasks = columns.div_ceil(BLOCK).max(if depth * columns > 1 << 16 { tensors.threads } else { 1 });
+        let task_columns = columns.div_ceil(tasks).next_multiple_of(width);
+        let (row, stride) = (Pointer(tensors.at(product.input).at(left.offset)), left.column_stride);
+        Ok(Self { vectors: tensors.vectors, row, stride, depth, columns, packed, width, task_columns, epilogue })
+    }
+}
+
+impl Job for MatVec {
+    fn tasks(&self) -> usize {
+        self.columns.div_ceil(self.task_columns)
+    }
+
+    fn scratch(&self) -> usize {
+        self.task_columns + CHUNK + 2 * self.depth
+    }
+
+    fn expressions(&self) -> Vec<&Interpreter> {
+        vec![&self.epilogue]
+    }
+
+    unsafe fn run(&self, task: usize, scratch: &mut Scratch) {
+        let (sums, terms) = (scratch.floats, scratch.floats.at(self.task_columns + CHUNK).cast::<(u32, f32)>());
+        let mut count = 0;
+        for k in 0..self.depth {
+            // Without a branch, which would be mispredicted half of the time.
+            let value = unsafe { *self.row.0.offset(k as isize * self.stride) };
+            unsafe { terms.add(count).write((k as u32, value)) };
+            count += usize::from(value.to_bits() << 1 != 0);
+        }
+        let (terms, first) = (unsafe { std::slice::from_raw_parts(terms, count) }, task * self.task_columns);
+        let columns = self.task_columns.min(self.columns - first);
+        for column in (0..columns).step_by(self.width) {
+            let panel = self.packed.start().at((first + column) * self.depth);
+            let upcoming = panel.wrapping_add(self.depth * self.width);
+            unsafe { SparseRow { terms, panel, width: self.width, sums: sums.at(column), upcoming }.run(self.vectors) };
+        }
+        unsafe { self.epilogue.run_range(first, columns, sums.0, &mut scratch.registers) };
+    }
+}

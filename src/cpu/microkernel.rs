@@ -1,0 +1,158 @@
+//! The innermost loops of the matrix product: a tile of sums that stays in registers.
+//!
+//! The right operand is a panel, `[depth][width]`, of one to four vectors' width. The left is read where it lies,
+//! through one pointer a row, so a convolution needs no copy of its patches.
+
+use pulp::{Simd, WithSimd};
+
+use super::simd::{CHUNK, Vectors, prefetch};
+
+/// Rows in a tile. Six rows of four vectors leave just enough of 32 registers for the operands.
+pub(super) const ROWS: usize = 6;
+
+/// A stretch of the depth that each row has in one piece: all of it, or one tap of a convolution.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub rows: [*const f32; ROWS],
+    pub depth: usize,
+}
+
+/// `sums[r][..width] (+)= Σₖ left[r][k·stride] · panel[k][..]`, over the stretches in turn.
+pub(super) struct Tile<'a> {
+    pub stretches: &'a [Stretch],
+    pub stride: isize,
+    pub panel: *const f32,
+    pub width: usize,
+    /// Rows that matter. All `ROWS` must be readable, and `sums` must have room for them.
+    pub rows: usize,
+    pub sums: *mut f32,
+    pub accumulate: bool,
+    /// One cache line from here on is fetched for each step of the depth.
+    pub upcoming: *const f32,
+}
+
+/// `sums[..width] = Σ value · panel[k][..]` over the `(k, value)` of `terms`: a row with its zeros left out.
+pub(super) struct SparseRow<'a> {
+    pub terms: &'a [(u32, f32)],
+    pub panel: *const f32,
+    pub width: usize,
+    pub sums: *mut f32,
+    /// The panel that is read next, with the same terms.
+    pub upcoming: *const f32,
+}
+
+/// The panel width that wastes least on `columns`. Wider panels need fewer loads for each multiplication.
+pub(super) fn panel_width(vectors: Vectors, columns: usize) -> usize {
+    let widths: &[usize] = if vectors.registers() >= 32 { &[4, 2, 1] } else { &[2, 1] };
+    let cost = |count: &&usize| columns.next_multiple_of(*count * vectors.lanes()) * (4 + 4 / *count + 4 / (*count * *count));
+    widths.iter().min_by_key(cost).unwrap_or(&1) * vectors.lanes()
+}
+
+impl Tile<'_> {
+    /// # Safety
+    /// The pointers must be valid for the sizes given, and the width must come from [`panel_width`].
+    pub unsafe fn run(self, vectors: Vectors) {
+        vectors.arch.dispatch(self);
+    }
+
+    #[inline(always)]
+    fn compute<S: Simd, const M: usize, const N: usize>(self, simd: S) {
+        let (sums, mut panel, mut upcoming) = (self.sums.cast::<S::f32s>(), self.panel.cast::<S::f32s>(), self.upcoming);
+        let mut tile = [[simd.splat_f32s(0.0); N]; M];
+        // SAFETY: promised by the caller of `run`.
+        unsafe {
+            for stretch in self.stretches {
+                let (rows, mut at) = (stretch.rows, 0);
+                for _ in 0..stretch.depth {
+                    let right = panel.cast::<[S::f32s; N]>().read_unaligned();
+                    prefetch(upcoming);
+                    for r in 0..M {
+                        let left = simd.splat_f32s(*rows[r].offset(at));
+                        for (sum, right) in tile[r].iter_mut().zip(right) {
+                            *sum = simd.mul_add_e_f32s(left, right, *sum);
+                        }
+                    }
+                    (panel, upcoming, at) = (panel.add(N), upcoming.wrapping_add(CHUNK), at + self.stride);
+                }
+            }
+            for (r, row) in tile.into_iter().enumerate() {
+                for (n, sum) in row.into_iter().enumerate() {
+                    let to = sums.add(r * N + n);
+                    to.write_unaligned(if self.accumulate { simd.add_f32s(to.read_unaligned(), sum) } else { sum });
+                }
+            }
+        }
+    }
+}
+
+impl WithSimd for Tile<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        match (self.width / S::F32_LANES, self.rows) {
+            (4, ..=2) => self.compute::<S, 2, 4>(simd),
+            (4, ..=4) => self.compute::<S, 4, 4>(simd),
+            (4, _) => self.compute::<S, ROWS, 4>(simd),
+            (2, _) => self.compute::<S, ROWS, 2>(simd),
+            _ => self.compute::<S, ROWS, 1>(simd),
+        }
+    }
+}
+
+impl SparseRow<'_> {
+    /// # Safety
+    /// As for [`Tile::run`].
+    pub unsafe fn run(self, vectors: Vectors) {
+        vectors.arch.dispatch(self);
+    }
+
+    /// `M` sums run side by side, so that none waits for its own last addition.
+    #[inline(always)]
+    fn compute<S: Simd, const M: usize, const N: usize>(self, simd: S) {
+        const AHEAD: usize = 12;
+        let mut sums = [[simd.splat_f32s(0.0); N]; M];
+        let count = self.terms.len();
+        // SAFETY: promised by the caller of `run`.
+        unsafe {
+            for first in (0..count).step_by(M) {
+                for (index, sums) in (first..first + M).zip(&mut sums) {
+                    let Some(&(k, value)) = self.terms.get(index) else { break };
+                    // The hardware cannot guess which rows are skipped.
+                    if N > 1 {
+                        let (panel, ahead) = match index + AHEAD < count {
+                            true => (self.panel, index + AHEAD),
+                            false => (self.upcoming, (index + AHEAD - count).min(count - 1)),
+                        };
+                        let row = panel.wrapping_add(self.terms[ahead].0 as usize * self.width);
+                        (0..N * S::F32_LANES).step_by(CHUNK).for_each(|at| prefetch(row.wrapping_add(at)));
+                    }
+                    let right = self.panel.cast::<[S::f32s; N]>().add(k as usize).read_unaligned();
+                    for (sum, right) in sums.iter_mut().zip(right) {
+                        *sum = simd.mul_add_e_f32s(simd.splat_f32s(value), right, *sum);
+                    }
+                }
+            }
+            for n in 0..N {
+                let mut total = sums[0][n];
+                for other in &sums[1..] {
+                    total = simd.add_f32s(total, other[n]);
+                }
+                self.sums.cast::<S::f32s>().add(n).write_unaligned(total);
+            }
+        }
+    }
+}
+
+impl WithSimd for SparseRow<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        match self.width / S::F32_LANES {
+            4 => self.compute::<S, 2, 4>(simd),
+            2 => self.compute::<S, 4, 2>(simd),
+            _ => self.compute::<S, 4, 1>(simd),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Checks every back end against the oracle, and the oracle's gradients against finite differences.
+
+mod kernels;
+mod random;
+mod state;
+
+use super::{Device, Machine};
+use crate::autodiff::backward;
+use crate::cpu::Vectors;
+use crate::graph::{Graph, Program, Value};
+use crate::reference::{self, evaluate};
+use crate::tensor::Tensor;
+
+/// Seeded numbers between −1 and 1.
+fn noise(shape: &[usize], seed: usize) -> Tensor {
+    let values = (0..shape.iter().product::<usize>()).map(|i| 2.0 * reference::random(seed as f32, i as f32) - 1.0);
+    Tensor::new(shape, values.collect::<Vec<_>>()).unwrap()
+}
+
+fn weights<'g>(like: Value<'g>, shape: &[usize]) -> Value<'g> {
+    like.graph.constant(&noise(shape, 77 + like.id))
+}
+
+fn wide(tensor: &Tensor) -> Vec<f64> {
+    tensor.data().iter().map(|&value| value.into()).collect()
+}
+
+/// Each way of running a plan, by name.
+fn devices() -> Vec<(String, Device)> {
+    let mut all: Vec<_> = Vectors::all().into_iter().map(|vectors| (vectors.name().into(), Device { vectors, ..Device::cpu() })).collect();
+    all.push(("CPU, unfused".into(), Device { fuse: false, ..Device::cpu() }));
+    all
+}
+
+/// The relative L2 error, which is NaN if anything is.
+fn distance(got: &[f64], want: &[f64]) -> f64 {
+    assert_eq!(got.len(), want.len());
+    let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>().sqrt();
+    norm(&mut got.iter().zip(want).map(|(a, b)| if a == b { 0.0 } else { a - b })) / norm(&mut want.iter().copied().filter(|x| x.is_finite())).max(1e-30)
+}
+
+/// Runs `results` of `inputs` on each device, and compares them with the oracle's.
+fn compare<'g>(name: &str, inputs: &[(Value<'g>, Tensor)], results: &[Value<'g>], devices: &[(String, Device)], tolerance: f64) {
+    let given: Vec<_> = inputs.iter().map(|(input, tensor)| (*input, wide(tensor))).collect();
+    let expected = evaluate(results, &given).unwrap();
+    let mut program = Program::new(results[0].graph);
+    program.inputs = inputs.iter().map(|(input, tensor)| (input.id, Some(tensor.clone()))).collect();
+    let ports: Vec<_> = results.iter().map(|&result| program.output(result)).collect();
+    for (label, device) in devices {
+        let mut machine = Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
+        // The second step finds the first one's leavings in the pooled buffers.
+        machine.run(2).unwrap();
+        for (index, (&port, want)) in ports.iter().zip(&expected).enumerate() {
+            let error = distance(&wide(&machine.read(port).unwrap()), want);
+            assert!(error <= tolerance, "{name} on {label}: result {index} is off by {error:.1e}\n{}", super::plan(&program, device).unwrap());
+        }
+    }
+}
+
+/// Checks `build` and its gradient for each input.
+fn case(name: &str, shapes: &[&[usize]], build: impl for<'g> Fn(&[Value<'g>]) -> Value<'g>) {
+    case_on(&devices(), 2e-5, name, shapes, build);
+}
+
+fn case_on(devices: &[(String, Device)], tolerance: f64, name: &str, shapes: &[&[usize]], build: impl for<'g> Fn(&[Value<'g>]) -> Value<'g>) {
+    let graph = Graph::new();
+    let x: Vec<_> = shapes.iter().map(|shape| graph.input(shape)).collect();
+    let y = build(&x);
+    let seed = graph.input(&y.shape());
+    let slopes: Vec<_> = backward(y, seed, &x).into_iter().zip(&x).map(|(slope, x)| slope.unwrap_or(graph.full(&x.shape(), 0.0))).collect();
+    graph.check().unwrap_or_else(|error| panic!("{name}: {error}"));
+    let inputs: Vec<_> = x.iter().chain([&seed]).enumerate().map(|(i, &input)| (input, noise(&input.shape(), i))).collect();
+
+    // One random direction through all inputs tests every element of the gradient at once.
+    let directions: Vec<_> = x.iter().map(|x| wide(&noise(&x.shape(), 1000 + x.id))).collect();
+    let at = |step: f64, roots: &[Value]| {
+        let mut given: Vec<_> = inputs.iter().map(|(input, tensor)| (*input, wide(tensor))).collect();
+        for ((_, values), direction) in given.iter_mut().zip(&directions) {
+            values.iter_mut().zip(direction).for_each(|(value, direction)| *value += step * direction);
+        }
+        evaluate(roots, &given).unwrap()
+    };
+    let loss = [(y * seed).total()];
+    let numeric = (at(1e-8, &loss)[0][0] - at(-1e-8, &loss)[0][0]) / 2e-8;
+    let terms: Vec<f64> = at(0.0, &slopes).concat().iter().zip(directions.concat()).map(|(a, b)| a * b).collect();
+    let (exact, scale) = (terms.iter().sum::<f64>(), terms.iter().map(|term| term * term).sum::<f64>().sqrt());
+    assert!((exact - numeric).abs() <= 1e-4 * scale + 1e-5, "{name}: the gradient gives {exact}, finite differences {numeric}");
+
+    compare(name, &inputs, &[&[y], &slopes[..]].concat(), devices, tolerance);
+}

@@ -1,0 +1,80 @@
+//! What a plan does, in words and numbers.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::{Core, Kernel, Plan, Step};
+
+impl Kernel {
+    /// Floating-point operations by the textbook algorithm; a multiply-add counts as two.
+    pub fn flops(&self) -> u64 {
+        let len = self.len() as u64;
+        let core = match &self.core {
+            Core::MatMul(a, _) | Core::Dense(a, _) => 2 * len * a.view.shape[a.view.shape.len() - 1] as u64,
+            Core::Conv(conv) => {
+                let positions = self.shape[0] * conv.window.output[0] * conv.window.output[1];
+                2 * positions as u64 * conv.weights.view.len() as u64
+            }
+            Core::Reduce { dims, .. } => len * dims[1] as u64,
+            Core::Pool { window, .. } => len * window.taps() as u64,
+            _ => 0,
+        };
+        core + len * self.epilogue.steps.iter().filter(|step| matches!(step, Step::Apply(..))).count() as u64
+    }
+
+    /// Bytes moved if every tensor and weight is touched once.
+    pub fn bytes(&self, plan: &Plan) -> u64 {
+        let logs: Vec<_> = self.epilogue.records.iter().map(|record| record.0).collect();
+        let slots = BTreeSet::from_iter(self.reads()).into_iter().chain(self.writes());
+        let tensors: usize = slots.filter(|slot| !logs.contains(slot)).map(|slot| plan.tensors[slot].bytes()).sum();
+        let weights = match &self.core {
+            Core::Dense(_, weights) => weights.view.len(),
+            Core::Conv(conv) => conv.weights.view.len(),
+            _ => 0,
+        };
+        (tensors + 4 * weights) as u64
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = |name: &dyn fmt::Debug| format!("{name:?}").to_lowercase().split('(').take(1).collect::<String>();
+        let name = match &self.core {
+            Core::Map => "map".into(),
+            Core::MatMul(a, _) => format!("matmul/{}", a.view.shape[a.view.shape.len() - 1]),
+            Core::Dense(a, _) => format!("dense/{}", a.view.shape[a.view.shape.len() - 1]),
+            Core::Conv(conv) => {
+                let ([h, w], shape) = (conv.window.size, &conv.weights.view.shape);
+                let (name, depth) = if conv.transposed { ("conv backward", shape[3] / conv.groups) } else { ("conv", shape[2]) };
+                format!("{name} {h}x{w}x{depth} stride {}", conv.window.stride[1])
+            }
+            Core::Fold { .. } => "fold".into(),
+            Core::Pool { .. } => "pool".into(),
+            Core::Unpool { .. } => "pool backward".into(),
+            Core::Reduce { kind, dims, .. } => format!("{}/{}", word(kind), dims[1]),
+            Core::Row { func, .. } => word(func),
+            Core::Concat { .. } => "concat".into(),
+            Core::Resample { .. } => "resample".into(),
+            Core::Warp { backward, .. } => if *backward { "warp backward" } else { "warp" }.into(),
+        };
+        write!(f, "{name} {:?}", self.shape)?;
+        let funcs: Vec<String> = (self.epilogue.steps.iter())
+            .filter_map(|step| if let Step::Apply(func, _) = step { Some(word(func)) } else { None })
+            .collect();
+        match funcs.len() {
+            0..=4 => funcs.iter().try_for_each(|func| write!(f, " {func}")),
+            count => write!(f, " {} and {} more", funcs[..3].join(" "), count - 3),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (phase, kernels) in [("setup", &self.setup), ("step", &self.step)] {
+            for kernel in kernels {
+                writeln!(f, "{phase}: {kernel}: {:?} -> {:?}", kernel.reads(), kernel.writes())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! A step as plain data: fused kernels, the tensors between them and the buffers that those share.
+//!
+//! Every kernel is a [`Core`], which makes one number for each element of a tensor, followed by an [`Expression`],
+//! which takes that number through element-wise functions and stores what later kernels need.
+
+mod buffers;
+mod describe;
+mod emit;
+mod fuse;
+mod items;
+pub(crate) mod product;
+pub(crate) mod winograd;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::graph::{Func, Port, Program, Reduction, RowFunc, Shared, Table, View, Window};
+
+/// An index into [`Plan::tensors`].
+pub(crate) type Slot = usize;
+
+/// What a back end allows and wants.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    /// Tensors that one kernel may touch.
+    pub bindings: usize,
+    /// Off, every element-wise function is a kernel of its own. Tests compare the two.
+    pub fuse: bool,
+}
+
+pub(crate) struct Plan {
+    /// The size of each buffer in bytes.
+    pub buffers: Vec<usize>,
+    pub tensors: Vec<Storage>,
+    pub ports: BTreeMap<Port, (Slot, Vec<usize>)>,
+    /// Kernels that depend on no state. They run after the host has written an input that they read.
+    pub setup: Vec<Kernel>,
+    pub step: Vec<Kernel>,
+}
+
+impl Plan {
+    pub fn new(program: &Program, target: Target) -> Result<Self> {
+        let items = items::Items::new(program)?;
+        let groups = fuse::Groups::new(&items, target);
+        let mut plan = emit::emit(&items, &groups, target);
+        buffers::assign(&mut plan);
+        Ok(plan)
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.setup.iter().chain(&self.step)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Storage {
+    pub len: usize,
+    pub format: Format,
+    pub buffer: usize,
+    /// The elements of a constant.
+    pub contents: Option<Arc<Vec<f32>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    F32,
+    /// One bit an element, lowest bit first: ReLU's mask. Only expressions touch it, and only in order.
+    Bit,
+}
+
+impl Storage {
+    /// Rounded up to whole vectors of four.
+    pub fn bytes(&self) -> usize {
+        let bits = match self.format {
+            Format::F32 => 32,
+            Format::Bit => 1,
+        };
+        (self.len * bits).div_ceil(128).max(1) * 16
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub slot: Slot,
+    pub view: View,
+}
+
+/// A constant that a back end packs once, in the order in which its kernel reads it.
+#[derive(Clone)]
+pub(crate) struct Weights {
+    pub data: Arc<Vec<f32>>,
+    pub view: View,
+}
+
+#[derive(Clone)]
+pub(crate) struct Kernel {
+    pub core: Core,
+    /// The shape of what the core makes.
+    pub shape: Vec<usize>,
+    pub epilogue: Expression,
+}
+
+/// The fields mean what they do in [`crate::graph::Op`]. A `Slot` is read whole and in order.
+#[derive(Clone)]
+pub(crate) enum Core {
+    /// Nothing but the expression.
+    Map,
+    MatMul(Access, Access),
+    Dense(Access, Weights),
+    Conv(Conv),
+    Fold { input: Slot, window: Window },
+    Pool { input: Slot, window: Window, index: Option<Slot> },
+    Unpool { input: Slot, index: Slot, window: Window },
+    /// Reduces the middle axis of `dims`. The terms are step `term` of the prologue.
+    Reduce { kind: Reduction, dims: [usize; 3], prologue: Expression, term: usize },
+    /// Cross-entropy makes its slope, and leaves each row's loss in `loss`.
+    Row { func: RowFunc, operands: Vec<Slot>, loss: Option<Slot> },
+    Concat { axis: usize, parts: Vec<Access> },
+    Resample { input: Slot, axis: usize, table: Shared<Table> },
+    /// `size` is the input's height and width.
+    Warp { input: Slot, matrices: Slot, size: [usize; 2], backward: bool },
+}
+
+#[derive(Clone)]
+pub(crate) struct Conv {
+    pub input: Slot,
+    pub weights: Weights,
+    pub window: Window,
+    pub groups: usize,
+    pub transposed: bool,
+}
+
+/// Straight-line code over one element. All steps are computed before any store.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Expression {
+    pub steps: Vec<Step>,
+    /// `(tensor, step)`
+    pub stores: Vec<(Slot, usize)>,
+    /// `(log, [position, value, when])`, as in [`crate::graph::Record`].
+    pub records: Vec<(Slot, [usize; 3])>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Step {
+    Core,
+    Scalar(f32),
+    /// The element's row-major index is taken apart by the view's own shape, which makes reshapes free.
+    Load(Access),
+    Apply(Func, Vec<usize>),
+}
+
+impl Expression {
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.steps.iter().filter_map(|step| if let Step::Load(access) = step { Some(access) } else { None })
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = Slot> {
+        self.stores.iter().map(|store| store.0).chain(self.records.iter().map(|record| record.0))
+    }
+}
+
+impl Kernel {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn reads(&self) -> Vec<Slot> {
+        let mut slots = match &self.core {
+            Core::Map => Vec::new(),
+            Core::MatMul(a, b) => vec![a.slot, b.slot],
+            Core::Dense(a, _) => vec![a.slot],
+            Core::Conv(Conv { input, .. })
+            | Core::Fold { input, .. }
+            | Core::Pool { input, .. }
+            | Core::Resample { input, .. } => vec![*input],
+            Core::Unpool { input, index: other, .. } | Core::Warp { input, matrices: other, .. } => vec![*input, *other],
+            Core::Reduce { prologue, .. } => prologue.loads().map(|access| access.slot).collect(),
+            Core::Row { operands, .. } => operands.clone(),
+            Core::Concat { parts, .. } => parts.iter().map(|part| part.slot).collect(),
+        };
+        slots.extend(self.epilogue.loads().map(|access| access.slot));
+        slots
+    }
+
+    pub fn writes(&self) -> Vec<Slot> {
+        let side: Vec<Slot> = match &self.core {
+            Core::Pool { index: side, .. } | Core::Row { loss: side, .. } => side.iter().copied().collect(),
+            Core::Reduce { prologue, .. } => prologue.writes().collect(),
+            _ => Vec::new(),
+        };
+        self.epilogue.writes().chain(side).collect()
+    }
+}
