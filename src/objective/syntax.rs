@@ -205,6 +205,10 @@ impl<'t> Reader<'t> {
             Some(found @ (':' | '/' | '.')) => self.fault(&format!(
                 "the goal has `{found}` where {what} should come; a name such as 'dense/BiasAdd:0' needs quotes"
             )),
+            // Pasted text may hold a look-alike, or a character that cannot be seen.
+            Some(found) if !found.is_ascii_graphic() => {
+                self.fault(&format!("the goal has `{found}` (U+{:04X}) where {what} should come", u32::from(found)))
+            }
             Some(found) => self.fault(&format!("the goal has `{found}` where {what} should come")),
         }
     }

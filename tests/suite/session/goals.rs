@@ -97,7 +97,8 @@ fn a_list_apart_from_an_index_comes_first_as_in_numpy() {
 #[test]
 fn mistakes_are_named() {
     let deep = format!("{}sum(x){}", "(".repeat(300), ")".repeat(300));
-    let cases: [(&str, &[&str]); 21] = [
+    let cases: [(&str, &[&str]); 22] = [
+        ("1 − sum(x)", &["U+2212"]),
         ("", &["ends"]),
         ("sum(x", &["`)`", "^"]),
         ("sum(x) 3", &["`3`", "operator"]),
