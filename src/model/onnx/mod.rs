@@ -17,9 +17,6 @@ use super::network::{Attribute, Kind, NODES, Network, Node};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::limits;
 
-/// Before this version, operators took other operands and had other defaults.
-const OLDEST_OPSET: i64 = 6;
-
 pub(super) fn read_file(path: &Path) -> Result<Network> {
     let unreadable = |cause: std::io::Error| error!(File, "{cause}");
     let file = File::open(path).map_err(unreadable)?;
@@ -60,10 +57,6 @@ fn model(wire: &mut Wire, len: u64, folder: Option<&Path>) -> Result<Network> {
     })?;
     let graph = graph.ok_or_else(|| damaged("it holds no graph"))?;
     let opset = opset.ok_or_else(|| damaged("it does not say which operator set it uses"))?;
-    if opset < OLDEST_OPSET {
-        return Err(error!(Unsupported, "opset {opset} is older than {OLDEST_OPSET}, the oldest that is supported")
-            .hint("export the model again, or convert it with `onnx.version_converter.convert_version(model, 13)`"));
-    }
     let mut network = Network { opset, ..Network::default() };
     wire.message(graph, |wire, number, field| {
         match number {

@@ -51,16 +51,16 @@ pub(super) fn pad<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let given = c.optional(2).filter(|fill| fill.len() > 0);
     let fill = given.map_or(c.graph.scalar(c.float("value", 0.0)), |fill| fill.reshape(&[]));
     for (i, &axis) in axes.iter().enumerate() {
-        let (before, after) = (pads[i], pads[axes.len() + i]);
-        // Negative pads crop, and do so first.
-        let (head, tail) = (size(before.saturating_neg().max(0))?, size(after.saturating_neg().max(0))?);
-        let len = x.dim(axis).checked_sub(head + tail).ok_or_else(|| error!(Shape, "it crops more than there is"))?;
-        x = x.narrow(axis, head, len);
-        let (before, after, n) = (size(before.max(0))?, size(after.max(0))?, len as i64);
+        let (first, last) = (pads[i], pads[axes.len() + i]);
+        let (before, after) = (size(first.max(0))?, size(last.max(0))?);
+        let (head, tail) = (size(first.saturating_neg().max(0))?, size(last.saturating_neg().max(0))?);
         if mode == "constant" || before + after == 0 {
-            x = x.pad(axis, before, after, fill);
+            x = cropped(x.pad(axis, before, after, fill), axis, head, tail)?;
             continue;
         }
+        // What is cropped is not mirrored or repeated either.
+        x = cropped(x, axis, head, tail)?;
+        let (len, n) = (x.dim(axis), x.dim(axis) as i64);
         ensure!(len > 0, Shape, "an empty axis cannot be padded with its own values");
         let source = |at: i64| match mode {
             "wrap" => at.rem_euclid(n),
@@ -70,6 +70,11 @@ pub(super) fn pad<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
         x = resample(x, axis, [before + len + after, 1], |i| [(source(i as i64 - before as i64) as usize, 1.0)])?;
     }
     Ok(x)
+}
+
+fn cropped(x: Value, axis: usize, head: usize, tail: usize) -> Result<Value> {
+    let len = x.dim(axis).checked_sub(head + tail).ok_or_else(|| error!(Shape, "it crops more than there is"))?;
+    Ok(x.narrow(axis, head, len))
 }
 
 pub(super) fn triangle<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {

@@ -24,13 +24,11 @@ pub(super) fn combine<'g>(c: &Call<'_, 'g>, rule: impl Fn(Value<'g>, Value<'g>) 
 }
 
 pub(super) fn gemm<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let matrix = |index, flag| {
-        let x = c.operand(index)?;
-        ensure!(x.rank() == 2, Shape, "`{}` has shape {:?}, which is no matrix", c.node.inputs[index], x.shape());
-        Ok(if c.flag(flag) { x.transposed() } else { x })
-    };
+    let (a, b) = (c.operand(0)?, c.operand(1)?);
+    ensure!(b.rank() == 2, Shape, "`{}` has shape {:?}, which is no matrix", c.node.inputs[1], b.shape());
+    let turned = |x: Value<'g>, flag| if c.flag(flag) && x.rank() > 1 { x.transposed() } else { x };
     let scaled = |x: Value<'g>, name| if c.float(name, 1.0) == 1.0 { x } else { x * c.float(name, 1.0) };
-    let product = scaled(matrix(0, "transA")?.matmul(matrix(1, "transB")?), "alpha");
+    let product = scaled(turned(a, "transA").matmul(turned(b, "transB")), "alpha");
     Ok(match c.optional(2).filter(|_| c.float("beta", 1.0) != 0.0) {
         Some(bias) => product + scaled(bias, "beta").broadcast(&product.shape()),
         None => product,

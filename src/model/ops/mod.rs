@@ -1,10 +1,12 @@
 //! ONNX's operators as formulas over the primitives.
 
 mod call;
+mod conv;
 mod einsum;
 mod index;
 mod math;
 mod norm;
+mod pool;
 mod reduce;
 mod resize;
 mod shape;
@@ -93,7 +95,9 @@ pub(super) fn lower<'g>(
 
 /// An attribute that is not understood would give a wrong answer in silence.
 fn check_attributes(operator: &Operator, node: &Node) -> Result<()> {
-    for (name, value) in node.attributes.iter().filter(|(name, _)| !name.starts_with('_')) {
+    // Hints to a runtime change no result.
+    let is_hint = |name: &str| name.starts_with('_') || name == "consumed_inputs";
+    for (name, value) in node.attributes.iter().filter(|(name, _)| !is_hint(name)) {
         let known = operator.attributes.split(' ').any(|known| known == name);
         ensure!(known, Unsupported, "the attribute `{name}` is not supported");
         let wants_text = name.ends_with("mode") && !matches!(name.as_str(), "ceil_mode" | "training_mode")

@@ -1,7 +1,7 @@
 //! Every supported operator: its attributes, the operands that must be constant, and its formula.
 
 use super::call::Call;
-use super::{Typed, einsum, index, math, norm, reduce, resize, shape, window};
+use super::{Typed, conv, einsum, index, math, norm, pool, reduce, resize, shape};
 use crate::error::Result;
 use crate::graph::Value;
 use crate::model::network::Kind::{self, Boolean, Integer};
@@ -74,7 +74,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     unary("Asinh", math::asinh),
     unary("Atan", |x| x.atan()),
     unary("Atanh", |x| 0.5 * (x.log1p() - (-x).log1p())),
-    one("AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", window::average),
+    one("AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", pool::average),
     one("BatchNormalization", "epsilon is_test momentum spatial training_mode", norm::batch),
     many("Cast", "round_mode saturate to", math::cast),
     many("CastLike", "round_mode saturate", math::cast),
@@ -84,11 +84,11 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("Concat", "axis", |c| Ok(c.graph.concat(&c.all()?, shape::concat_axis(c)?))),
     many("Constant", "value value_float value_floats value_int value_ints", shape::constant),
     many("ConstantOfShape", "value", shape::constant_of_shape).fixed(&[0]),
-    one("Conv", "auto_pad dilations group kernel_shape pads strides", window::conv),
+    one("Conv", "auto_pad dilations group kernel_shape pads strides", conv::conv),
     one(
         "ConvTranspose",
         "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
-        window::conv_transpose,
+        conv::conv_transpose,
     ),
     unary("Cos", |x| x.cos()),
     unary("Cosh", |x| 0.5 * (x.exp() + (-x).exp())),
@@ -109,8 +109,8 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("GatherND", "batch_dims", index::gather_nd).fixed(&[1]),
     one("Gelu", "approximate", math::gelu),
     one("Gemm", "alpha beta broadcast transA transB", math::gemm),
-    one("GlobalAveragePool", "", window::global_average),
-    one("GlobalMaxPool", "", window::global_max),
+    one("GlobalAveragePool", "", pool::global_average),
+    one("GlobalMaxPool", "", pool::global_max),
     binary("Greater", |c| math::pair(c, |a, b| a.greater(b))).makes(Boolean),
     binary("GreaterOrEqual", |c| math::pair(c, |a, b| a.greater_or_equal(b))).makes(Boolean),
     one("GroupNormalization", "epsilon num_groups stash_type", |c| norm::groups(c, c.count("num_groups")?)),
@@ -132,7 +132,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("LpNormalization", "axis p", norm::unit_length),
     one("MatMul", "", |c| Ok(c.operand(0)?.matmul(c.operand(1)?))),
     one("Max", "", |c| math::combine(c, |a, b| a.max(b))),
-    many("MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", window::max),
+    many("MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", pool::max),
     one("Mean", "", |c| Ok(math::combine(c, |a, b| a + b)? / c.operands.len() as f64)),
     one("Min", "", |c| math::combine(c, |a, b| a.min(b))),
     unary("Mish", |x| x * x.softplus().tanh()),

@@ -99,7 +99,6 @@ fn contradictions_are_refused_at_once() {
     assert_refused(load("input x 2; h = Add x y; y = Relu h"), ErrorKind::Model, &["cycle"]);
     assert_refused(load("input x 2; y = Relu x; y = Neg x"), ErrorKind::Model, &["two tensors", "`y`"]);
     assert_refused(load("input x 2; h = Relu x"), ErrorKind::Model, &["output `y`"]);
-    assert_refused(load("opset 5; input x 2; y = Relu x"), ErrorKind::Unsupported, &["opset 5", "version_converter"]);
 }
 
 #[test]

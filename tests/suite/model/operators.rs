@@ -18,6 +18,9 @@ const WINDOWS: &[Case] = &[
     (ROW, "y = Conv x [1.,1.,1.]@1,1,3 strides=2 auto_pad=SAME_LOWER", "[3,9]@1,1,2"),
     (ROW, "y = Conv x [1.,10.]@1,1,2 [0.5] dilations=2 pads=1,0", "[20.5,31.5,42.5]@1,1,3"),
     ("[1,2,3,4]@1,2,1,2", "y = Conv x [1.,2.,3.,4.]@2,1,1,2 group=2", "[5,25]@1,2,1,1"),
+    ("[1,2,3,4,5,6]@1,1,3,1,2", "y = Conv x [1.,10.]@1,1,2,1,1 [0.5]", "[31.5,42.5,53.5,64.5]@1,1,2,1,2"),
+    ("[1,2]@1,1,2,1,1", "y = ConvTranspose x [1.,10.]@1,1,2,1,1 [0.5]", "[1.5,12.5,20.5]@1,1,3,1,1"),
+    ("[1,6,3,4,5,2]@1,1,3,1,2", "y = MaxPool x kernel_shape=2,1,2", "[6,5]@1,1,2,1,1"),
     (SQUARE, "y = Conv x x", "[30]@1,1,1,1"),
     ("[1,2]@1,1,2", "y = ConvTranspose x [1.,2.,3.]@1,1,3 strides=2 pads=1,0 output_padding=1", "[2,5,4,6,0]@1,1,5"),
     ("[1,2]@1,1,2", "y = ConvTranspose x [1.,2.,3.]@1,1,3 strides=2 auto_pad=SAME_UPPER", "[1,2,5,4]@1,1,4"),
@@ -49,6 +52,8 @@ const ARRANGEMENTS: &[Case] = &[
     ("[1,2,3]", "y = Pad x [2,1] mode=reflect", "[3,2,1,2,3,2]"),
     ("[1,2,3]", "a = Pad x [1,0] mode=wrap; y = Pad a [0,1] mode=edge", "[3,1,2,3,3]"),
     ("[1,2,3]", "opset 7; y = Pad x pads=-1,1 value=7.", "[2,3,7]"),
+    ("[1,2,3]", "y = Pad x [-4,2] 7.", "[7]"),
+    (MATRIX, "opset 3; y = Reshape x shape=3,2 consumed_inputs=0", "[1,2,3,4,5,6]@3,2"),
     (MATRIX, "y = Trilu x 1", "[0,2,3,0,0,6]@2,3"),
     ("[1,2]@2,1", "y = Tile x [2,2]", "[1,1,2,2,1,1,2,2]@4,2"),
     ("[1,2,3,4,5,6,7,8]@1,8,1,1", "y = DepthToSpace x blocksize=2", "[1,3,5,7,2,4,6,8]@1,2,2,2"),
@@ -65,6 +70,7 @@ const ARRANGEMENTS: &[Case] = &[
 
 const ARITHMETIC: &[Case] = &[
     (MATRIX, "y = Gemm x x [1.,2.] transB=1 alpha=0.5 beta=2.", "[9,20,18,42.5]@2,2"),
+    ("[1,2]@1,1,2", "opset 29; y = Gemm x [1.,10.]@2,1 0.5", "[21.5]@1,1,1"),
     (MATRIX, "opset 6; y = Add x [10.,20.] broadcast=1 axis=0", "[11,12,13,24,25,26]@2,3"),
     (MATRIX, "y = Einsum x x equation=ij,kj", "[14,32,32,77]@2,2"),
     (MATRIX, "y = Einsum x [1.,10.] [2.]@1 equation=...j,...,j->j", "[82,104,126]"),
@@ -152,7 +158,7 @@ fn arithmetic_and_normalisation() {
 
 #[test]
 fn nodes_that_cannot_run_are_named() {
-    use ErrorKind::*;
+    use ErrorKind::{Limit, Model, Shape, Unsupported};
     for (nodes, kind, words) in [
         ("a = Foo x name=first; y = Bar a", Unsupported, &["Foo", "`first`", "Bar", "`y`"][..]),
         ("y = Relu x leak=0.1", Unsupported, &["Relu", "`leak`"]),
