@@ -2,6 +2,7 @@
 
 mod commands;
 mod long_runs;
+mod pictures;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
