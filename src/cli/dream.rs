@@ -32,7 +32,7 @@ pub(super) struct Args {
     /// The number of sizes that a photo is dreamed at [default: 4]
     #[arg(long, value_name = "N", requires = "input")]
     octaves: Option<usize>,
-    /// The size of a step [default: 0.05 from noise; 0.008 in a photo]
+    /// The size of a step [default: 0.05 from noise; 0.006 in a photo]
     #[arg(long, value_name = "RATE")]
     lr: Option<f64>,
     #[command(flatten)]

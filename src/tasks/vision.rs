@@ -1,6 +1,6 @@
 //! Shows pictures of any size to a model.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::error::{Result, ensure, error};
 use crate::graph::{Func, Graph, Id, Op, Value};
@@ -89,7 +89,10 @@ impl<'m> Vision<'m> {
             let trunk = *trunk.get(&source.id).filter(|_| source.id >= first)?;
             Some(FeatureMap { name, level, channels, trunk, activated })
         };
-        Ok(maps.into_iter().zip(values).filter_map(describe).collect())
+        // One tensor may go by several names.
+        let mut seen = HashSet::new();
+        let distinct = maps.into_iter().zip(values).filter(|(_, value)| seen.insert(value.source().id));
+        Ok(distinct.filter_map(describe).collect())
     }
 }
 

@@ -128,7 +128,7 @@ fn style_layers_follow_from_the_structure() {
     let net = ModelBuilder::new("blocks");
     let mut x = halved(conv(net.input("x", [3, 64, 64]), 3, 8).relu().named("stem"));
     for name in ["residual1", "residual2"] {
-        x = (x + conv(conv(x, 8, 8).relu(), 8, 8)).relu().named(name);
+        x = (x + conv(conv(x, 8, 8).relu(), 8, 8)).relu().named(name).named(&format!("{name}.alias"));
     }
     x = halved(x);
     for name in ["fire1", "fire2"] {

@@ -71,6 +71,15 @@ pub(super) fn resized(pictures: Value, size: [usize; 2]) -> Value {
     changed.fold(pictures, |x, axis| x.resample(axis, bicubic(x.dim(axis), size[axis - 1])))
 }
 
+/// `gradient` with paler colours and a more even strength across the picture. Whatever already excites the layer
+/// has the steepest gradient, and would burn out while the rest stayed as it was.
+pub(super) fn evened(gradient: Value) -> Value {
+    let (size, grey) = ([gradient.dim(1), gradient.dim(2)], gradient.mean(&[3]));
+    let pale = unit(grey + 0.4 * (gradient - grey));
+    let nearby = resized(resized(pale.abs().mean(&[3]), size.map(|len| len.div_ceil(16))), size);
+    pale / (nearby.relu() + 0.5)
+}
+
 /// `gradient` with the same strength, 1, in each sample, and shared evenly among `bands` octaves of frequency.
 /// A raw gradient is mostly the finest detail, which looks like grain.
 pub(super) fn balanced(gradient: Value, bands: usize) -> Value {

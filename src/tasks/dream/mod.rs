@@ -101,7 +101,7 @@ impl Dream {
         self
     }
 
-    /// From noise, Adam's learning rate, 0.05 by default. In a photo, a pixel's change in a step, 0.008 by default.
+    /// From noise, Adam's learning rate, 0.05 by default. In a photo, a pixel's change in a step, 0.006 by default.
     pub fn learning_rate(mut self, rate: f64) -> Self {
         self.options.rate = Some(rate);
         self
@@ -122,7 +122,7 @@ impl Dream {
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Dreamed> {
         let (vision, options) = (Vision::new(&self.model)?, &self.options);
         let (full, steps) = self.size_and_steps(&vision, monitor)?;
-        let rate = options.rate.unwrap_or(if self.photo.is_some() { 0.008 } else { 0.05 });
+        let rate = options.rate.unwrap_or(if self.photo.is_some() { 0.006 } else { 0.05 });
         ensure!(rate > 0.0 && rate <= 1e6, Options, "the learning rate must be above 0 and at most 1e6, not {rate}");
         let aim =
             Aim { vision: &vision, layer: &options.layer, in_photo: self.photo.is_some(), rate, seed: options.seed };

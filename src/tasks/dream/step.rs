@@ -13,7 +13,7 @@ use crate::tasks::vision::{Vision, before_activation};
 use crate::{Adam, Optimizer};
 
 /// The octaves of frequency that a step in a photo is spread over.
-const BANDS: usize = 4;
+const BANDS: usize = 3;
 
 /// What every stage of a dream shares.
 pub(super) struct Aim<'a> {
@@ -40,7 +40,7 @@ impl Aim<'_> {
         let pixels = (height.min(width) / 16).clamp(1, 16);
         let (state, seen) = if self.in_photo {
             let photos = program.zeros(&[count, height, width, colours]);
-            (photos, Shake { pixels, scale: 0.0, degrees: 0.0 }.apply(photos, key))
+            (photos, Shake { pixels, scale: 0.05, degrees: 5.0 }.apply(photos, key))
         } else {
             let spectra = program.zeros(&[count, colours, height, width]);
             (spectra, Shake { pixels, scale: 0.1, degrees: 10.0 }.apply(canvas::from_spectrum(spectra), key))
@@ -51,7 +51,8 @@ impl Aim<'_> {
         let gradient = slope.ok_or_else(|| error!(Options, "`{}` does not depend on the picture", self.layer))?;
         let loss = losses.total() / count as f64;
         if self.in_photo {
-            program.update(state, (state - self.rate * canvas::balanced(gradient, BANDS)).clamp(0.0, 1.0));
+            program
+                .update(state, (state - self.rate * canvas::balanced(canvas::evened(gradient), BANDS)).clamp(0.0, 1.0));
         } else {
             let free = Free { value: state, gradient, region: Region::default() };
             Optimizer::from(Adam::new(self.rate)).update(&mut program, graph.scalar(self.rate), loss, &[free]);

@@ -11,8 +11,8 @@ use crate::session::stepper::Trace;
 use crate::tasks::vision::Vision;
 
 /// The weights of the style and of the total variation against the content, at a strength and a smoothness of 1.
-const STYLE: f64 = 5.0;
-const VARIATION: f64 = 0.5;
+const STYLE: f64 = 10.0;
+const VARIATION: f64 = 2.0;
 
 /// Keeps a term finite when its target is blank.
 const TINY: f64 = 1e-20;
