@@ -4,7 +4,8 @@ use crate::error::{Error, error};
 
 const TENSORFLOW_GRAPH: &str = "convert it: python -m tf2onnx.convert --graphdef FILE.pb --inputs INPUT:0 \
                                 --outputs OUTPUT:0 --output model.onnx";
-const KERAS: &str = "convert it in Python: keras.saving.load_model(FILE).export(\"model.onnx\", format=\"onnx\")";
+const KERAS: &str = "convert it in Python: model = keras.saving.load_model(FILE); model(example); \
+                     model.export(\"model.onnx\", format=\"onnx\")";
 const PYTORCH: &str = "load it in Python and export it: torch.onnx.export(model.eval(), (example,), \"model.onnx\")";
 
 /// The error for a file that is no ONNX model and begins with `start`, if it is of a known kind.

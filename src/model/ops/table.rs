@@ -100,6 +100,8 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("Elu", "alpha", |c| math::elu(c, c.float("alpha", 1.0), 1.0)),
     binary("Equal", |c| math::pair(c, |a, b| a.equal(b))).makes(Boolean),
     unary("Erf", |x| x.erf()),
+    // Not ONNX's, but tf2onnx leaves it in the file for Keras' GELU.
+    unary("Erfc", |x| 1.0 - x.erf()),
     unary("Exp", |x| x.exp()),
     one("Expand", "", shape::expand).fixed(&[1]),
     one("Flatten", "axis", shape::flatten),

@@ -46,7 +46,7 @@ fn declared_sizes_are_enforced() {
     assert_refused(run(&model, &[("x", "[1,2,3]"), ("z", "[1,2]")]), ErrorKind::Shape, &["`x`", "[1, 2]", "3]"]);
     let uneven = run(&model, &[("x", "[1,2,3,4]@2,2"), ("z", "[1,2,3,4,5,6]@3,2")]);
     assert_refused(uneven, ErrorKind::Shape, &["`z`", "3 samples"]);
-    assert_refused(run(&model, &[("x", "[1,2]")]), ErrorKind::Input, &["`z`"]);
+    assert_refused(run(&model, &[("x", "[1,2]")]), ErrorKind::Input, &["input", "z"]);
 }
 
 #[test]
