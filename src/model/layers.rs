@@ -107,7 +107,7 @@ impl<'b> Layer<'b> {
     /// `x·weightsᵀ + bias` along the last axis. `bias` has a value for each output, and `weights` a row for each.
     pub fn dense(self, weights: &[f32], bias: &[f32]) -> Self {
         let (outputs, net) = (bias.len(), self.builder);
-        if outputs == 0 || weights.len() % outputs != 0 {
+        if outputs == 0 || !weights.len().is_multiple_of(outputs) {
             net.mistake(error!(Shape, "{} weights do not make a row for each of {outputs} biases", weights.len()));
         }
         let rows = net.array(&[outputs, weights.len() / outputs.max(1)], weights);

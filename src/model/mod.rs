@@ -18,10 +18,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use builder::{Layer, ModelBuilder};
-pub(crate) use info::Picture;
 pub use info::{Layout, TensorInfo};
 pub use layers::Sliding;
-pub(crate) use lower::Need;
 use network::Network;
 pub use preprocess::Preprocess;
 pub(crate) use samples::Lowering;

@@ -125,7 +125,8 @@ pub(super) fn scatter_nd<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let ((rows, places, shape), updates) = (addressed(c, 0)?, c.operand(2)?);
     ensure!(updates.shape() == shape, Shape, "the updates have shape {:?}, not {shape:?}", updates.shape());
     let (adds, len) = (c.choice("reduction", &["none", "add"])? == "add", rows.dim(0));
-    budget(len + places.len(), 1)?;
+    // A row of `terms` takes the memory of several numbers.
+    budget(len + places.len(), 8)?;
     let mut terms: Vec<_> = (0..len).map(|row| vec![(row, 1.0)]).collect();
     for (update, &row) in places.iter().enumerate() {
         terms[row].retain(|_| adds);

@@ -160,7 +160,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     reduction("ReduceSum", |c| reduce::over(c, Value::sum)),
     reduction("ReduceSumSquare", |c| reduce::over(c, |x, axes| x.square().sum(axes))),
     unary("Relu", |x| x.relu()),
-    one("Reshape", "allowzero", shape::reshape).fixed(&[1]),
+    one("Reshape", "allowzero shape", shape::reshape).fixed(&[1]),
     one(
         "Resize",
         "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value \
