@@ -17,7 +17,7 @@ pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> 
             varies.insert(id);
         }
     }
-    let mut slopes = HashMap::from([(y.id, seed.broadcast(&y.shape()))]);
+    let mut slopes = HashMap::from([(y.id, graph.apply(Op::ScaleLoss, &[seed]).broadcast(&y.shape()))]);
     for &id in order.iter().rev() {
         let Some(&dy) = slopes.get(&id) else { continue };
         let (y, mut offset) = (graph.value(id), 0);
@@ -36,7 +36,10 @@ pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> 
     }
     // A dependence only through steps, such as a comparison, has slope 0. That differs from no dependence.
     let reached = |x: &&Value| order.binary_search(&x.id).is_ok();
-    let slope = |x: &Value| slopes.get(&x.id).copied().unwrap_or_else(|| graph.full(&x.shape(), 0.0));
+    let slope = |x: &Value| match slopes.get(&x.id) {
+ Some(&slope) => graph.apply(Op::UnscaleLoss, &[slope]),
+ None => graph.full(&x.shape(), 0.0),
+};
     wrt.iter().map(|x| Some(x).filter(reached).map(slope)).collect()
 }
 

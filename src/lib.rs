@@ -5,10 +5,14 @@
 mod autodiff;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod benchmark;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod cli;
 mod cpu;
 mod engine;
 mod error;
+mod gpu;
 mod graph;
 #[cfg(feature = "io")]
 pub mod io;

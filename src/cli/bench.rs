@@ -1,10 +1,99 @@
-//! `backdrive bench`
+//! `backdrive bench`: checks and times the workloads, and prints a table fit for a bug report.
 
-use crate::error::{Result, error};
+use std::time::Instant;
+
+use super::common::describe;
+use super::terminal::{self, notice};
+use crate::benchmark::Workload;
+use crate::engine::Machine;
+use crate::error::{Result, ensure};
+use crate::graph::Graph;
+use crate::{Device, DeviceKind, Precision};
 
 #[derive(clap::Args)]
-pub(super) struct Args {}
+pub(super) struct Args {
+    /// Workloads to run. The default is every whole step, but style-full only beside a hardware GPU
+    #[arg(value_name = "WORKLOAD", value_parser = Workload::ALL.iter().map(|workload| workload.name).collect::<Vec<_>>())]
+    workloads: Vec<String>,
+    /// Run on one path only
+    #[arg(long, value_parser = ["gpu", "cpu"])]
+    device: Option<String>,
+    /// Width of the numbers that the GPU stores between layers
+    #[arg(long, value_parser = ["f32", "f16"], default_value = "f32")]
+    precision: String,
+    /// Seconds to time each workload for, on each path
+    #[arg(long, default_value_t = 1.0)]
+    seconds: f64,
+    /// Leave out the check against the float64 oracle
+    #[arg(long)]
+    no_check: bool,
+    #[command(flatten)]
+    profile: super::profile::ProfileArgs,
+}
 
-pub(super) fn run(_: Args) -> Result<()> {
-    Err(error!(Unsupported, "`bench` is not built yet"))
+pub(super) fn run(args: Args) -> Result<()> {
+    let devices = args.devices()?;
+    let hardware = devices.iter().any(|device| device.kind() == DeviceKind::Gpu);
+    let by_default = |workload: &Workload| !workload.is_kernel && (hardware || workload.name != "style-full");
+    let chosen = |w: &&Workload| if args.workloads.is_empty() { by_default(w) } else { args.workloads.iter().any(|name| name == w.name) };
+    let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
+    terminal::print(format_args!("backdrive {} on {os} {arch}\n", env!("CARGO_PKG_VERSION")))?;
+    for device in &devices {
+        terminal::print(format_args!("- {}: {}, {:?}", label(device), describe(device), device.precision()))?;
+    }
+    terminal::print("\n| Workload      | Path |  ms a step | GFLOP/s | First step, s | Gradient error |")?;
+    terminal::print("|---------------|------|-----------:|--------:|--------------:|---------------:|")?;
+    let mut wrong = Vec::new();
+    for workload in Workload::ALL.iter().filter(chosen).take_while(|_| !terminal::interrupted()) {
+        let errors = if args.no_check { Vec::new() } else { workload.errors(&devices)? };
+        for (index, device) in devices.iter().enumerate() {
+            let graph = Graph::new();
+            let program = workload.optimization()?.program(&graph)?;
+            let (first, seconds) = time(workload, device, args.seconds)?;
+            let (name, path, rate) = (workload.name, label(device), Machine::cost(&program, device)?.flops as f64 / seconds / 1e9);
+            let error = errors.get(index).map_or("not checked".into(), |error| format!("{error:.1e}"));
+            let milliseconds = seconds * 1e3;
+            terminal::print(format_args!("| {name:13} | {path:4} | {milliseconds:10.4} | {rate:7.1} | {first:13.2} | {error:>14} |"))?;
+            args.profile.print(&program, device)?;
+            // A ReLU that rounding tips the other way changes the gradient far more than the rounding does.
+            let allowed = if device.precision() == Precision::F16 { 0.14 } else { 2e-2 };
+            wrong.extend(errors.get(index).is_some_and(|error| error.is_nan() || *error > allowed).then(|| format!("{name} on the {path}")));
+        }
+    }
+    ensure!(wrong.is_empty(), Device, "the gradient is wrong for {}; please report this table", wrong.join(", "));
+    Ok(())
+}
+
+impl Args {
+    fn devices(&self) -> Result<Vec<Device>> {
+        let precision = if self.precision == "f16" { Precision::F16 } else { Precision::F32 };
+        let gpu = || Device::gpu().map(|gpu| gpu.with_precision(precision));
+        Ok(match self.device.as_deref() {
+            Some("gpu") => vec![gpu()?],
+            Some(_) => vec![Device::cpu()],
+            None => gpu().inspect_err(|error| notice(error)).into_iter().chain([Device::cpu()]).collect(),
+        })
+    }
+}
+
+fn label(device: &Device) -> &'static str {
+    if device.kind() == DeviceKind::Cpu { "CPU" } else { "GPU" }
+}
+
+/// The seconds from the model to the end of its first step, and the median seconds of a step after that.
+fn time(workload: &Workload, device: &Device, budget: f64) -> Result<(f64, f64)> {
+    let (job, start) = (workload.optimization()?, Instant::now());
+    let mut run = job.compile(device)?;
+    let mut take = |steps: usize| {
+        let start = Instant::now();
+        run.steps(steps)?;
+        run.losses().map(|_| start.elapsed().as_secs_f64() / steps as f64)
+    };
+    take(1)?;
+    let (first, start, mut times) = (start.elapsed().as_secs_f64(), Instant::now(), vec![take(1)?]);
+    while times.len() < 3 || start.elapsed().as_secs_f64() < budget && !terminal::interrupted() {
+        times.push(take((budget.min(1.0) / 8.0 / times[times.len() - 1]).clamp(1.0, 1e5) as usize)?);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok((first, times[times.len() / 2]))
 }

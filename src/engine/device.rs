@@ -1,7 +1,11 @@
 //! Where and how a job runs.
 
+use std::sync::LazyLock;
+
 use crate::cpu::{self, Vectors};
-use crate::error::{Result, error};
+use crate::error::Result;
+use crate::gpu::{self, Gpu};
+use crate::plan::Format;
 
 /// The width of the numbers that a GPU stores between layers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,34 +30,66 @@ pub enum DeviceKind {
     SoftwareGpu,
 }
 
+#[derive(Clone, Debug)]
+pub(super) enum Processor {
+    Cpu(Vectors),
+    Gpu(Gpu),
+}
+
 /// A GPU or the CPU path, with the settings that jobs run under. Clones share the GPU.
+///
+/// ```
+/// let device = backdrive::Device::auto()?.with_max_memory(2 << 30);
+/// println!("running on {}", device.name());
+/// # Ok::<(), backdrive::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Device {
-    pub(super) precision: Precision,
+    pub(super) processor: Processor,
     pub(super) max_memory: Option<u64>,
-    pub(super) vectors: Vectors,
     pub(super) fuse: bool,
 }
+
+/// Four fifths of the machine's memory, or of its container's.
+static DEFAULT_MEMORY: LazyLock<u64> = LazyLock::new(|| {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    if total == 0 { u64::MAX } else { total / 5 * 4 }
+});
 
 impl Device {
     /// A hardware GPU if there is one, else the CPU path.
     pub fn auto() -> Result<Self> {
-        Ok(Self::cpu())
+        Ok(Gpu::open(true).map_or_else(|_| Self::cpu(), |gpu| Self::new(Processor::Gpu(gpu))))
     }
 
     /// The best adapter, a software one included. wgpu's environment variables choose among adapters.
     pub fn gpu() -> Result<Self> {
-        Err(error!(Device, "no GPU adapter was found"))
+        Ok(Self::new(Processor::Gpu(Gpu::open(false)?)))
     }
 
-    /// The CPU path.
+    /// The CPU path. It runs on rayon's threads, so `RAYON_NUM_THREADS` sets their number.
     pub fn cpu() -> Self {
-        Self { precision: Precision::F32, max_memory: None, vectors: Vectors::best(), fuse: true }
+        Self::new(Processor::Cpu(Vectors::best()))
     }
 
-    /// Sets the precision.
-    pub fn with_precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+    /// A device that the caller has opened. backdrive keeps to its limits and uses the features that it has.
+    #[cfg(feature = "wgpu-31")]
+    pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self::new(Processor::Gpu(Gpu::new(device, queue)))
+    }
+
+    pub(super) fn new(processor: Processor) -> Self {
+        Self { processor, max_memory: None, fuse: true }
+    }
+
+    /// Sets the precision, if the device has it. The CPU path always computes in single precision.
+    pub fn with_precision(mut self, precision: Precision) -> Self {
+        if let Processor::Gpu(gpu) = &mut self.processor {
+            gpu.profile.weights = if precision == Precision::F16 && gpu.has_halves() { Format::F16 } else { Format::F32 };
+        }
+        self
     }
 
     /// Sets the most memory, in bytes, that one compiled job may take.
@@ -63,26 +99,37 @@ impl Device {
 
     /// The adapter's name, or the CPU path's instruction set and threads.
     pub fn name(&self) -> String {
-        format!("CPU ({}, {} threads)", self.vectors.name(), cpu::threads())
+        match &self.processor {
+            Processor::Cpu(vectors) if cpu::threads() == 1 => format!("CPU ({}, 1 thread)", vectors.name()),
+            Processor::Cpu(vectors) => format!("CPU ({}, {} threads)", vectors.name(), cpu::threads()),
+            Processor::Gpu(gpu) => gpu.name(),
+        }
     }
 
     /// What kind of processor this is.
     pub fn kind(&self) -> DeviceKind {
-        DeviceKind::Cpu
+        match &self.processor {
+            Processor::Cpu(_) => DeviceKind::Cpu,
+            Processor::Gpu(gpu) if gpu.is_software() => DeviceKind::SoftwareGpu,
+            Processor::Gpu(_) => DeviceKind::Gpu,
+        }
     }
 
     /// The precision that jobs really get: `F32` where the device has no half precision.
     pub fn precision(&self) -> Precision {
-        self.precision
+        match &self.processor {
+            Processor::Gpu(gpu) if gpu.profile.weights == Format::F16 => Precision::F16,
+            _ => Precision::F32,
+        }
     }
 
-    /// The most memory, in bytes, that one compiled job may take.
+    /// The most memory, in bytes, that one compiled job may take. The default is four fifths of the machine's.
     pub fn max_memory(&self) -> u64 {
-        self.max_memory.unwrap_or(16 << 30)
+        self.max_memory.unwrap_or_else(|| *DEFAULT_MEMORY)
     }
 
     /// A description of each adapter, with its limits and features, for people to read.
     pub fn adapters() -> Vec<String> {
-        Vec::new()
+        gpu::describe_adapters()
     }
 }

@@ -1,27 +1,25 @@
 //! Compiles a program for a device and runs it. Nothing above this module knows a back end.
 
+mod compile;
 mod device;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
 
+pub(crate) use compile::Cost;
+use device::Processor;
 pub use device::{Device, DeviceKind, Precision};
 
 use crate::error::{Result, ensure, error};
-use crate::graph::{Graph, Port, Program};
-use crate::plan::{Plan, Slot, Target};
+#[cfg(any(test, feature = "cli"))]
+pub(crate) use crate::gpu::take_notice;
+use crate::graph::{Port, Program};
+use crate::passes::LOSS_EXPONENT;
+use crate::plan::Slot;
 use crate::tensor::Tensor;
-use crate::{cpu, passes};
-
-/// What one step of a program takes on a device.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Cost {
-    /// Peak memory: buffers, packed weights and scratch.
-    pub bytes: u64,
-    pub flops: u64,
-    pub kernels: usize,
-}
+use crate::{cpu, gpu};
 
 /// One kernel's share of a step.
 #[derive(Clone, Debug)]
@@ -34,42 +32,52 @@ pub(crate) struct KernelTime {
 
 enum Executor {
     Cpu(cpu::Executor),
+    Gpu(Box<gpu::Executor>),
+}
+
+/// Where a port's elements are: one tensor, or several in turn if it was too large for a binding.
+struct Place {
+    shape: Vec<usize>,
+    pieces: Vec<(Slot, usize)>,
 }
 
 /// A compiled program with its state.
 pub(crate) struct Machine {
     executor: Executor,
-    ports: BTreeMap<Port, (Slot, Vec<usize>)>,
+    ports: BTreeMap<Port, Place>,
     /// The inputs that the set-up kernels read, and whether one has been written since they ran.
     setup_reads: HashSet<Slot>,
     stale: bool,
+    /// In half precision: whether the loss scale has yet to be fitted to the inputs.
+    unscaled: bool,
+    /// Whether the program has no state, so that each step may meet quite other gradients.
+    stateless: bool,
     kernels: Vec<KernelTime>,
-}
-
-fn plan(program: &Program, device: &Device) -> Result<Plan> {
-    let graph = Graph::new();
-    Plan::new(&passes::optimize(program, &graph)?, Target { bindings: 64, fuse: device.fuse })
-}
-
-impl Cost {
-    fn new(plan: &Plan, device: &Device) -> Self {
-        let bytes = cpu::bytes(plan, device.vectors) as u64;
-        Self { bytes, flops: plan.step.iter().map(|kernel| kernel.flops()).sum(), kernels: plan.step.len() }
-    }
 }
 
 impl Machine {
     /// What `program` would take, without allocating it.
     pub fn cost(program: &Program, device: &Device) -> Result<Cost> {
-        Ok(Cost::new(&plan(program, device)?, device))
+        Cost::new(&compile::plan(program, device)?.0, device)
     }
 
     /// Fails with `OutOfMemory`, before allocating, if the program needs more than the device allows.
     pub fn compile(program: &Program, device: &Device) -> Result<Self> {
-        let plan = plan(program, device)?;
-        let (needed, allowed) = (Cost::new(&plan, device).bytes, device.max_memory());
-        let megabytes = |bytes: u64| bytes as f64 / 1e6;
-        ensure!(needed <= allowed, OutOfMemory, "the job needs {:.1} MB of memory, but the limit is {:.1} MB", megabytes(needed), megabytes(allowed));
+        let (plan, parts) = compile::plan(program, device)?;
+        let fits = |bytes: usize| {
+            let [needed, allowed] = [bytes as u64, device.max_memory()].map(|bytes| bytes as f64 / 1e6);
+            ensure!(needed <= allowed, OutOfMemory, "the job needs {needed:.1} MB of memory, but the limit is {allowed:.1} MB");
+            Ok(())
+        };
+        let executor = match &device.processor {
+            Processor::Cpu(vectors) => {
+                fits(cpu::bytes(&plan, *vectors))?;
+                Executor::Cpu(cpu::Executor::new(&plan, *vectors)?)
+            }
+            Processor::Gpu(gpu) => Executor::Gpu(Box::new(gpu::Executor::new(&plan, gpu, fits)?)),
+        };
+        let piece = |port: &Port| (plan.ports[port].0, plan.ports[port].1.iter().product());
+        let place = |(ports, shape): (Vec<Port>, _)| Place { shape, pieces: ports.iter().map(piece).collect() };
         let kernels = plan.step.iter().map(|kernel| KernelTime {
             name: kernel.to_string(),
             seconds: 0.0,
@@ -77,11 +85,13 @@ impl Machine {
             bytes: kernel.bytes(&plan),
         });
         let mut machine = Self {
-            executor: Executor::Cpu(cpu::Executor::new(&plan, device.vectors)?),
+            executor,
+            ports: parts.into_iter().map(|(port, parts)| (port, place(parts))).collect(),
             setup_reads: plan.setup.iter().flat_map(|kernel| kernel.reads()).collect(),
             stale: true,
+            unscaled: true,
+            stateless: program.updates.is_empty(),
             kernels: kernels.collect(),
-            ports: plan.ports,
         };
         for (input, start) in &program.inputs {
             if let Some(start) = start {
@@ -96,54 +106,87 @@ impl Machine {
         self.ports.keys().copied().filter(|port| matches!(port, Port::Input(_))).collect()
     }
 
-    pub fn write(&mut self, port: Port, data: &[f32]) -> Result<()> {
-        let (slot, shape) = self.port(port)?;
+    pub fn write(&mut self, port: Port, mut data: &[f32]) -> Result<()> {
+        let Place { shape, pieces } = place(&self.ports, port)?;
         ensure!(shape.iter().product::<usize>() == data.len(), Shape, "{} values do not fill {shape:?}", data.len());
-        self.stale |= self.setup_reads.contains(&slot);
-        match &mut self.executor {
-            Executor::Cpu(executor) => executor.write(slot, data),
+        self.unscaled = port != LOSS_EXPONENT && (self.unscaled || self.stateless);
+        for &(slot, len) in pieces {
+            self.stale |= self.setup_reads.contains(&slot);
+            match &mut self.executor {
+                Executor::Cpu(executor) => executor.write(slot, &data[..len]),
+                Executor::Gpu(executor) => executor.write(slot, &data[..len])?,
+            }
+            data = &data[len..];
         }
         Ok(())
     }
 
     /// Takes `steps` steps and waits for them.
     pub fn run(&mut self, steps: usize) -> Result<()> {
-        self.submit(steps)
+        self.submit(steps)?;
+        if let Executor::Gpu(executor) = &mut self.executor { executor.wait() } else { Ok(()) }
     }
 
     /// Takes `steps` steps. A GPU may still be working on the last of them when this returns.
     pub fn submit(&mut self, steps: usize) -> Result<()> {
+        if steps > 0 && std::mem::take(&mut self.unscaled) && self.ports.contains_key(&LOSS_EXPONENT) {
+            self.fit_loss_scale()?;
+        }
         let setup = std::mem::take(&mut self.stale);
         match &mut self.executor {
             Executor::Cpu(executor) => executor.run(setup, steps),
+            Executor::Gpu(executor) => executor.submit(setup, steps)?,
         }
         Ok(())
     }
 
     pub fn read(&self, port: Port) -> Result<Tensor> {
-        let (slot, shape) = self.port(port)?;
-        let data = match &self.executor {
-            Executor::Cpu(executor) => executor.read(slot, shape.iter().product()),
-        };
-        Tensor::new(shape, data)
+        self.join(port, place(&self.ports, port)?.pieces.iter().map(|&(slot, len)| match &self.executor {
+            Executor::Cpu(executor) => Ok(executor.read(slot, len)),
+            Executor::Gpu(executor) => executor.read(slot, len),
+        }))
     }
 
-    /// Reads without blocking the calling thread.
-    pub async fn read_async(&self, port: Port) -> Result<Tensor> {
-        self.read(port)
+    /// Reads without blocking the calling thread. The future holds what the port has after the steps so far.
+    pub fn read_async(&self, port: Port) -> impl Future<Output = Result<Tensor>> + Send + use<> {
+        let started = place(&self.ports, port).and_then(|Place { shape, pieces }| match &self.executor {
+            Executor::Cpu(_) => Ok((shape.clone(), self.read(port)?.into_data(), Vec::new())),
+            Executor::Gpu(executor) => {
+                let pending = pieces.iter().map(|&(slot, len)| executor.read_async(slot, len));
+                Ok((shape.clone(), Vec::new(), pending.collect::<Result<_>>()?))
+            }
+        });
+        async move {
+            let (shape, mut data, pending) = started?;
+            for piece in pending {
+                data.extend(piece.await?);
+            }
+            Tensor::new(shape, data)
+        }
+    }
+
+    /// The buffer that holds a port, if it is on a GPU and in one piece.
+    #[cfg(feature = "wgpu-31")]
+    pub fn buffer(&self, port: Port) -> Option<wgpu::Buffer> {
+        match (&self.executor, &self.ports.get(&port)?.pieces[..]) {
+            (Executor::Gpu(executor), [(slot, _)]) => Some(executor.buffer(*slot).clone()),
+            _ => None,
+        }
     }
 
     /// Times each kernel of a step: the median of a few. The state is put back afterwards.
     pub fn profile(&mut self) -> Result<Vec<KernelTime>> {
-        let state = self.ports.keys().map(|&port| Ok((port, self.read(port)?))).collect::<Result<Vec<_>>>()?;
+        let (state, unscaled) = (self.save(|_| true)?, self.unscaled);
         self.run(1)?;
-        let (mut runs, start) = (Vec::new(), std::time::Instant::now());
+        let (mut runs, start) = (Vec::new(), Instant::now());
         while runs.len() < 3 || runs.len() < 101 && start.elapsed().as_secs_f64() < 1.0 {
             runs.push(match &mut self.executor {
                 Executor::Cpu(executor) => executor.time_step(),
+                Executor::Gpu(executor) => executor.time_step()?,
             });
         }
-        state.iter().try_for_each(|(port, tensor)| self.write(*port, tensor.data()))?;
+        self.restore(&state)?;
+        self.unscaled = unscaled;
         let timed = self.kernels.iter().enumerate().map(|(index, kernel)| {
             runs.sort_by(|a: &Vec<f64>, b| a[index].total_cmp(&b[index]));
             KernelTime { seconds: runs[runs.len() / 2][index], ..kernel.clone() }
@@ -151,7 +194,35 @@ impl Machine {
         Ok(timed.collect())
     }
 
-    fn port(&self, port: Port) -> Result<(Slot, Vec<usize>)> {
-        self.ports.get(&port).cloned().ok_or_else(|| error!(Input, "the program has no {port:?}"))
+    /// Takes trial steps until the loss scale has settled, and undoes all else that they did.
+    fn fit_loss_scale(&mut self) -> Result<()> {
+        let state = self.save(|port| !self.stateless && port != LOSS_EXPONENT)?;
+        for _ in 0..16 {
+            let before = self.read(LOSS_EXPONENT)?;
+            self.submit(1)?;
+            self.restore(&state)?;
+            if self.read(LOSS_EXPONENT)? == before {
+                break;
+            }
+        }
+        Ok(())
     }
+
+    fn save(&self, wanted: impl Fn(Port) -> bool) -> Result<Vec<(Port, Tensor)>> {
+        self.ports.keys().filter(|&&port| wanted(port)).map(|&port| Ok((port, self.read(port)?))).collect()
+    }
+
+    fn restore(&mut self, state: &[(Port, Tensor)]) -> Result<()> {
+        state.iter().try_for_each(|(port, tensor)| self.write(*port, tensor.data()))
+    }
+
+    fn join(&self, port: Port, mut pieces: impl Iterator<Item = Result<Vec<f32>>>) -> Result<Tensor> {
+        let mut data = pieces.next().transpose()?.unwrap_or_default();
+        pieces.try_for_each(|piece| piece.map(|piece| data.extend(piece)))?;
+        Tensor::new(place(&self.ports, port)?.shape.clone(), data)
+    }
+}
+
+fn place(ports: &BTreeMap<Port, Place>, port: Port) -> Result<&Place> {
+    ports.get(&port).ok_or_else(|| error!(Input, "the program has no {port:?}"))
 }

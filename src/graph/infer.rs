@@ -20,7 +20,7 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
     };
     Ok(match (op, operands) {
         (Op::Map(func), [x, rest @ ..]) if operands.len() == func.arity() && rest.iter().all(|y| y == x) => x.clone(),
-        (Op::Detach, [x]) => x.clone(),
+        (Op::Detach | Op::ScaleLoss | Op::UnscaleLoss, [x]) => x.clone(),
         (Op::Reshape(shape), [x]) => {
             ensure!(checked_len(shape)? == checked_len(x)?, Shape, "shape {x:?} cannot be reshaped to {shape:?}");
             shape.clone()

@@ -18,6 +18,9 @@ pub(crate) enum Op {
     Map(Func),
     /// Its operand, with no gradient.
     Detach,
+    /// Their operand. They mark where a backward pass starts and ends, for the loss scaling of half precision.
+    ScaleLoss,
+    UnscaleLoss,
 
     Reshape(Vec<usize>),
     /// Axis `i` of the result is axis `order[i]` of the operand.

@@ -5,18 +5,21 @@
 mod batch;
 mod constants;
 mod layout;
+mod loss_scale;
 mod simplify;
+mod split;
 mod weights;
 
 pub(crate) use batch::batch;
 pub(crate) use constants::elements;
+pub(crate) use loss_scale::{EXPONENT as LOSS_EXPONENT, scale_losses};
+pub(crate) use split::{Parts, split};
 
 use crate::error::Result;
 use crate::graph::{Graph, Program, Value};
 
 /// Optimises `program` into the empty graph `into`.
 pub(crate) fn optimize<'h>(program: &Program, into: &'h Graph) -> Result<Program<'h>> {
-    program.graph.check()?;
     // The graphs in between are dropped at the end, and with them the weights that were folded away.
     let between: [Graph; 4] = Default::default();
     let program = apply(program, &between[0], simplify::rule)?;

@@ -7,6 +7,7 @@ mod buffers;
 mod describe;
 mod emit;
 mod fuse;
+mod halves;
 mod items;
 pub(crate) mod product;
 pub(crate) mod winograd;
@@ -27,6 +28,8 @@ pub(crate) struct Target {
     pub bindings: usize,
     /// Off, every element-wise function is a kernel of its own. Tests compare the two.
     pub fuse: bool,
+    /// Whether activations are stored in half precision.
+    pub half: bool,
 }
 
 pub(crate) struct Plan {
@@ -44,6 +47,9 @@ impl Plan {
         let items = items::Items::new(program)?;
         let groups = fuse::Groups::new(&items, target);
         let mut plan = emit::emit(&items, &groups, target);
+        if target.half {
+            halves::choose(&mut plan);
+        }
         buffers::assign(&mut plan);
         Ok(plan)
     }
@@ -65,6 +71,8 @@ pub(crate) struct Storage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     F32,
+    /// Only a GPU stores halves.
+    F16,
     /// One bit an element, lowest bit first: ReLU's mask. Only expressions touch it, and only in order.
     Bit,
 }
@@ -74,6 +82,7 @@ impl Storage {
     pub fn bytes(&self) -> usize {
         let bits = match self.format {
             Format::F32 => 32,
+            Format::F16 => 16,
             Format::Bit => 1,
         };
         (self.len * bits).div_ceil(128).max(1) * 16

@@ -58,7 +58,7 @@ fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
         Op::Scalar(bits) => vec![bits.get()],
         Op::Constant(data) => data.to_f64(),
         Op::Map(func) => each(&|i| element(*func, std::array::from_fn(|n| operands.get(n).map_or(0.0, |x| x.data[i])))),
-        Op::Detach | Op::Reshape(_) => operands[0].data.to_vec(),
+        Op::Detach | Op::ScaleLoss | Op::UnscaleLoss | Op::Reshape(_) => operands[0].data.to_vec(),
         Op::Transpose(_) | Op::Broadcast(_) | Op::Slice { .. } => {
             View::whole(operands[0].shape).then(&node.op).map_or_else(Vec::new, |view| view.gather(operands[0].data))
         }

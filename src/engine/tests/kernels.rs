@@ -8,29 +8,29 @@ fn size(x: Value) -> [usize; 2] {
     [x.dim(1), x.dim(2)]
 }
 
-fn conv(x: Value, filters: usize, [side, stride, padding]: [usize; 3], groups: usize) -> Value {
+pub(super) fn conv(x: Value, filters: usize, [side, stride, padding]: [usize; 3], groups: usize) -> Value {
     let kernel = weights(x, &[side, side, x.dim(3) / groups, filters]);
     x.conv(kernel, Window::square(size(x), side, stride, padding), groups)
 }
 
-fn dense(x: Value, columns: usize) -> Value {
+pub(super) fn dense(x: Value, columns: usize) -> Value {
     x.matmul(weights(x, &[x.dim(x.rank() - 1), columns]))
 }
 
-fn bias(x: Value) -> Value {
+pub(super) fn bias(x: Value) -> Value {
     x + weights(x, &[x.dim(x.rank() - 1)])
 }
 
-fn pool(x: Value, [side, stride, padding]: [usize; 3]) -> Value {
+pub(super) fn pool(x: Value, [side, stride, padding]: [usize; 3]) -> Value {
     x.max_pool(Window::square(size(x), side, stride, padding))
 }
 
 /// A channels-first layer, as an importer writes it.
-fn first<'g>(x: Value<'g>, layer: impl Fn(Value<'g>) -> Value<'g>) -> Value<'g> {
+pub(super) fn first<'g>(x: Value<'g>, layer: impl Fn(Value<'g>) -> Value<'g>) -> Value<'g> {
     layer(x.transpose(&[0, 2, 3, 1])).transpose(&[0, 3, 1, 2])
 }
 
-const ODD: Window = Window { input: [11, 9], output: [5, 3], size: [3, 2], stride: [2, 3], dilation: [2, 3], before: [1, 2] };
+pub(super) const ODD: Window = Window { input: [11, 9], output: [5, 3], size: [3, 2], stride: [2, 3], dilation: [2, 3], before: [1, 2] };
 
 #[test]
 fn dense_layers() {

@@ -1,12 +1,19 @@
 //! Checks every back end against the oracle, and the oracle's gradients against finite differences.
 
 mod kernels;
+mod large;
 mod random;
 mod state;
+#[cfg(feature = "cli")]
+mod steps;
 
-use super::{Device, Machine};
+use std::sync::LazyLock;
+
+use super::device::Processor;
+use super::{Device, Machine, compile};
 use crate::autodiff::backward;
 use crate::cpu::Vectors;
+use crate::gpu::{Gpu, Profile};
 use crate::graph::{Graph, Program, Value};
 use crate::reference::{self, evaluate};
 use crate::tensor::Tensor;
@@ -25,11 +32,24 @@ fn wide(tensor: &Tensor) -> Vec<f64> {
     tensor.data().iter().map(|&value| value.into()).collect()
 }
 
+/// The adapter, with its profile changed.
+fn gpu(change: impl FnOnce(&mut Profile)) -> Device {
+    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(false).unwrap());
+    let mut gpu = GPU.clone();
+    gpu.profile.tuning_cache = None;
+    change(&mut gpu.profile);
+    Device::new(Processor::Gpu(gpu))
+}
+
 /// Each way of running a plan, by name.
 fn devices() -> Vec<(String, Device)> {
-    let mut all: Vec<_> = Vectors::all().into_iter().map(|vectors| (vectors.name().into(), Device { vectors, ..Device::cpu() })).collect();
-    all.push(("CPU, unfused".into(), Device { fuse: false, ..Device::cpu() }));
-    all
+    let cpus = Vectors::all().into_iter().map(|vectors| (vectors.name(), Device::new(Processor::Cpu(vectors))));
+    let others = [
+        ("the CPU, unfused", Device { fuse: false, ..Device::cpu() }),
+        ("the GPU, in the shapes for software", gpu(|profile| profile.software = true)),
+        ("the GPU, in the shapes for hardware", gpu(|profile| (profile.software, profile.bindings) = (false, 8))),
+    ];
+    cpus.chain(others).map(|(name, device)| (name.into(), device)).collect()
 }
 
 /// The relative L2 error, which is NaN if anything is.
@@ -48,11 +68,14 @@ fn compare<'g>(name: &str, inputs: &[(Value<'g>, Tensor)], results: &[Value<'g>]
     let ports: Vec<_> = results.iter().map(|&result| program.output(result)).collect();
     for (label, device) in devices {
         let mut machine = Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
+        if let Processor::Gpu(gpu) = &device.processor {
+            crate::gpu::translate_all(&compile::plan(&program, device).unwrap().0, &gpu.profile);
+        }
         // The second step finds the first one's leavings in the pooled buffers.
         machine.run(2).unwrap();
         for (index, (&port, want)) in ports.iter().zip(&expected).enumerate() {
             let error = distance(&wide(&machine.read(port).unwrap()), want);
-            assert!(error <= tolerance, "{name} on {label}: result {index} is off by {error:.1e}\n{}", super::plan(&program, device).unwrap());
+            assert!(error <= tolerance, "{name} on {label}: result {index} is off by {error:.1e}\n{}", compile::plan(&program, device).unwrap().0);
         }
     }
 }
@@ -80,8 +103,8 @@ fn case_on(devices: &[(String, Device)], tolerance: f64, name: &str, shapes: &[&
         }
         evaluate(roots, &given).unwrap()
     };
-    let loss = [(y * seed).total()];
-    let numeric = (at(1e-8, &loss)[0][0] - at(-1e-8, &loss)[0][0]) / 2e-8;
+    let [above, below] = [1e-8, -1e-8].map(|step| at(step, &[y * seed]).remove(0));
+    let numeric = above.iter().zip(below).map(|(above, below)| (above - below) / 2e-8).sum::<f64>();
     let terms: Vec<f64> = at(0.0, &slopes).concat().iter().zip(directions.concat()).map(|(a, b)| a * b).collect();
     let (exact, scale) = (terms.iter().sum::<f64>(), terms.iter().map(|term| term * term).sum::<f64>().sqrt());
     assert!((exact - numeric).abs() <= 1e-4 * scale + 1e-5, "{name}: the gradient gives {exact}, finite differences {numeric}");

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use super::{case_on, devices, weights};
+use super::{Device, case_on, devices, gpu, weights};
 use crate::graph::{Table, Value, Window};
 
 /// Adds a layer to `x`, a value of four axes. `earlier` is any value before it.
@@ -33,12 +33,13 @@ fn layer<'g>(x: Value<'g>, earlier: Value<'g>, [kind, a, b, c]: [usize; 4]) -> V
 
 #[test]
 fn random_graphs_match_the_oracle() {
-    let cases = std::env::var("PROPTEST_CASES").ok().and_then(|cases| cases.parse().ok()).unwrap_or(24);
+    let cases = std::env::var("PROPTEST_CASES").ok().and_then(|cases| cases.parse().ok()).unwrap_or(12);
     let config = Config { cases, failure_persistence: None, max_shrink_iters: 64, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let shapes = [1..3usize, 1..9, 1..9, 1..10];
     let layers = prop::collection::vec(prop::array::uniform4(0..240usize), 1..9);
-    let devices = devices();
+    let mut devices = devices();
+    devices.push(("the GPU, unfused".into(), Device { fuse: false, ..gpu(|_| {}) }));
     let outcome = runner.run(&(shapes, layers), |(shape, layers)| {
         case_on(&devices, 1e-4, "a random graph", &[&shape], |x| {
             let mut values = vec![x[0]];

@@ -1,0 +1,44 @@
+// The last stage of a 3×3 convolution by Winograd's method: y = Aᵀ m A, where the product core has made
+// m[point, tile, f] = Σ v[point, tile, c] · u[point, c, f]. One invocation per tile and WIDTH channels.
+{% set n = SIDE + 2 %}
+
+fn transform(m: array<Value, {{ n }}>) -> array<Value, SIDE> {
+    {% if SIDE == 2 %}
+    return array(m[0] + m[1] + m[2], m[1] - m[2] - m[3]);
+    {% else %}
+    return array(
+        m[0] + (m[1] + m[2]) + (m[3] + m[4]),
+        (m[1] - m[2]) + 2.0 * (m[3] - m[4]),
+        (m[1] + m[2]) + 4.0 * (m[3] + m[4]),
+        (m[1] - m[2]) + 8.0 * (m[3] - m[4]) + m[5],
+    );
+    {% endif %}
+}
+
+fn store(picture: u32, at: vec2u, channel: u32, value: Value) {
+    if all(at < GRID) { finish(((picture * GRID.x + at.x) * GRID.y + at.y) * CHANNELS + channel, value); }
+}
+
+fn compute(i: u32) {
+    let tile = FIRST_TILE + i / CHANNELS;
+    let picture = tile / TILES.y / TILES.x;
+    let corner = vec2u(tile / TILES.y % TILES.x, tile % TILES.y) * SIDE;
+    {% for x in range(n) %}
+    let column{{ x }} = transform(array({% for y in range(n) %}point({{ y * n + x }}u * LEN + i), {% endfor %}));
+    {% endfor %}
+    var rows = array({% for y in range(SIDE) %}transform(array({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %})), {% endfor %});
+    {% if unrolled %}
+    {% for y in range(SIDE) %}
+    {% for x in range(SIDE) %}
+    store(picture, corner + vec2u({{ y }}, {{ x }}), i % CHANNELS, rows[{{ y }}][{{ x }}]);
+    {% endfor %}
+    {% endfor %}
+    {% else %}
+    for (var pixel = 0u; pixel < SIDE * SIDE; pixel++) {
+        let at = vec2u(pixel / SIDE, pixel % SIDE);
+        store(picture, corner + at, i % CHANNELS, rows[at.x][at.y]);
+    }
+    {% endif %}
+}
+
+{% include "each.wgsl" %}

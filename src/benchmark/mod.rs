@@ -1,0 +1,106 @@
+//! The workloads of `backdrive bench` and `cargo bench`. Not part of the crate's interface.
+
+mod networks;
+
+use networks::{Maker, same};
+
+use crate::engine::Machine;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::{Adam, Device, Layer, Model, ModelBuilder, Optimization, Run, Tensor, reference};
+
+const CLASSIFY: &str = "cross_entropy(y, 0)";
+const STYLE: &str = "mse(gram(relu1_1), 0.1) + mse(gram(relu2_1), 0.1) + mse(gram(relu3_1), 0.1) \
+                     + mse(gram(relu4_1), 0.1) + mse(gram(relu5_1), 0.1) + mse(relu4_2, 0.1)";
+const ENERGY: &str = "mean(y ^ 2)";
+
+/// A network, a goal and an input. One step is forward, backward and Adam.
+#[derive(Clone, Copy)]
+pub struct Workload {
+    /// Its name.
+    pub name: &'static str,
+    /// Whether it is a single layer, whose forward and backward kernels make up nearly all of the step.
+    pub is_kernel: bool,
+    shape: &'static [usize],
+    /// An input that is small enough for the oracle.
+    small: &'static [usize],
+    goal: &'static str,
+    network: Network,
+}
+
+/// Gets the input, and the length of its last axis.
+type Network = for<'b> fn(&Maker, Layer<'b>, usize) -> Layer<'b>;
+
+const fn step(name: &'static str, [shape, small]: [&'static [usize]; 2], goal: &'static str, network: Network) -> Workload {
+    Workload { name, is_kernel: false, shape, small, goal, network }
+}
+
+const fn kernel(name: &'static str, shapes: [&'static [usize]; 2], network: Network) -> Workload {
+    Workload { is_kernel: true, ..step(name, shapes, ENERGY, network) }
+}
+
+const IMAGENET: [&[usize]; 2] = [&[4, 3, 224, 224], &[1, 3, 48, 48]];
+const FEATURES: [&[usize]; 2] = [&[4, 128, 28, 28], &[1, 128, 16, 16]];
+
+impl Workload {
+    /// Every workload.
+    pub const ALL: &[Self] = &[
+        step("mlp-1", [&[1, 784]; 2], CLASSIFY, |make, x, _| make.mlp(x, &[784, 10, 10])),
+        step("mlp-4096", [&[4096, 5], &[64, 5]], CLASSIFY, |make, x, _| make.mlp(x, &[5, 50, 50, 50, 50, 50, 50, 5])),
+        step("cnn-1", [&[1, 1, 28, 28]; 2], CLASSIFY, |make, x, _| make.cnn(x)),
+        step("cnn-64", [&[64, 1, 28, 28], &[8, 1, 28, 28]], CLASSIFY, |make, x, _| make.cnn(x)),
+        step("resnet18-4", IMAGENET, CLASSIFY, |make, x, _| make.resnet18(x)),
+        step("mobilenet-4", IMAGENET, CLASSIFY, |make, x, _| make.mobilenet(x)),
+        step("vit-tiny-4", IMAGENET, CLASSIFY, |make, x, side| make.vit(x, side)),
+        step("style-small", [&[1, 3, 96, 128], &[1, 3, 24, 32]], STYLE, |make, x, _| make.vgg19(x)),
+        step("style-full", [&[1, 3, 345, 512], &[1, 3, 24, 32]], STYLE, |make, x, _| make.vgg19(x)),
+        kernel("dense", [&[1024, 1024], &[32, 1024]], |make, x, _| make.dense(x, 1024, 1024)),
+        kernel("conv-3x3", FEATURES, |make, x, _| make.conv(x, 128, 128, 3, 1)),
+        kernel("conv-stride-2", FEATURES, |make, x, _| make.conv(x, 128, 256, 3, 2)),
+        kernel("depthwise", FEATURES, |make, x, _| make.depthwise(x, 128, 1)),
+        kernel("max-pool", FEATURES, |_, x, _| x.max_pool([3; 2], same(3, 2))),
+        kernel("softmax", [&[512, 1000], &[8, 1000]], |_, x, _| x.softmax()),
+        kernel("relu-adam", [&[1, 1 << 20], &[1, 999]], |_, x, _| x.relu()),
+    ];
+
+    /// The workload of this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|workload| workload.name == name)
+    }
+
+    /// A run that is ready to step.
+    pub fn compile(&self, device: &Device) -> Result<Run> {
+        self.optimization()?.compile(device)
+    }
+
+    pub(crate) fn optimization(&self) -> Result<Optimization> {
+        let (model, start) = self.model(self.shape)?;
+        // The input barely moves, so that every step does the same work.
+        Ok(model.minimize(self.goal).input("x", start).optimizer(Adam::new(1e-6)))
+    }
+
+    /// The relative L2 error of the gradient on each device, against the oracle's, at a small input.
+    pub(crate) fn errors(&self, devices: &[Device]) -> Result<Vec<f64>> {
+        let (graph, (model, start)) = (Graph::new(), self.model(self.small)?);
+        let mut program = model.gradient(self.goal).input("x", start.clone()).program(&graph)?;
+        let wide = |tensor: &Tensor| tensor.data().iter().map(|&value| f64::from(value)).collect::<Vec<_>>();
+        let given = program.inputs.iter().filter_map(|(id, start)| Some((graph.value(*id), wide(start.as_ref()?))));
+        let gradient = graph.value(program.outputs[program.outputs.len() - 1]);
+        let want = reference::evaluate(&[gradient], &given.collect::<Vec<_>>())?.remove(0);
+        let port = program.output(gradient);
+        let error = |device| {
+            let mut machine = Machine::compile(&program, device)?;
+            machine.run(1)?;
+            let squares = wide(&machine.read(port)?).iter().zip(&want).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+            Ok((squares / want.iter().map(|value| value * value).sum::<f64>()).sqrt())
+        };
+        devices.iter().map(error).collect()
+    }
+
+    fn model(&self, shape: &[usize]) -> Result<(Model, Tensor)> {
+        let (builder, make) = (ModelBuilder::new(self.name), Maker::default());
+        (self.network)(&make, builder.input("x", &shape[1..]), shape[shape.len() - 1]).output("y");
+        let start: Vec<f32> = make.uniform(shape.iter().product(), 0.5).into_iter().map(|x| x + 0.5).collect();
+        Ok((builder.build()?, Tensor::new(shape, start)?))
+    }
+}

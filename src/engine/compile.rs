@@ -1,0 +1,45 @@
+//! From a program to a plan for one device.
+
+use super::device::{Device, Precision, Processor};
+use crate::error::Result;
+use crate::graph::{Graph, Program};
+use crate::passes::{self, Parts};
+use crate::plan::{Plan, Target};
+use crate::{cpu, gpu};
+
+/// What one step of a program takes on a device.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cost {
+    /// Peak memory: buffers, packed weights and scratch.
+    pub bytes: u64,
+    pub flops: u64,
+    /// Kernels on the CPU, dispatches on a GPU.
+    pub kernels: usize,
+}
+
+/// The plan, and which of its ports make up each of the program's.
+pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> {
+    let (bindings, elements) = match &device.processor {
+        Processor::Cpu(_) => (64, usize::MAX),
+        // A sixteenth is left for the padding of packed weights.
+        Processor::Gpu(gpu) => (gpu.profile.bindings, gpu.profile.binding_bytes / 4 / 16 * 15),
+    };
+    let (half, [scaled, optimized, cut]): (_, [Graph; 3]) = (device.precision() == Precision::F16, Default::default());
+    program.graph.check()?;
+    let program = match half {
+        true => passes::optimize(&passes::scale_losses(program, &scaled)?, &optimized)?,
+        false => passes::optimize(program, &optimized)?,
+    };
+    let (program, parts) = passes::split(&program, &cut, elements)?;
+    Ok((Plan::new(&program, Target { bindings, fuse: device.fuse, half })?, parts))
+}
+
+impl Cost {
+    pub(super) fn new(plan: &Plan, device: &Device) -> Result<Self> {
+        let (bytes, kernels) = match &device.processor {
+            Processor::Cpu(vectors) => (cpu::bytes(plan, *vectors), plan.step.len()),
+            Processor::Gpu(gpu) => gpu::cost(plan, &gpu.profile)?,
+        };
+        Ok(Self { bytes: bytes as u64, flops: plan.step.iter().map(|kernel| kernel.flops()).sum(), kernels })
+    }
+}

@@ -1,0 +1,73 @@
+//! Tensors above the binding limit, with the limit made small; and half precision.
+
+use super::kernels::{ODD, bias, conv, dense, first, pool};
+use super::{case_on, gpu, noise};
+use crate::engine::{Machine, Precision};
+use crate::graph::{Graph, Program, Table, Value};
+use crate::passes::split;
+use crate::reference::evaluate;
+
+/// Cutting changes no result, by the oracle, and leaves no tensor too large.
+fn cut(name: &str, shape: &[usize], limit: usize, build: impl for<'g> Fn(Value<'g>) -> Value<'g>) {
+    let (graph, pieces, start) = (Graph::new(), Graph::new(), super::wide(&noise(shape, 1)));
+    let mut program = Program::new(&graph);
+    let x = program.zeros(shape);
+    let y = build(x);
+    let results = [y, crate::autodiff::backward(y.sin(), graph.scalar(1.0), &[x])[0].unwrap()];
+    let ports = results.map(|result| program.output(result));
+    let optimized = Graph::new();
+    let (cut, parts) = split(&crate::passes::optimize(&program, &optimized).unwrap(), &pieces, limit).unwrap();
+    let largest = pieces.reachable(&cut.roots()).into_iter().map(|id| pieces.value(id).len()).max().unwrap();
+    assert!(largest <= limit && x.len().max(y.len()) > limit, "{name}: a tensor has {largest} elements");
+    let mut elements = start.iter().copied();
+    let given: Vec<_> = (cut.inputs.iter().map(|input| pieces.value(input.0)))
+        .map(|input| (input, elements.by_ref().take(input.len()).collect()))
+        .collect();
+    let got = evaluate(&cut.outputs.iter().map(|&id| pieces.value(id)).collect::<Vec<_>>(), &given).unwrap();
+    assert_eq!(ports.iter().map(|port| parts[port].0.len()).sum::<usize>(), got.len());
+    let error = super::distance(&got.concat(), &evaluate(&results, &[(x, start)]).unwrap().concat());
+    assert!(error < 1e-6, "{name}: off by {error:.1e}");
+}
+
+#[test]
+fn cut_graphs_match_whole_ones() {
+    cut("by batch", &[9, 6, 6, 4], 400, |x| pool(conv(x, 6, [3, 1, 1], 1).relu(), [2, 2, 0]));
+    cut("by rows with halos", &[1, 3, 30, 9], 700, |x| first(x, |x| pool(conv(conv(x, 8, [3, 1, 1], 1), 8, [3, 2, 1], 1), [3, 2, 1])));
+    cut("by columns", &[1, 11, 9, 6], 60, |x| x.conv(super::weights(x, &[3, 2, 1, 6]), ODD, 6));
+    cut("windows wholly in the padding", &[1, 8, 8, 5], 30, |x| conv(x, 5, [1, 1, 2], 1));
+    cut("a Gram matrix", &[2, 15, 7, 6], 200, |x| x.reshape(&[2, 105, 6]).transposed().matmul(x.reshape(&[2, 105, 6])));
+    cut("large weights", &[3, 7, 5, 4], 150, |x| dense(bias(dense(x.reshape(&[3, 140]), 30)), 11).softmax(1));
+    cut("reductions", &[5, 40, 3], 50, |x| x.maximum(&[1]) * x.total() + x.mean(&[0, 2]));
+    cut("movement", &[6, 10, 4], 70, |x| {
+        let turned = x.slice(1, 9, -2, 5).transpose(&[2, 0, 1]).reshape(&[3, 10, 4]);
+        x.graph.concat(&[turned, x], 0).resample(1, Table::gather(10, [Some(2), None, Some(1), Some(9)]))
+    });
+}
+
+#[test]
+fn state_and_results_may_be_larger_than_a_binding() {
+    let small = gpu(|profile| profile.binding_bytes = 16 << 10);
+    case_on(&[("a small GPU".into(), small.clone())], 2e-5, "rows", &[&[1, 40, 30, 4]], |x| conv(x[0], 8, [3, 1, 1], 1).relu());
+    let (graph, start) = (Graph::new(), noise(&[3, 5000], 0));
+    let mut program = Program::new(&graph);
+    let x = program.input(&start);
+    program.update(x, x * 2.0);
+    let mut machine = Machine::compile(&program, &small).unwrap();
+    machine.run(3).unwrap();
+    let expected: Vec<f32> = start.data().iter().map(|x| x * 8.0).collect();
+    assert_eq!(pollster::block_on(machine.read_async(x.port())).unwrap().data(), expected);
+}
+
+#[test]
+fn half_precision_keeps_tiny_and_huge_gradients() {
+    let shapes = [true, false].map(|software| gpu(|profile| profile.software = software).with_precision(Precision::F16));
+    let devices = shapes.map(|device| (format!("{:?}", device.precision()), device));
+    for factor in [1e-12, 1e9] {
+        let graph = Graph::new();
+        let x = graph.input(&[2, 12, 12, 8]);
+        let h = conv(bias(conv(x, 40, [3, 1, 1], 1) * 0.1).tanh(), 32, [3, 2, 1], 1);
+        let loss = (dense(h.reshape(&[2, 1152]) * 0.01, 5).square() * factor).total();
+        let slope = crate::autodiff::backward(loss, graph.scalar(1.0), &[x])[0].unwrap();
+        super::compare("a small network", &[(x, noise(&x.shape(), 0))], &[loss, slope], &devices, 5e-3);
+    }
+}

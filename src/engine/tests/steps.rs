@@ -1,0 +1,34 @@
+//! What a step may cost the host.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::benchmark::Workload;
+use crate::engine::device::Processor;
+use crate::engine::{Device, Machine};
+use crate::graph::Graph;
+
+#[test]
+fn a_hundred_steps_take_few_passes_and_no_readback_or_allocation() {
+    let device = Device::gpu().unwrap();
+    let Processor::Gpu(gpu) = &device.processor else { panic!("not a GPU") };
+    let counts = || [&gpu.counters.passes, &gpu.counters.readbacks, &gpu.counters.buffers].map(|count| count.load(Relaxed));
+    let mut run = Workload::named("cnn-1").unwrap().compile(&device).unwrap();
+    let before = counts();
+    run.steps(100).unwrap();
+    let after = counts();
+    assert!((1..=100).contains(&(after[0] - before[0])), "{} passes", after[0] - before[0]);
+    assert_eq!(after[1..], before[1..]);
+    let losses = run.losses().unwrap();
+    assert!(losses.len() == 100 && losses[99] < losses[0]);
+    assert!(counts()[1] > after[1], "the counter misses readbacks");
+}
+
+#[test]
+fn a_small_classifier_takes_six_dispatches() {
+    for software in [true, false] {
+        let (graph, device) = (Graph::new(), super::gpu(|profile| (profile.software, profile.bindings) = (software, 24)));
+        let program = Workload::named("mlp-1").unwrap().optimization().unwrap().program(&graph).unwrap();
+        let plan = crate::engine::compile::plan(&program, &device).unwrap().0;
+        assert!(Machine::cost(&program, &device).unwrap().kernels <= 6, "{plan}");
+    }
+}

@@ -1,0 +1,152 @@
+//! Writes a fused expression, and the index arithmetic of views, as WGSL.
+
+use std::fmt::Write;
+
+use super::shader::{Array, Resource, Shader};
+use crate::graph::Func;
+use crate::plan::product::Matrices;
+use crate::plan::{Access, Expression, Plan, Slot, Step};
+
+pub(super) fn tensor(plan: &Plan, slot: Slot) -> Array {
+    Array { resource: Resource::Tensor(slot), format: Some(plan.tensors[slot].format) }
+}
+
+/// 4 if all of `lengths` are whole vectors, else 1.
+pub(super) fn width(lengths: &[usize]) -> usize {
+    if lengths.iter().all(|len| len % 4 == 0) { 4 } else { 1 }
+}
+
+pub(super) fn literal(value: f32) -> String {
+    if value.is_finite() { format!("({value:e}f)") } else { format!("from_bits({}u)", value.to_bits()) }
+}
+
+fn value_type(width: usize) -> &'static str {
+    if width == 4 { "vec4f" } else { "f32" }
+}
+
+/// The offset of element `index` of a walk, as terms to be added. Negative strides wrap round.
+fn offset(index: &str, runs: &[(usize, isize)]) -> String {
+    let (mut text, mut inner) = (String::new(), 1);
+    for (position, &(len, stride)) in runs.iter().enumerate().rev() {
+        let wrap = if position == 0 { String::new() } else { format!(" % {len}u") };
+        if stride != 0 {
+            let _ = write!(text, " + {index} / {inner}u{wrap} * {}u", stride as u32);
+        }
+        inner *= len;
+    }
+    text
+}
+
+/// Whether every row of the matrices starts on a whole vector and runs on in order.
+pub(super) fn in_vectors(matrices: &Matrices, columns: usize) -> bool {
+    let strides = matrices.batch.0.iter().chain(&matrices.rows.0);
+    matrices.column_stride == 1 && width(&[matrices.offset, columns]) == 4 && { strides }.all(|run| run.1 % 4 == 0)
+}
+
+impl Shader {
+    /// Defines `fn name(batch, row)`, which gives where that row starts.
+    pub fn rows(&mut self, name: &str, matrices: &Matrices) -> &mut Self {
+        let (batch, row) = (offset("batch", &matrices.batch.0), offset("row", &matrices.rows.0));
+        self.function(format!("fn {name}(batch: u32, row: u32) -> u32 {{ return {}u{batch}{row}; }}", matrices.offset))
+    }
+
+    /// Defines `fn name(i)`, which gives `width` elements of a view.
+    pub fn view(&mut self, name: &str, plan: &Plan, access: &Access, width: usize) -> &mut Self {
+        let (runs, first) = (access.view.runs(), access.view.offset);
+        let read = |index: &str| format!("{name}_at({first}u{})", offset(index, &runs));
+        let (len, stride) = runs.last().copied().unwrap_or((1, 0));
+        let aligned = first % 4 == 0 && runs.iter().rev().skip(1).all(|run| run.1 % 4 == 0);
+        let (fetched, value) = match (width, len % 4, stride) {
+            (1, ..) => (1, read("i")),
+            (_, 0, 1) if aligned => (4, read("i")),
+            (_, 0, 0) => (1, format!("vec4f({})", read("i"))),
+            _ => (1, format!("vec4f({})", ["i", "(i + 1u)", "(i + 2u)", "(i + 3u)"].map(read).join(", "))),
+        };
+        self.reads(format!("{name}_at"), tensor(plan, access.slot), fetched);
+        self.function(format!("fn {name}(i: u32) -> {} {{ return {value}; }}", value_type(width)))
+    }
+
+    /// Defines `fn finish(i, core)`, which runs the epilogue.
+    pub fn finish(&mut self, plan: &Plan, epilogue: &Expression, width: usize) -> &mut Self {
+        let body = self.body("finish", plan, epilogue, width);
+        self.function(format!("fn finish(i: u32, core: {}) {{\n{body}}}", value_type(width)))
+    }
+
+    /// Defines `fn term(i)`, which runs a prologue and gives its step `term`.
+    pub fn term(&mut self, plan: &Plan, prologue: &Expression, term: usize, width: usize) -> &mut Self {
+        let body = self.body("term", plan, prologue, width);
+        self.function(format!("fn term(i: u32) -> {} {{\n{body}    return v{term};\n}}", value_type(width)))
+    }
+
+    fn body(&mut self, name: &str, plan: &Plan, expression: &Expression, width: usize) -> String {
+        let kind = value_type(width);
+        let lanes: &[&str] = if width == 4 { &[".x", ".y", ".z", ".w"] } else { &[""] };
+        let mut text = String::new();
+        for (index, step) in expression.steps.iter().enumerate() {
+            let value = match step {
+                Step::Core => "core".into(),
+                Step::Scalar(value) => format!("{kind}({})", literal(*value)),
+                Step::Load(access) => {
+                    self.view(&format!("{name}_load{index}"), plan, access, width);
+                    format!("{name}_load{index}(i)")
+                }
+                Step::Apply(func, operands) => {
+                    let lane = |lane: &&str| call(*func, &operands.iter().map(|step| format!("v{step}{lane}")).collect::<Vec<_>>());
+                    format!("{kind}({})", lanes.iter().map(lane).collect::<Vec<_>>().join(", "))
+                }
+            };
+            let _ = writeln!(text, "    let v{index} = {value};");
+        }
+        for (index, &(slot, step)) in expression.stores.iter().enumerate() {
+            self.writes(format!("{name}_store{index}"), tensor(plan, slot), width);
+            let _ = writeln!(text, "    {name}_store{index}(i, v{step});");
+        }
+        for (index, &(log, [position, value, when])) in expression.records.iter().enumerate() {
+            self.writes(format!("{name}_record{index}"), tensor(plan, log), 1);
+            let (lane, last) = (lanes[0], plan.tensors[log].len - 1);
+            let record = format!("{name}_record{index}(min(u32(v{position}{lane}), {last}u), v{value}{lane});");
+            let _ = writeln!(text, "    if any(v{when} != {kind}()) {{ {record} }}");
+        }
+        text
+    }
+}
+
+fn call(func: Func, operands: &[String]) -> String {
+    let name = match func {
+        Func::Add => return operands.join(" + "),
+        Func::Sub => return operands.join(" - "),
+        Func::Mul => return operands.join(" * "),
+        Func::Div => return operands.join(" / "),
+        Func::Less => return format!("f32({})", operands.join(" < ")),
+        Func::LessOrEqual => return format!("f32({})", operands.join(" <= ")),
+        Func::Equal => return format!("f32({})", operands.join(" == ")),
+        Func::Neg => "-",
+        Func::Abs => "abs",
+        Func::Sign => "sign",
+        Func::Floor => "floor",
+        Func::Round => "round",
+        Func::Sqrt => "sqrt",
+        Func::Exp => "exp",
+        Func::Expm1 => "expm1",
+        Func::Log => "log",
+        Func::Log1p => "log1p",
+        Func::Sin => "sin",
+        Func::Cos => "cos",
+        Func::Atan => "arc_tangent",
+        Func::Tanh => "hyperbolic_tangent",
+        Func::Erf => "erf",
+        Func::Sigmoid => "sigmoid",
+        Func::Softplus => "softplus",
+        Func::Relu => "relu",
+        Func::NonFinite => "non_finite",
+        Func::Pow => "power",
+        Func::Max => "maximum",
+        Func::Min => "minimum",
+        Func::Gate => "gate",
+        Func::Random => "random",
+        Func::Select => "choose",
+        Func::Moment => "moment",
+        Func::AdamDirection => "adam_direction",
+    };
+    format!("{name}({})", operands.join(", "))
+}

@@ -1,0 +1,218 @@
+//! Turns a plan's kernels into dispatches. Nothing here touches a device.
+
+use super::Profile;
+use super::expression::{literal, tensor, width};
+use super::shader::{Array, Dispatch, Resource, Shader};
+use crate::error::{Result, error};
+use crate::graph::{Reduction, RowFunc, Table, Window};
+use crate::plan::product::Product;
+use crate::plan::{Core, Expression, Format, Kernel, Plan};
+
+/// Terms that one invocation may sum. More would round badly, and run into Mesa 22's limit on loops.
+pub(super) const LONGEST_SUM: usize = 8192;
+
+/// Data that is made when the job is compiled, once it is known to fit.
+pub(super) struct Upload {
+    pub len: usize,
+    pub format: Option<Format>,
+    pub fill: Box<dyn FnOnce(&mut [f32])>,
+}
+
+impl Upload {
+    pub fn bytes(&self) -> usize {
+        self.len.max(1).next_multiple_of(8) * if self.format == Some(Format::F16) { 2 } else { 4 }
+    }
+}
+
+pub(super) struct Lowered<'a> {
+    pub plan: &'a Plan,
+    pub profile: &'a Profile,
+    /// The dispatches of each kernel, those of the set-up first.
+    pub kernels: Vec<Vec<Dispatch>>,
+    pub uploads: Vec<Upload>,
+    /// The bytes of each scratch buffer.
+    pub scratch: [usize; 2],
+}
+
+impl<'a> Lowered<'a> {
+    pub fn new(plan: &'a Plan, profile: &'a Profile) -> Result<Self> {
+        let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 2] };
+        for kernel in plan.kernels() {
+            let dispatches = lowered.kernel(kernel).map_err(|error| error.at(kernel))?;
+            lowered.kernels.push(dispatches);
+        }
+        Ok(lowered)
+    }
+
+    /// The size of every buffer that the job needs.
+    pub fn buffers(&self) -> impl Iterator<Item = usize> {
+        self.plan.buffers.iter().copied().chain(self.uploads.iter().map(Upload::bytes)).chain(self.scratch)
+    }
+
+    pub fn scratch(&mut self, index: usize, floats: usize) -> Array {
+        self.scratch[index] = self.scratch[index].max(4 * floats.next_multiple_of(4));
+        Array { resource: Resource::Scratch(index), format: Some(Format::F32) }
+    }
+
+    pub fn upload(&mut self, len: usize, format: Option<Format>, fill: impl FnOnce(&mut [f32]) + 'static) -> Array {
+        self.uploads.push(Upload { len, format, fill: Box::new(fill) });
+        Array { resource: Resource::Upload(self.uploads.len() - 1), format }
+    }
+
+    /// A shader in which each invocation makes `width` of `len` elements, alone.
+    pub fn each(&self, file: &'static str, len: usize, width: usize) -> Shader {
+        let (mut shader, threads) = (Shader::new(file, width), self.threads(len / width));
+        shader.number("LEN", len).launch((len / width).div_ceil(threads), threads);
+        shader
+    }
+
+    pub fn threads(&self, invocations: usize) -> usize {
+        invocations.next_power_of_two().clamp(8, if self.profile.software { 256 } else { 128 })
+    }
+
+    /// Refuses a loop that the driver would cut short without a word.
+    pub fn check_loop(&self, iterations: usize) -> Result<()> {
+        match self.profile.loop_limit.filter(|&limit| iterations > limit) {
+            None => Ok(()),
+            Some(limit) => Err(error!(Limit, "a loop of {iterations} iterations is past this driver's limit of {limit}")
+                .hint("use the CPU path (`--device cpu`) or a newer Mesa")),
+        }
+    }
+
+    fn kernel(&mut self, kernel: &Kernel) -> Result<Vec<Dispatch>> {
+        let (plan, shape, len) = (self.plan, &kernel.shape, kernel.len());
+        let channels = shape.last().copied().unwrap_or(1);
+        let after = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+        // The shader of a core that gathers from `input`, where runs of `run` elements are treated alike.
+        let gather = |lowered: &Self, file, input, run: usize| {
+            let mut shader = lowered.each(file, len, width(&[run]));
+            shader.reads("input", tensor(plan, input), width(&[run])).finish(plan, &kernel.epilogue, width(&[run]));
+            shader
+        };
+        let windowed = |lowered: &Self, file, input, window: &Window| -> Result<Shader> {
+            lowered.check_loop(window.taps() * window.dilation[0] * window.dilation[1])?;
+            let mut shader = gather(lowered, file, input, channels);
+            shader.number("CHANNELS", channels).pair("INPUT", window.input).pair("OUTPUT", window.output);
+            shader.pair("SIZE", window.size).pair("STRIDE", window.stride).pair("DILATION", window.dilation);
+            shader.pair("BEFORE", window.before);
+            Ok(shader)
+        };
+        let shader = match &kernel.core {
+            Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => {
+                let phases = Product::of(kernel).into_iter().map(|product| self.product(product, &kernel.epilogue));
+                return Ok(phases.collect::<Result<Vec<_>>>()?.concat());
+            }
+            Core::Reduce { kind, dims, prologue, term } => return self.reduce(*kind, *dims, (prologue, *term), &kernel.epilogue),
+            Core::Concat { axis, parts } => {
+                let (row, mut first) = (shape[*axis] * after(*axis), 0);
+                let part = |part: &crate::plan::Access| {
+                    let columns = part.view.shape[*axis] * after(*axis);
+                    let width = width(&[columns, row, first]);
+                    let mut shader = self.each("concat.wgsl", part.view.len(), width);
+                    shader.number("PART", columns).number("ROW", row).number("FIRST", first);
+                    first += columns;
+                    shader.view("part", plan, part, width).finish(plan, &kernel.epilogue, width).build()
+                };
+                return parts.iter().map(part).collect();
+            }
+            Core::Map => self.each("map.wgsl", len, width(&[len])).finish(plan, &kernel.epilogue, width(&[len])).clone(),
+            Core::Fold { input, window } => windowed(self, "conv2d_backward_first.wgsl", *input, window)?,
+            Core::Pool { input, window, index } => {
+                let mut shader = windowed(self, "pool.wgsl", *input, window)?;
+                if let Some(index) = index {
+                    shader.set("keeps_winner", true).writes("store_winner", tensor(plan, *index), width(&[channels]));
+                }
+                shader
+            }
+            Core::Unpool { input, index, window } => {
+                let mut shader = windowed(self, "pool_backward.wgsl", *input, window)?;
+                shader.reads("winner", tensor(plan, *index), width(&[channels])).clone()
+            }
+            Core::Resample { input, axis, table } => {
+                self.check_loop((0..table.rows()).map(|row| table.row(row).len()).max().unwrap_or(0))?;
+                let (mut shader, words) = (gather(self, "resample.wgsl", *input, after(*axis)), table_words(table));
+                shader.number("INNER", after(*axis)).number("POSITIONS", table.rows()).number("SOURCES", table.sources);
+                let table = self.upload(words.len(), None, move |to| to[..words.len()].copy_from_slice(bytemuck::cast_slice(&words)));
+                shader.reads("table", table, 1).clone()
+            }
+            Core::Warp { input, matrices, size, backward } => {
+                let mut shader = gather(self, "warp.wgsl", *input, channels);
+                shader.number("CHANNELS", channels).pair("SIZE", *size).pair("RESULT", [shape[1], shape[2]]);
+                shader.set("backward", *backward).reads("matrices", tensor(plan, *matrices), 1).clone()
+            }
+            Core::Row { func, operands, loss } => {
+                let mut shader = self.rows(*func, len / channels, channels)?;
+                for (name, &operand) in ["x", "y"].into_iter().zip(operands) {
+                    shader.reads(name, tensor(plan, operand), 1);
+                }
+                if let Some(loss) = loss {
+                    shader.set("keeps_loss", true).writes("store_loss", tensor(plan, *loss), 1);
+                }
+                shader.finish(plan, &kernel.epilogue, 1).clone()
+            }
+        };
+        Ok(vec![shader.build()?])
+    }
+
+    /// Launches `teams` teams of `lanes` invocations; see `team.wgsl`.
+    fn teams(&self, shader: &mut Shader, teams: usize, lanes: usize, neighbours: bool) {
+        let threads = self.threads(teams * lanes).max(lanes);
+        shader.number("LANES", lanes).number("LANE_GAP", if neighbours { 1 } else { threads / lanes });
+        shader.set("subgroups", self.profile.subgroups && lanes == threads).launch(teams.div_ceil(threads / lanes), threads);
+    }
+
+    fn rows(&self, func: RowFunc, rows: usize, len: usize) -> Result<Shader> {
+        let file = match func {
+            RowFunc::Softmax | RowFunc::LogSoftmax | RowFunc::SoftmaxBackward => "softmax.wgsl",
+            RowFunc::CrossEntropy | RowFunc::CrossEntropySlope => "cross_entropy.wgsl",
+            RowFunc::Normalize(_) | RowFunc::NormalizeBackward(_) => "normalize.wgsl",
+        };
+        // A software adapter pays dearly for barriers, and gains nothing from them while rows are short.
+        let share = if self.profile.software { 2048 } else { 8 };
+        let lanes = len.div_ceil(share).next_power_of_two().min(256);
+        self.check_loop(4 * len.div_ceil(lanes))?;
+        let mut shader = Shader::new(file, 1);
+        self.teams(&mut shader, rows, lanes, true);
+        shader.number("ROWS", rows).number("LEN", len).set("backward", func.arity() == 2);
+        if let RowFunc::Normalize(epsilon) | RowFunc::NormalizeBackward(epsilon) = func {
+            shader.function(format!("fn epsilon() -> f32 {{ return {}; }}", literal(epsilon.get() as f32)));
+        }
+        Ok(shader.set("logarithm", func == RowFunc::LogSoftmax).clone())
+    }
+
+    fn reduce(&mut self, kind: Reduction, dims: [usize; 3], terms: (&Expression, usize), epilogue: &Expression) -> Result<Vec<Dispatch>> {
+        let ([outer, mut len, inner], software) = (dims, self.profile.software);
+        let (width, mut dispatches, mut partial) = (width(&[inner]), Vec::new(), None);
+        let results = outer * inner / width;
+        loop {
+            let most = if inner == 1 { 256 } else { 16 };
+            let lanes = if software || results >= 1 << 15 && inner > 1 { 1 } else { len.div_ceil(8).next_power_of_two().min(most) };
+            // Spans are added until the device is busy, but not at the price of a second dispatch for little work.
+            let (busy, least) = if software { (512, 1024) } else { (1 << 16, 64 * lanes) };
+            let wanted = usize::div_ceil(busy, results * lanes).min(len / least);
+            let span = len.div_ceil(wanted.max(len.div_ceil(LONGEST_SUM * lanes)));
+            let splits = len.div_ceil(span);
+            let mut shader = Shader::new("reduce.wgsl", width);
+            self.teams(&mut shader, results * splits, lanes, inner == 1);
+            shader.number("OUTER", outer).number("LEN", len).number("INNER", inner).number("SPAN", span).number("SPLITS", splits);
+            match partial {
+                Some(partial) => shader.reads("term", partial, width),
+                None => shader.term(self.plan, terms.0, terms.1, width),
+            };
+            shader.set("largest", kind == Reduction::Max);
+            if splits == 1 {
+                dispatches.push(shader.finish(self.plan, epilogue, width).build()?);
+                return Ok(dispatches);
+            }
+            let next = self.scratch(dispatches.len() % 2, outer * splits * inner);
+            dispatches.push(shader.writes("finish", next, width).build()?);
+            (len, partial) = (splits, Some(next));
+        }
+    }
+}
+
+/// The layout that `resample.wgsl` reads.
+fn table_words(table: &Table) -> Vec<u32> {
+    let starts = table.starts.iter().map(|start| table.starts.len() as u32 + 2 * start);
+    starts.chain(table.terms.iter().flat_map(|&(source, weight)| [source, weight.to_bits()])).collect()
+}

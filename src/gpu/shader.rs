@@ -1,0 +1,159 @@
+//! Puts a shader together from a file in `shaders/`, constants and accessors. No text of the user's comes near it.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use minijinja::{Environment, Value, context};
+
+use crate::error::{Result, error};
+use crate::plan::{Format, Slot};
+
+/// Workgroups along the first axis of a grid.
+const GRID_WIDTH: usize = 1 << 15;
+
+macro_rules! files {
+    ($($name:ident)*) => {
+        [$((concat!(stringify!($name), ".wgsl"), include_str!(concat!("../../shaders/", stringify!($name), ".wgsl")))),*]
+    };
+}
+
+pub(super) const FILES: &[(&str, &str)] = &files!(
+    adam concat conv2d conv2d_backward_first conv2d_depthwise conv2d_winograd_input conv2d_winograd_output
+    cross_entropy dense each functions map module normalize pool pool_backward product product_cooperative product_splits product_store
+    product_tiled product_uniform product_vector reduce relu resample row softmax team warp window
+);
+
+static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut templates = Environment::new();
+    templates.set_loader(|name| Ok(FILES.iter().find(|file| file.0 == name).map(|file| file.1.to_owned())));
+    templates
+});
+
+/// Something that a shader binds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Resource {
+    Tensor(Slot),
+    /// Memory that lives only within one kernel, and that all kernels share.
+    Scratch(usize),
+    /// Packed weights or a table.
+    Upload(usize),
+}
+
+/// A resource with the type of its elements.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Array {
+    pub resource: Resource,
+    /// `None` for unsigned integers.
+    pub format: Option<Format>,
+}
+
+/// One launch of one shader.
+#[derive(Clone)]
+pub(super) struct Dispatch {
+    pub source: String,
+    pub groups: [u32; 2],
+    /// Each binding, and whether it is written.
+    pub bindings: Vec<(Resource, bool)>,
+    /// The same work in other tile sizes. Each gives the same bits, so the tuner may swap them at any time.
+    pub variants: Vec<Shader>,
+}
+
+#[derive(Clone)]
+struct Accessor {
+    name: String,
+    array: Array,
+    width: usize,
+    writes: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Shader {
+    file: &'static str,
+    groups: usize,
+    settings: BTreeMap<&'static str, Value>,
+    constants: BTreeMap<&'static str, String>,
+    accessors: Vec<Accessor>,
+    generated: Vec<String>,
+}
+
+impl Shader {
+    /// `width` is how many neighbours the fused expression takes at once: 1 or 4.
+    pub fn new(file: &'static str, width: usize) -> Self {
+        let (settings, constants, accessors, generated) = Default::default();
+        let mut shader = Self { file, groups: 0, settings, constants, accessors, generated };
+        shader.number("WIDTH", width).number("GRID_WIDTH", GRID_WIDTH);
+        shader
+    }
+
+    pub fn launch(&mut self, groups: usize, threads: usize) -> &mut Self {
+        self.groups = groups;
+        self.number("THREADS", threads)
+    }
+
+    /// Something that only the template reads.
+    pub fn set(&mut self, name: &'static str, value: impl Into<Value>) -> &mut Self {
+        self.settings.insert(name, value.into());
+        self
+    }
+
+    /// A `u32` constant, which the template can read too.
+    pub fn number(&mut self, name: &'static str, value: usize) -> &mut Self {
+        self.constants.insert(name, format!("{}u", value as u32));
+        self.set(name, value)
+    }
+
+    /// A `vec2u` constant. Negative numbers wrap round.
+    pub fn pair(&mut self, name: &'static str, [a, b]: [usize; 2]) -> &mut Self {
+        self.constants.insert(name, format!("vec2u({}, {})", a as u32, b as u32));
+        self
+    }
+
+    /// Defines `fn name(i)`, which gives `width` elements from `i` on. `i` must be a multiple of `width`.
+    pub fn reads(&mut self, name: impl Into<String>, array: Array, width: usize) -> &mut Self {
+        self.accessors.push(Accessor { name: name.into(), array, width, writes: false });
+        self
+    }
+
+    /// Defines `fn name(i, value)` in the same way.
+    pub fn writes(&mut self, name: impl Into<String>, array: Array, width: usize) -> &mut Self {
+        self.accessors.push(Accessor { name: name.into(), array, width, writes: true });
+        self
+    }
+
+    pub fn function(&mut self, source: String) -> &mut Self {
+        self.generated.push(source);
+        self
+    }
+
+    pub fn build(&self) -> Result<Dispatch> {
+        let mut bindings: Vec<(Resource, bool)> = Vec::new();
+        let (mut declarations, mut accessors) = (Vec::new(), Vec::new());
+        for &Accessor { ref name, array, width, writes } in &self.accessors {
+            let uses = || self.accessors.iter().filter(|other| other.array.resource == array.resource);
+            let (written, bits) = (uses().any(|other| other.writes), array.format == Some(Format::Bit));
+            let in_vectors = !bits && uses().all(|other| other.width == 4);
+            let scalar = match array.format {
+                Some(Format::F32) => "f32",
+                Some(Format::F16) => "f16",
+                Some(Format::Bit) if written => "atomic<u32>",
+                Some(Format::Bit) | None => "u32",
+            };
+            let binding = bindings.iter().position(|binding| binding.0 == array.resource).unwrap_or_else(|| {
+                let element = if in_vectors { format!("vec4<{scalar}>") } else { scalar.into() };
+                declarations.push(context!(element, access => if written { "read_write" } else { "read" }));
+                bindings.push((array.resource, written));
+                bindings.len() - 1
+            });
+            let kind = if array.format.is_none() { "u32" } else if width == 4 { "vec4f" } else { "f32" };
+            accessors.push(context!(name => name.clone(), binding, scalar, bits, writes, width, in_vectors, type => kind));
+        }
+        let constants: Vec<Value> = self.constants.iter().map(|(&name, value)| vec![name.to_owned(), value.clone()].into()).collect();
+        let half = self.accessors.iter().any(|accessor| accessor.array.format == Some(Format::F16));
+        let (kernel, generated) = (self.file, self.generated.clone());
+        let values = context!(kernel, half, constants, generated, accessors, bindings => declarations, ..self.settings.clone());
+        let source = TEMPLATES.get_template("module.wgsl").and_then(|template| template.render(values));
+        let source = source.map_err(|cause| error!(Device, "{kernel} cannot be put together: {cause}"))?;
+        let groups = [self.groups.min(GRID_WIDTH), self.groups.div_ceil(GRID_WIDTH)].map(|count| count as u32);
+        Ok(Dispatch { source, groups, bindings, variants: Vec::new() })
+    }
+}

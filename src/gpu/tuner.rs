@@ -1,0 +1,133 @@
+//! Finds the fastest tile size for each product, on hardware whose speed cannot be known in advance.
+//!
+//! All candidates sum in the same order and so give the same bits. That lets the tuner work in the middle of a long
+//! job, a little at a time, without changing its result; a short job ends before the tuner starts.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Gpu;
+use super::pipeline::{Launch, Pipelines};
+use super::shader::Dispatch;
+use crate::error::Result;
+
+/// The tuner starts when a job has run this long, and then takes at most a tenth of its time.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+static NOTICE: Mutex<Option<String>> = Mutex::new(None);
+
+/// What went wrong with the cache, if anything did since the last call. It never stops a job.
+pub(crate) fn take_notice() -> Option<String> {
+    NOTICE.lock().unwrap_or_else(PoisonError::into_inner).take()
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Cache {
+    version: u32,
+    /// For each hash of adapter, driver and source: 0 for the default, else the variant's number.
+    choices: BTreeMap<String, usize>,
+}
+
+/// A launch that has not been tuned on this adapter.
+pub(super) struct Candidate {
+    pub dispatch: Dispatch,
+    pub buffers: Vec<wgpu::Buffer>,
+    /// The kernel, among those of the set-up and the step, and the launch within it.
+    pub place: [usize; 2],
+    pub work: f64,
+}
+
+pub(super) struct Tuner {
+    path: Option<PathBuf>,
+    cache: Cache,
+    adapter: String,
+    pub pending: Vec<Candidate>,
+    /// The time that the job has spent on steps, and the tuner on its trials.
+    pub worked: Duration,
+    spent: Duration,
+}
+
+impl Tuner {
+    pub fn new(gpu: &Gpu) -> Self {
+        let (path, pending) = (gpu.profile.tuning_cache.clone(), Vec::new());
+        let mut tuner = Self { path, cache: Cache::default(), adapter: gpu.name(), pending, worked: Duration::ZERO, spent: Duration::ZERO };
+        match tuner.path.as_ref().filter(|path| path.exists()).map(|path| Ok(serde_json::from_slice(&std::fs::read(path)?)?)) {
+            Some(Ok(cache @ Cache { version: 1, .. })) => tuner.cache = cache,
+            Some(Err(cause)) => tuner.complain("read", cause),
+            _ => {}
+        }
+        tuner
+    }
+
+    /// The variant that was found best, if `dispatch` has been tuned or has no variants.
+    pub fn known(&self, dispatch: &Dispatch) -> Result<Option<Dispatch>> {
+        let choice = if dispatch.variants.is_empty() { Some(&0) } else { self.cache.choices.get(&self.key(dispatch)) };
+        let variant = |&choice: &usize| dispatch.variants.get(choice.wrapping_sub(1)).map_or(Ok(dispatch.clone()), |v| v.build());
+        choice.map(variant).transpose()
+    }
+
+    pub fn is_due(&self) -> bool {
+        !self.pending.is_empty() && self.worked >= PATIENCE && 10 * self.spent < self.worked
+    }
+
+    /// Tunes the heaviest launch that is left, and gives its place and its replacement.
+    pub fn tune_next(&mut self, gpu: &Gpu, pipelines: &mut Pipelines) -> Result<Option<([usize; 2], Launch)>> {
+        self.pending.sort_by(|a, b| a.work.total_cmp(&b.work));
+        let (Some(Candidate { dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else { return Ok(None) };
+        if self.known(&dispatch)?.is_none() {
+            let (mut fastest, expected) = trial(gpu, pipelines, &dispatch, &buffers)?;
+            let mut choice = 0;
+            for (index, variant) in dispatch.variants.iter().enumerate() {
+                // A variant that fails, or that gives other bits, is simply not chosen.
+                if let Ok((seconds, results)) = variant.build().and_then(|variant| trial(gpu, pipelines, &variant, &buffers))
+                    && results == expected
+                    && seconds < 0.97 * fastest
+                {
+                    (fastest, choice) = (seconds, index + 1);
+                }
+            }
+            self.cache.choices.insert(self.key(&dispatch), choice);
+            self.save().unwrap_or_else(|cause| self.complain("written", cause));
+        }
+        let best = self.known(&dispatch)?.unwrap_or(dispatch);
+        self.spent += start.elapsed();
+        Ok(Some((place, gpu.guarded(|| pipelines.launch(gpu, &best, &buffers))?)))
+    }
+
+    fn key(&self, dispatch: &Dispatch) -> String {
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(format!("{}\n{}", self.adapter, dispatch.source).as_bytes()))
+    }
+
+    fn save(&mut self) -> std::io::Result<()> {
+        let Some((path, folder)) = self.path.as_ref().and_then(|path| Some((path, path.parent()?))) else { return Ok(()) };
+        std::fs::create_dir_all(folder)?;
+        let file = tempfile::NamedTempFile::new_in(folder)?;
+        self.cache.version = 1;
+        serde_json::to_writer(&file, &self.cache)?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    }
+
+    fn complain(&self, verb: &str, cause: std::io::Error) {
+        let path = self.path.clone().unwrap_or_default();
+        let notice = format!("the tuning cache {} cannot be {verb} ({cause}); results are not affected", path.display());
+        *NOTICE.lock().unwrap_or_else(PoisonError::into_inner) = Some(notice);
+    }
+}
+
+/// Times a dispatch on stand-ins for the buffers that it writes, and gives a hash of what it wrote to each.
+fn trial(gpu: &Gpu, pipelines: &mut Pipelines, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<(f64, Vec<u64>)> {
+    gpu.guarded(|| {
+        let each = buffers.iter().zip(&dispatch.bindings);
+        let buffers: Vec<_> = each.map(|(buffer, &(_, written))| if written { gpu.storage(buffer.size() as usize) } else { buffer.clone() }).collect();
+        let launch = [pipelines.launch(gpu, dispatch, &buffers)?];
+        gpu.time(&launch)?;
+        let written = buffers.iter().zip(&dispatch.bindings).filter(|(_, binding)| binding.1);
+        let hashes = written.map(|(buffer, _)| Ok(xxhash_rust::xxh3::xxh3_64(&gpu.read(buffer, buffer.size() as usize)?)));
+        let hashes = hashes.collect::<Result<_>>()?;
+        Ok((gpu.time(&launch)?.min(gpu.time(&launch)?).min(gpu.time(&launch)?), hashes))
+    })
+}

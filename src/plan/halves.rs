@@ -1,0 +1,23 @@
+//! Chooses the tensors that are stored in half precision.
+
+use super::{Core, Format, Plan};
+
+/// Smaller tensors cost no bandwidth worth saving.
+const LEAST: usize = 1024;
+
+/// Activations and gradients that pass from one frozen layer or pool to the next become halves. State, results and
+/// whatever else is stored keep their range.
+pub(super) fn choose(plan: &mut Plan) {
+    let layers = plan.step.iter().filter_map(|kernel| match &kernel.core {
+        Core::Dense(input, _) => Some(input.slot),
+        Core::Conv(conv) => Some(conv.input),
+        Core::Pool { input, .. } | Core::Unpool { input, .. } => Some(*input),
+        _ => None,
+    });
+    for slot in layers {
+        let tensor = &mut plan.tensors[slot];
+        if tensor.len >= LEAST && tensor.contents.is_none() && plan.ports.values().all(|port| port.0 != slot) {
+            tensor.format = Format::F16;
+        }
+    }
+}
