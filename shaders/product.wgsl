@@ -33,7 +33,7 @@ fn load_b(batch: u32, k: u32, n: u32) -> vec4f {
 }
 
 fn store(tile: Tile, m: u32, n: u32, sums: vec4f) {
-    if m < ROWS && n < COLUMNS {
+    if m < ROWS && n < COLUMNS && tile.split < SPLITS {
         {% if SPLITS > 1 %}
         store_split(((tile.split * BATCH + tile.batch) * ROWS + m) * PADDED_COLUMNS + n, sums);
         {% else %}

@@ -25,7 +25,6 @@ fn main(
     @builtin(subgroup_id) subgroup: u32,
 ) {
     let tile = locate_tile(group_index(group));
-    if tile.split >= SPLITS { return; }
     {% for i in range(a_loads) %}
     let a_at{{ i }} = vec2u((thread + {{ i }}u * THREADS) / (SLAB / 4u), thread % (SLAB / 4u) * 4u);
     let row{{ i }} = locate_a(tile.batch, min(tile.row + a_at{{ i }}.x, ROWS - 1u));

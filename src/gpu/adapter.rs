@@ -109,6 +109,8 @@ impl Gpu {
         }
         match failures.first() {
             None => outcome,
+            // A shader's own message says more than wgpu's does.
+            Some(wgpu::Error::Validation { .. }) if outcome.is_err() => outcome,
             Some(wgpu::Error::OutOfMemory { .. }) => {
                 Err(error!(OutOfMemory, "{} ran out of memory", self.name()).hint("use a smaller batch or picture"))
             }

@@ -36,7 +36,7 @@ pub(crate) struct Executor {
     /// The work that goes into one submit.
     budget: f64,
     /// The latest submit, when it was made, and its work.
-    latest: Option<(wgpu::SubmissionIndex, Instant, f64)>,
+    latest: Option<(Option<wgpu::SubmissionIndex>, Instant, f64)>,
     pipelines: Pipelines,
     pub(super) tuner: Tuner,
 }
@@ -142,7 +142,7 @@ impl Executor {
                 Ok(gpu.queue.submit([encoder.finish()]))
             })?;
             if let Some((earlier, made, work)) = self.latest.replace((index, Instant::now(), work)) {
-                gpu.guarded(|| gpu.wait(Some(earlier)))?;
+                gpu.guarded(|| gpu.wait(earlier))?;
                 // The time includes waiting in the queue and idling, so the estimate errs on the safe side.
                 let fits = work / made.elapsed().as_secs_f64() * SUBMIT_SECONDS;
                 self.budget = if work >= self.budget { fits } else { fits.max(self.budget) };
@@ -178,7 +178,7 @@ impl Gpu {
             queries.inspect(|queries| encoder.resolve_query_set(queries, 0..2, &ticks, 0));
             self.wait(None)?;
             let start = Instant::now();
-            self.wait(Some(self.queue.submit([encoder.finish()])))?;
+            self.wait(self.queue.submit([encoder.finish()]))?;
             let (waited, ticks) = (start.elapsed().as_secs_f64(), self.read::<u64>(&ticks, 2)?);
             let stamped = ticks[1].saturating_sub(ticks[0]) as f64 * f64::from(self.queue.get_timestamp_period()) * 1e-9;
             Ok(if stamped > 0.0 { stamped } else { waited })
@@ -196,6 +196,6 @@ fn send(gpu: &Gpu, upload: Upload) -> Result<wgpu::Buffer> {
     } else {
         gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&data));
     }
-    gpu.wait(Some(gpu.queue.submit([])))?;
+    gpu.wait(gpu.queue.submit([]))?;
     Ok(buffer)
 }

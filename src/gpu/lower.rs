@@ -67,7 +67,7 @@ impl<'a> Lowered<'a> {
     }
 
     pub fn threads(&self, invocations: usize) -> usize {
-        invocations.next_power_of_two().clamp(8, if self.profile.software { 256 } else { 128 })
+        invocations.next_power_of_two().clamp(8, if self.profile.software { super::tiles::knob("TH", 256) } else { 128 })
     }
 
     /// Refuses a loop that the driver would cut short without a word.

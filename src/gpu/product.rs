@@ -125,7 +125,7 @@ impl Lowered<'_> {
             before.pair("SIZE", patches.size).pair("ORIGIN", patches.origin.map(isize::cast_unsigned));
             dispatches.push(before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1).build()?);
             dispatches.extend(self.multiply(&stage(tiles), tile, (inputs, Right::Packed(weights, panel)), Sink::Raw(sums))?);
-            let width = if self.profile.software { width(&[columns]) } else { 1 };
+            let width = if tiles::knob("OW", 4) == 4 && self.profile.software { width(&[columns]) } else { 1 };
             let mut after = transform(self, "conv2d_winograd_output.wgsl", columns);
             let threads = self.threads(tiles * columns / width);
             after.number("WIDTH", width).launch((tiles * columns / width).div_ceil(threads), threads);

@@ -38,15 +38,15 @@ pub(super) const TILED: [Shape; 6] = [
     Shape::Tiled { tile: [64, 16], own: [4, 4], slab: 16 },
 ];
 
-fn knob(name: &str, default: usize) -> usize {
+pub fn knob(name: &str, default: usize) -> usize {
     std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
 }
 
 pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
     let (rows, columns) = (product.rows, product.columns);
     if rows <= 2 {
-        let columns = columns.next_power_of_two().clamp(4, if profile.software { 4 * LANES } else { 64 });
-        let lanes = if profile.software { 4 * LANES / columns } else { 1024 / columns };
+        let columns = columns.next_power_of_two().clamp(4, if profile.software { 4 * knob("V", LANES) } else { 64 });
+        let lanes = if profile.software { (4 * LANES / columns).max(1) } else { 1024 / columns };
         return Shape::Vector { columns, lanes: lanes.min(product.depth.div_ceil(16).next_power_of_two()).min(32) };
     }
     if profile.software {
@@ -55,10 +55,10 @@ pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
         };
         let r = knob("R", 4);
         let c = knob("C", 32);
-        return Shape::Uniform { own: [least_waste(&[r, r / 2, 1], rows, LANES, 2), least_waste(&[c, c / 2, 16, 8, 4], columns, 1, 16)] };
+        return Shape::Uniform { own: [least_waste(&[r, r.div_ceil(2), 1], rows, knob("L", LANES), 2), least_waste(&[c, c / 2, 16, 8, 4], columns, 1, 16)] };
     }
     let halves = profile.weights == Format::F16 && matches!(product.source, Source::Frozen(_));
-    if let Some([side, subgroup]) = profile.cooperative.filter(|_| halves && rows.min(columns) >= 2 * side) {
+    if let Some([side, subgroup]) = profile.cooperative.filter(|[side, _]| halves && rows.min(columns) >= 2 * side) {
         let tile = [if rows * columns >= 1 << 20 { 8 } else { 4 }, if columns >= 4 * side { 4 } else { 2 }];
         return Shape::Cooperative { tile: tile.map(|count| count * side), side, subgroup };
     }
@@ -76,7 +76,7 @@ pub(super) fn winograd(product: &Product, profile: &Profile) -> Option<Winograd>
     let (channels, columns) = (product.depth / 9, product.columns);
     let fits = |shape: &Winograd| {
         let weights = 4 * shape.points() * channels.next_multiple_of(SLAB) * columns.next_multiple_of(64);
-        weights <= profile.binding_bytes && channels <= LONGEST_SUM && shape.tiles >= if profile.software { 12 } else { 32 }
+        weights <= profile.binding_bytes && channels <= LONGEST_SUM && shape.tiles >= if profile.software { knob("T", 12) } else { 32 }
     };
     let wide = channels.min(columns) >= 64 && profile.weights == Format::F32;
     let shapes = [4, 2].into_iter().filter_map(|side| Winograd::new(product, side)).filter(fits);
@@ -128,7 +128,7 @@ impl Shape {
     fn tile(self) -> [usize; 2] {
         match self {
             Shape::Tiled { tile, .. } | Shape::Cooperative { tile, .. } => tile,
-            Shape::Uniform { own } => [own[0] * LANES, own[1]],
+            Shape::Uniform { own } => [own[0] * knob("L", LANES), own[1]],
             Shape::Vector { columns, .. } => [1, columns],
         }
     }
@@ -136,7 +136,7 @@ impl Shape {
     fn threads(self) -> usize {
         match self {
             Shape::Tiled { tile, own, .. } => tile[0] * tile[1] / (own[0] * own[1]),
-            Shape::Uniform { .. } => LANES,
+            Shape::Uniform { .. } => knob("L", LANES),
             Shape::Cooperative { subgroup, .. } => 4 * subgroup,
             Shape::Vector { columns, lanes } => columns / 4 * lanes,
         }

@@ -67,7 +67,12 @@ impl Items {
             items.nodes.insert(id, read);
         }
         for record in &program.records {
-            let reads = [record.position, record.value, record.when].map(|id| items.nodes[&id].clone());
+            let mut reads = [record.position, record.value, record.when].map(|id| items.nodes[&id].clone());
+            // A counter is updated before the last kernel records anything; reading a copy lets that be in place.
+            if matches!(items.list[reads[0].item].kind, Kind::Input(_)) {
+                let whole = View::whole(&items.list[reads[0].item].shape);
+                reads[0].item = items.stored(&Read { item: reads[0].item, view: whole }).item;
+            }
             let (log, shape) = (items.nodes[&record.log].item, reads[2].view.shape.clone());
             let item = items.push(Kind::Record(log), reads.to_vec(), shape);
             items.list[item].varies = true;

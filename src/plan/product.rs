@@ -65,6 +65,9 @@ pub(crate) struct Patches {
 
 impl Walk {
     pub fn new(shape: &[usize], strides: &[isize]) -> Self {
+        if shape.contains(&0) {
+ return Self(Vec::new());
+ }
         Self(View { offset: 0, shape: shape.to_vec(), strides: strides.to_vec() }.runs())
     }
 

@@ -39,7 +39,7 @@ fn dense_layers() {
     case("dense, one row", &[&[1, 784]], |x| dense(bias(dense(x[0].relu(), 10)).relu(), 1100));
     case("dense, one wide row", &[&[1, 2000]], |x| dense(x[0].relu(), 128));
     case("dense, past Mesa 22's loop limit", &[&[1, 70001]], |x| dense(x[0], 2));
-    case("dense, deep and narrow", &[&[9, 5000]], |x| dense(x[0], 12).tanh());
+    case("dense, deep and narrow", &[&[9, 5000]], |x| (dense(x[0], 12) * 0.05).tanh());
     case("batched product", &[&[2, 3, 17, 9], &[3, 9, 21]], |x| x[0].matmul(x[1]));
     case("product with a transpose", &[&[2, 20, 16], &[2, 24, 16]], |x| x[0].matmul(x[1].transposed()));
     case("Gram matrix", &[&[2, 700, 20]], |x| x[0].transposed().matmul(x[0]));

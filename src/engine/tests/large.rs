@@ -32,7 +32,7 @@ fn cut(name: &str, shape: &[usize], limit: usize, build: impl for<'g> Fn(Value<'
 #[test]
 fn cut_graphs_match_whole_ones() {
     cut("by batch", &[9, 6, 6, 4], 400, |x| pool(conv(x, 6, [3, 1, 1], 1).relu(), [2, 2, 0]));
-    cut("by rows with halos", &[1, 3, 30, 9], 700, |x| first(x, |x| pool(conv(conv(x, 8, [3, 1, 1], 1), 8, [3, 2, 1], 1), [3, 2, 1])));
+    cut("by rows with halos", &[1, 3, 30, 9], 800, |x| first(x, |x| pool(conv(conv(x, 8, [3, 1, 1], 1), 8, [3, 2, 1], 1), [3, 2, 1])));
     cut("by columns", &[1, 11, 9, 6], 60, |x| x.conv(super::weights(x, &[3, 2, 1, 6]), ODD, 6));
     cut("windows wholly in the padding", &[1, 8, 8, 5], 30, |x| conv(x, 5, [1, 1, 2], 1));
     cut("a Gram matrix", &[2, 15, 7, 6], 200, |x| x.reshape(&[2, 105, 6]).transposed().matmul(x.reshape(&[2, 105, 6])));

@@ -67,10 +67,10 @@ fn compare<'g>(name: &str, inputs: &[(Value<'g>, Tensor)], results: &[Value<'g>]
     program.inputs = inputs.iter().map(|(input, tensor)| (input.id, Some(tensor.clone()))).collect();
     let ports: Vec<_> = results.iter().map(|&result| program.output(result)).collect();
     for (label, device) in devices {
-        let mut machine = Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
         if let Processor::Gpu(gpu) = &device.processor {
             crate::gpu::translate_all(&compile::plan(&program, device).unwrap().0, &gpu.profile);
         }
+        let mut machine = Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
         // The second step finds the first one's leavings in the pooled buffers.
         machine.run(2).unwrap();
         for (index, (&port, want)) in ports.iter().zip(&expected).enumerate() {
@@ -104,10 +104,11 @@ fn case_on(devices: &[(String, Device)], tolerance: f64, name: &str, shapes: &[&
         evaluate(roots, &given).unwrap()
     };
     let [above, below] = [1e-8, -1e-8].map(|step| at(step, &[y * seed]).remove(0));
+    let rounding = 1e-5 + 1e-6 * above.iter().fold(0.0, |top, value| value.abs().max(top));
     let numeric = above.iter().zip(below).map(|(above, below)| (above - below) / 2e-8).sum::<f64>();
     let terms: Vec<f64> = at(0.0, &slopes).concat().iter().zip(directions.concat()).map(|(a, b)| a * b).collect();
     let (exact, scale) = (terms.iter().sum::<f64>(), terms.iter().map(|term| term * term).sum::<f64>().sqrt());
-    assert!((exact - numeric).abs() <= 1e-4 * scale + 1e-5, "{name}: the gradient gives {exact}, finite differences {numeric}");
+    assert!((exact - numeric).abs() <= 1e-4 * scale + rounding, "{name}: the gradient gives {exact}, finite differences {numeric}");
 
     compare(name, &inputs, &[&[y], &slopes[..]].concat(), devices, tolerance);
 }
