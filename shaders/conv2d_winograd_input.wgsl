@@ -2,11 +2,13 @@
 // SIDE × SIDE results. One invocation per tile and WIDTH channels. v is [point, tile, channel].
 {% set n = SIDE + 2 %}
 
-fn transform(d: array<Value, {{ n }}>) -> array<Value, {{ n }}> {
+alias Line = array<Value, {{ n }}>;
+
+fn transform(d: Line) -> Line {
     {% if SIDE == 2 %}
-    return array(d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]);
+    return Line(d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]);
     {% else %}
-    return array(
+    return Line(
         4.0 * (d[0] - d[2]) + (d[4] - d[2]),
         (d[4] - 4.0 * d[2]) + (d[3] - 4.0 * d[1]),
         (d[4] - 4.0 * d[2]) - (d[3] - 4.0 * d[1]),
@@ -28,10 +30,10 @@ fn compute(i: u32) {
     let picture = tile / TILES.y / TILES.x;
     let corner = ORIGIN + vec2u(tile / TILES.y % TILES.x, tile % TILES.y) * SIDE;
     {% for x in range(n) %}
-    let column{{ x }} = transform(array({% for y in range(n) %}pixel(picture, corner + vec2u({{ y }}, {{ x }}), i % CHANNELS), {% endfor %}));
+    let column{{ x }} = transform(Line({% for y in range(n) %}pixel(picture, corner + vec2u({{ y }}, {{ x }}), i % CHANNELS), {% endfor %}));
     {% endfor %}
     {% for y in range(n) %}
-    let row{{ y }} = transform(array({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %}));
+    let row{{ y }} = transform(Line({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %}));
     {% for x in range(n) %}
     store_point({{ y * n + x }}u * LEN + i, row{{ y }}[{{ x }}]);
     {% endfor %}

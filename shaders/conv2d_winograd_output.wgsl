@@ -2,11 +2,14 @@
 // m[point, tile, f] = Σ v[point, tile, c] · u[point, c, f]. One invocation per tile and WIDTH channels.
 {% set n = SIDE + 2 %}
 
-fn transform(m: array<Value, {{ n }}>) -> array<Value, SIDE> {
+alias Line = array<Value, {{ n }}>;
+alias Results = array<Value, SIDE>;
+
+fn transform(m: Line) -> Results {
     {% if SIDE == 2 %}
-    return array(m[0] + m[1] + m[2], m[1] - m[2] - m[3]);
+    return Results(m[0] + m[1] + m[2], m[1] - m[2] - m[3]);
     {% else %}
-    return array(
+    return Results(
         m[0] + (m[1] + m[2]) + (m[3] + m[4]),
         (m[1] - m[2]) + 2.0 * (m[3] - m[4]),
         (m[1] + m[2]) + 4.0 * (m[3] + m[4]),
@@ -24,9 +27,9 @@ fn compute(i: u32) {
     let picture = tile / TILES.y / TILES.x;
     let corner = vec2u(tile / TILES.y % TILES.x, tile % TILES.y) * SIDE;
     {% for x in range(n) %}
-    let column{{ x }} = transform(array({% for y in range(n) %}point({{ y * n + x }}u * LEN + i), {% endfor %}));
+    let column{{ x }} = transform(Line({% for y in range(n) %}point({{ y * n + x }}u * LEN + i), {% endfor %}));
     {% endfor %}
-    var rows = array({% for y in range(SIDE) %}transform(array({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %})), {% endfor %});
+    var rows = array<Results, SIDE>({% for y in range(SIDE) %}transform(Line({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %})), {% endfor %});
     {% if unrolled %}
     {% for y in range(SIDE) %}
     {% for x in range(SIDE) %}

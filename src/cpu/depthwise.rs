@@ -42,14 +42,14 @@ impl Depthwise {
                     let shift = (ty as isize * p.step[0] * p.size[1] as isize + tx as isize * p.step[1]) * p.pitch as isize;
                     let from = self.input.at(channel).wrapping_offset(corner.offset + shift);
                     let weights = self.weights.start().at((ty * p.taps[1] + tx) * p.pitch + channel);
-                    for (n, sum) in sums.iter_mut().enumerate() {
+                    for n in 0..N {
                         let (x, w) = unsafe { (load(from.add(n * CHUNK)), load(weights.add(n * CHUNK))) };
-                        *sum = lanes(|lane| sum[lane] + x[lane] * w[lane]);
+                        sums[n] = lanes(|lane| sums[n][lane] + x[lane] * w[lane]);
                     }
                 }
             }
-            for sum in sums {
-                unsafe { store(to, sum) };
+            for n in 0..N {
+                unsafe { store(to, sums[n]) };
                 to = to.wrapping_add(CHUNK);
             }
         }

@@ -9,6 +9,9 @@ use super::{Job, Scratch, Tensors};
 use crate::error::Result;
 use crate::plan::product::{Left, Product, Source};
 
+/// Weights that stay in the second-level cache.
+const CACHED: usize = 1 << 16;
+
 pub(super) struct MatVec {
     vectors: Vectors,
     row: Pointer,
@@ -35,7 +38,7 @@ impl MatVec {
         let width = panel_width(tensors.vectors, columns);
         let mut packed = Buffer::new(columns.next_multiple_of(width) * depth)?;
         product.pack(data, width, depth, packed.as_mut());
-        let tasks = columns.div_ceil(BLOCK).max(if depth * columns > 1 << 16 { tensors.threads } else { 1 });
+        let tasks = columns.div_ceil(BLOCK).max(if depth * columns > CACHED { tensors.threads } else { 1 });
         let task_columns = columns.div_ceil(tasks).next_multiple_of(width);
         let (row, stride) = (Pointer(tensors.at(product.input).at(left.offset)), left.column_stride);
         Ok(Self { vectors: tensors.vectors, row, stride, depth, columns, packed, width, task_columns, epilogue })
@@ -68,7 +71,7 @@ impl Job for MatVec {
         let columns = self.task_columns.min(self.columns - first);
         for column in (0..columns).step_by(self.width) {
             let panel = self.packed.start().at((first + column) * self.depth);
-            let upcoming = panel.wrapping_add(self.depth * self.width);
+            let upcoming = (self.depth * self.columns > CACHED).then(|| panel.wrapping_add(self.depth * self.width).cast_const());
             unsafe { SparseRow { terms, panel, width: self.width, sums: sums.at(column), upcoming }.run(self.vectors) };
         }
         unsafe { self.epilogue.run_range(first, columns, sums.0, &mut scratch.registers) };

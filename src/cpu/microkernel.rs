@@ -37,8 +37,8 @@ pub(super) struct SparseRow<'a> {
     pub panel: *const f32,
     pub width: usize,
     pub sums: *mut f32,
-    /// The panel that is read next, with the same terms.
-    pub upcoming: *const f32,
+    /// The panel that is read next, with the same terms, unless the weights are few enough to stay in cache.
+    pub upcoming: Option<*const f32>,
 }
 
 /// The panel width that wastes least on `columns`. Wider panels need fewer loads for each multiplication.
@@ -68,16 +68,16 @@ impl Tile<'_> {
                     prefetch(upcoming);
                     for r in 0..M {
                         let left = simd.splat_f32s(*rows[r].offset(at));
-                        for (sum, right) in tile[r].iter_mut().zip(right) {
-                            *sum = simd.mul_add_e_f32s(left, right, *sum);
+                        for n in 0..N {
+                            tile[r][n] = simd.mul_add_e_f32s(left, right[n], tile[r][n]);
                         }
                     }
                     (panel, upcoming, at) = (panel.add(N), upcoming.wrapping_add(CHUNK), at + self.stride);
                 }
             }
-            for (r, row) in tile.into_iter().enumerate() {
-                for (n, sum) in row.into_iter().enumerate() {
-                    let to = sums.add(r * N + n);
+            for r in 0..M {
+                for n in 0..N {
+                    let (sum, to) = (tile[r][n], sums.add(r * N + n));
                     to.write_unaligned(if self.accumulate { simd.add_f32s(to.read_unaligned(), sum) } else { sum });
                 }
             }
@@ -107,36 +107,46 @@ impl SparseRow<'_> {
         vectors.arch.dispatch(self);
     }
 
+    #[inline(always)]
+    unsafe fn add<S: Simd, const N: usize>(&self, simd: S, index: usize, mut sums: [S::f32s; N]) -> [S::f32s; N] {
+        const AHEAD: usize = 12;
+        let (count, (k, value)) = (self.terms.len(), self.terms[index]);
+        // The hardware cannot guess which rows are skipped.
+        if let Some(upcoming) = self.upcoming {
+            let (panel, ahead) = match index + AHEAD < count {
+                true => (self.panel, index + AHEAD),
+                false => (upcoming, (index + AHEAD - count).min(count - 1)),
+            };
+            for line in 0..(N * S::F32_LANES).div_ceil(CHUNK) {
+                prefetch(panel.wrapping_add(self.terms[ahead].0 as usize * self.width + line * CHUNK));
+            }
+        }
+        let right = unsafe { self.panel.cast::<[S::f32s; N]>().add(k as usize).read_unaligned() };
+        for n in 0..N {
+            sums[n] = simd.mul_add_e_f32s(simd.splat_f32s(value), right[n], sums[n]);
+        }
+        sums
+    }
+
     /// `M` sums run side by side, so that none waits for its own last addition.
     #[inline(always)]
     fn compute<S: Simd, const M: usize, const N: usize>(self, simd: S) {
-        const AHEAD: usize = 12;
         let mut sums = [[simd.splat_f32s(0.0); N]; M];
         let count = self.terms.len();
         // SAFETY: promised by the caller of `run`.
         unsafe {
-            for first in (0..count).step_by(M) {
-                for (index, sums) in (first..first + M).zip(&mut sums) {
-                    let Some(&(k, value)) = self.terms.get(index) else { break };
-                    // The hardware cannot guess which rows are skipped.
-                    if N > 1 {
-                        let (panel, ahead) = match index + AHEAD < count {
-                            true => (self.panel, index + AHEAD),
-                            false => (self.upcoming, (index + AHEAD - count).min(count - 1)),
-                        };
-                        let row = panel.wrapping_add(self.terms[ahead].0 as usize * self.width);
-                        (0..N * S::F32_LANES).step_by(CHUNK).for_each(|at| prefetch(row.wrapping_add(at)));
-                    }
-                    let right = self.panel.cast::<[S::f32s; N]>().add(k as usize).read_unaligned();
-                    for (sum, right) in sums.iter_mut().zip(right) {
-                        *sum = simd.mul_add_e_f32s(simd.splat_f32s(value), right, *sum);
-                    }
+            for first in 0..count / M {
+                for m in 0..M {
+                    sums[m] = self.add(simd, first * M + m, sums[m]);
                 }
+            }
+            for index in count - count % M..count {
+                sums[0] = self.add(simd, index, sums[0]);
             }
             for n in 0..N {
                 let mut total = sums[0][n];
-                for other in &sums[1..] {
-                    total = simd.add_f32s(total, other[n]);
+                for m in 1..M {
+                    total = simd.add_f32s(total, sums[m][n]);
                 }
                 self.sums.cast::<S::f32s>().add(n).write_unaligned(total);
             }

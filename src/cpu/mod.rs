@@ -1,5 +1,8 @@
 //! Runs a plan with vector instructions and threads. A step allocates nothing.
 
+// Vector loops count with indices: iterator adapters are not always inlined, and then lose the instruction set.
+#![allow(clippy::needless_range_loop)]
+
 mod depthwise;
 mod expression;
 mod functions;

@@ -27,12 +27,9 @@ pub(super) unsafe fn reduce(kind: Reduction, [x, y]: [*const f32; 2], len: usize
         );
         at += CHUNK;
     }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            total[lane] = combine(kind, total[lane], total[lane + half]);
-        }
-    }
-    total[0]
+    total = lanes(|lane| combine(kind, total[lane], total[lane ^ 8]));
+    total = lanes(|lane| combine(kind, total[lane], total[lane ^ 4]));
+    combine(kind, combine(kind, total[0], total[2]), combine(kind, total[1], total[3]))
 }
 
 #[inline(always)]

@@ -57,19 +57,24 @@ impl pulp::WithSimd for Probe {
 /// Runs `$body` compiled for the instruction set. All that it calls must be `#[inline(always)]` to benefit.
 macro_rules! vectorized {
     ($vectors:expr, $body:expr) => {
-        $vectors.arch.dispatch(
+        $vectors.arch.dispatch($crate::cpu::simd::once(
             #[inline(always)]
             || $body,
-        )
+        ))
     };
 }
 pub(super) use vectorized;
+
+/// Makes a closure `FnOnce` only. Any other is called through a shim that is compiled without the instruction set.
+#[inline(always)]
+pub(super) fn once<T, F: FnOnce() -> T>(closure: F) -> F {
+    closure
+}
 
 /// `[f(0), … f(15)]`, in a form that is always inlined.
 #[inline(always)]
 pub(super) fn lanes(f: impl Fn(usize) -> f32) -> Chunk {
     let mut chunk = [0.0; CHUNK];
-    #[allow(clippy::needless_range_loop)]
     for lane in 0..CHUNK {
         chunk[lane] = f(lane);
     }

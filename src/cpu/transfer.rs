@@ -62,7 +62,11 @@ impl Strided {
                 let (from, to) = (self.data.0.offset(offset + column as isize * self.stride), out.add(done));
                 match self.stride {
                     1 => copy_loosely(from, to, count),
-                    0 => (0..count).step_by(CHUNK).for_each(|at| store(to.add(at), [*from; CHUNK])),
+                    0 => {
+ for at in 0..count.div_ceil(CHUNK) {
+ store(to.add(at * CHUNK), [*from; CHUNK]);
+ }
+ }
                     stride => (0..count).for_each(|i| *to.add(i) = *from.offset(i as isize * stride)),
                 }
             }

@@ -80,29 +80,31 @@ impl Transformed {
     unsafe fn transform_input<const N: usize>(&self, tile: usize, to: *mut f32) {
         let (p, [picture, top, left]) = (&self.shape.patches, self.locate(tile));
         let mut pixels = [[self.zeros.start().0; N]; N];
-        for (i, j) in (0..N).flat_map(|i| (0..N).map(move |j| (i, j))) {
-            let (y, x) = ((top + i).wrapping_add_signed(p.origin[0]), (left + j).wrapping_add_signed(p.origin[1]));
-            if y < p.size[0] && x < p.size[1] {
-                pixels[j][i] = self.input.at(((picture * p.size[0] + y) * p.size[1] + x) * p.pitch);
+        for i in 0..N {
+            for j in 0..N {
+                let (y, x) = ((top + i).wrapping_add_signed(p.origin[0]), (left + j).wrapping_add_signed(p.origin[1]));
+                if y < p.size[0] && x < p.size[1] {
+                    pixels[j][i] = self.input.at(((picture * p.size[0] + y) * p.size[1] + x) * p.pitch);
+                }
             }
         }
         let (plane, mut half) = (self.plane(p.channels), [[[0.0; CHUNK]; N]; N]);
         for channel in (0..p.channels).step_by(CHUNK) {
-            for (j, column) in pixels.iter().enumerate() {
-                let mut d = [[0.0; CHUNK]; N];
+            for j in 0..N {
+                let mut column = [[0.0; CHUNK]; N];
                 for i in 0..N {
-                    d[i] = unsafe { load(column[i].add(channel)) };
-                    if j >= 2 {
-                        prefetch(column[i].wrapping_add(channel + (N - 2) * p.pitch));
-                    }
+                    column[i] = unsafe { load(pixels[j][i].add(channel)) };
+                    prefetch(pixels[j][i].wrapping_add(channel + N * p.pitch));
                 }
-                for (i, chunk) in input_line(d).into_iter().enumerate() {
-                    half[i][j] = chunk;
+                let column = input_line(column);
+                for i in 0..N {
+                    half[i][j] = column[i];
                 }
             }
-            for (i, row) in half.iter().enumerate() {
-                for (j, chunk) in input_line(*row).into_iter().enumerate() {
-                    unsafe { store(to.add((i * N + j) * plane + channel), chunk) };
+            for i in 0..N {
+                let row = input_line(half[i]);
+                for j in 0..N {
+                    unsafe { store(to.add((i * N + j) * plane + channel), row[j]) };
                 }
             }
         }
@@ -116,17 +118,19 @@ impl Transformed {
         for channel in (0..self.width).step_by(CHUNK) {
             for j in 0..N {
                 let mut m = [[0.0; CHUNK]; N];
-                for (i, chunk) in m.iter_mut().enumerate() {
-                    *chunk = unsafe { load(from.add((i * N + j) * plane + channel)) };
+                for i in 0..N {
+                    m[i] = unsafe { load(from.add((i * N + j) * plane + channel)) };
                 }
-                for (row, chunk) in half.iter_mut().zip(output_line(m)) {
-                    row[j] = chunk;
+                let column = output_line(m);
+                for i in 0..N - 2 {
+                    half[i][j] = column[i];
                 }
             }
-            for (i, row) in half.iter().enumerate().take(rows) {
-                for (j, chunk) in output_line(*row).into_iter().enumerate() {
+            for i in 0..rows.min(N - 2) {
+                let row = output_line(half[i]);
+                for j in 0..N - 2 {
                     if j < columns {
-                        unsafe { store(to.add((i * columns + j) * self.width + channel), chunk) };
+                        unsafe { store(to.add((i * columns + j) * self.width + channel), row[j]) };
                     }
                 }
             }
@@ -178,16 +182,17 @@ fn input_line<const N: usize>(line: [Chunk; N]) -> [Chunk; N] {
     let (a, b, c, d, e, f) = (line[0], line[1], line[2], line[3], line[4 % N], line[5 % N]);
     let mut out = line;
     if N == 4 {
-        out[..4].copy_from_slice(&[lanewise!(a c => a - c), lanewise!(b c => b + c), lanewise!(b c => c - b), lanewise!(b d => b - d)]);
+        out[0] = lanewise!(a c => a - c);
+        out[1] = lanewise!(b c => b + c);
+        out[2] = lanewise!(b c => c - b);
+        out[3] = lanewise!(b d => b - d);
     } else {
-        out.copy_from_slice(&[
-            lanewise!(a c e => 4.0 * (a - c) + (e - c)),
-            lanewise!(b c d e => (e - 4.0 * c) + (d - 4.0 * b)),
-            lanewise!(b c d e => (e - 4.0 * c) - (d - 4.0 * b)),
-            lanewise!(b c d e => (e - c) + 2.0 * (d - b)),
-            lanewise!(b c d e => (e - c) - 2.0 * (d - b)),
-            lanewise!(b d f => (f - d) - 4.0 * (d - b)),
-        ]);
+        out[0] = lanewise!(a c e => 4.0 * (a - c) + (e - c));
+        out[1] = lanewise!(b c d e => (e - 4.0 * c) + (d - 4.0 * b));
+        out[2] = lanewise!(b c d e => (e - 4.0 * c) - (d - 4.0 * b));
+        out[3] = lanewise!(b c d e => (e - c) + 2.0 * (d - b));
+        out[4 % N] = lanewise!(b c d e => (e - c) - 2.0 * (d - b));
+        out[5 % N] = lanewise!(b d f => (f - d) - 4.0 * (d - b));
     }
     out
 }

@@ -105,7 +105,7 @@ impl<'a> Groups<'a> {
         }
         let (last_read, len) = (self.last_read(&waiting), self.items.list[root].len());
         let is_later = |group: usize| last_read.is_none_or(|last| self.list[last].rank < self.list[group].rank);
-        let unrelated = self.latest_of_len.get(&len).copied().filter(|&group| len <= SMALL && is_later(group));
+        let unrelated = self.latest_of_len.get(&len).copied().filter(|&group| is_later(group) && (len <= SMALL || self.is_last_map(group)));
         let joined = last_read.into_iter().chain(unrelated).find(|&group| may_join && self.can_join(group, &waiting));
         // Going ahead of the last kernel leaves that free to take what needs both: Adam's update after its scalars.
         let overtakes = self.order.last().is_some_and(|&last| {
@@ -137,6 +137,10 @@ impl<'a> Groups<'a> {
             }
         }
         found.into_iter().collect()
+    }
+
+    fn is_last_map(&self, group: usize) -> bool {
+        self.list[group].core.is_none() && self.order.last() == Some(&group)
     }
 
     fn last_read(&self, members: &[Index]) -> Option<usize> {
