@@ -8,13 +8,16 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::common::{Common, ModelArgs};
-use super::inputs::InputArgs;
+use super::inputs::{InputArgs, split};
 use super::terminal::{self, number};
 use super::{output, sheet};
 use crate::error::{Result, error};
 use crate::explain::{Explain, Explanation, Method};
-use crate::tasks::picture::from_batch;
+use crate::tasks::picture::{from_batch, resized, scaled};
 use crate::{Layout, Model, Tensor, io};
+
+/// The longer side that a photo is scaled down to under a heat map.
+const PHOTO_SIDE: usize = 1024;
 
 /// The samples that are described on standard output.
 const SAMPLES_SHOWN: usize = 20;
@@ -74,7 +77,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     };
     let explained: Vec<_> = inputs.iter().filter(|input| explained(&input.0)).collect();
     let photos = match &args.common.out {
-        Some(out) if io::is_picture(out) => Some(photos(out, &model, &explained)?),
+        Some(out) if io::is_picture(out) => Some(photos(&args, out, &model, &explained)?),
         Some(out) if !matches!(args.method, MethodChoice::GradCam) => {
             let shapes: Vec<_> = explained.iter().map(|(name, array)| (name.as_str(), array.shape())).collect();
             output::check_fits(out, &model, &shapes).map(|()| None)?
@@ -145,21 +148,32 @@ struct Photos<'a> {
     pictures: Vec<Tensor>,
 }
 
-fn photos<'a>(out: &Path, model: &Model, explained: &[&'a (String, Tensor)]) -> Result<Photos<'a>> {
+fn photos<'a>(args: &Args, out: &Path, model: &Model, explained: &[&'a (String, Tensor)]) -> Result<Photos<'a>> {
     for (name, array) in explained {
         if let Some((shape, layout)) =
             output::as_pictures(model, name, &model.input(name)?.with_batch_axis(array.shape()))
         {
             let channels_first = layout == Layout::Nchw;
-            return Ok(Photos {
-                name,
-                channels_first,
-                shape,
-                pictures: from_batch(&array.reshape(shape)?, channels_first)?,
-            });
+            let pictures = match original(args, name)? {
+                Some(photo) => vec![photo],
+                None => from_batch(&array.reshape(shape)?, channels_first)?,
+            };
+            return Ok(Photos { name, channels_first, shape, pictures });
         }
     }
     Err(error!(Options, "{}: no explained input is a picture; write .npz or .npy", out.display()))
+}
+
+/// The picture file that the input `name` came from, in its own proportions, which the model's may not be.
+fn original(args: &Args, name: &str) -> Result<Option<Tensor>> {
+    for (given, path) in args.inputs.input.iter().map(|argument| split(argument)) {
+        if given.is_none_or(|given| given == name) && io::list_arrays(path)?.is_none() {
+            let photo = io::read_picture(path)?;
+            let size = [photo.shape()[0], photo.shape()[1]];
+            return resized(&photo, scaled(size, size[0].max(size[1]).min(PHOTO_SIDE))).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 fn heat_maps(photos: &Photos, explanation: &Explanation) -> Result<Tensor> {

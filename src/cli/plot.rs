@@ -50,13 +50,13 @@ impl Plot<'_> {
         let logarithmic = low > 0.0 && high > 1000.0 * low;
         let height = |y: f64| if logarithmic { y.log10() } else { y };
         let mut chart = ChartBuilder::on(area)
-            .caption(printable(self.title, 70), (FONT, 24))
+            .caption(printable(self.title, 64), (FONT, 21))
             .margin(20)
             .x_label_area_size(50)
-            .y_label_area_size(80)
+            .y_label_area_size(90)
             .build_cartesian_2d(axis(extent(points().map(|point| point.0))), axis((height(low), height(high))))?;
         let label = |y: &f64| if logarithmic { format!("{:.1e}", 10f64.powf(*y)) } else { tick(*y) };
-        (chart.configure_mesh().max_light_lines(0).bold_line_style(BLACK.mix(0.1)).label_style((FONT, 17)))
+        (chart.configure_mesh().max_light_lines(0).bold_line_style(BLACK.mix(0.1)).label_style((FONT, 15)))
             .x_desc(printable(self.x_label, 70))
             .y_desc(printable(self.y_label, 45))
             .x_label_formatter(&|x| tick(*x))
@@ -73,7 +73,7 @@ impl Plot<'_> {
         }
         if self.lines.iter().any(|line| !line.0.is_empty()) {
             let mut legend = chart.configure_series_labels();
-            legend.position(SeriesLabelPosition::UpperRight).label_font((FONT, 17)).background_style(WHITE).draw()?;
+            legend.position(SeriesLabelPosition::UpperRight).label_font((FONT, 15)).background_style(WHITE).draw()?;
         }
         Ok(())
     }
@@ -111,8 +111,8 @@ fn thinned(points: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
     points.chunks(column).flat_map(extremes).collect()
 }
 
-/// The font of [`paint`]. SVG files name it too, and viewers have one of that name.
-pub(super) const FONT: &str = "sans-serif";
+/// The font of [`paint`] and of SVG files. plotters spaces the letters of a proportional one unevenly.
+pub(super) const FONT: &str = "monospace";
 
 /// At most `most` characters of `text`, without the control characters that XML forbids.
 pub(super) fn printable(text: &str, most: usize) -> String {
@@ -136,7 +136,7 @@ fn finish<B: DrawingBackend>(
     area: DrawingArea<B, Shift>,
     draw: impl FnOnce(&DrawingArea<B, Shift>) -> DrawResult<(), B>,
 ) -> Result<()> {
-    plotters::style::register_font(FONT, FontStyle::Normal, epaint_default_fonts::UBUNTU_LIGHT)
+    plotters::style::register_font(FONT, FontStyle::Normal, epaint_default_fonts::HACK_REGULAR)
         .map_err(|_| undrawable("the embedded font is damaged"))?;
     area.fill(&WHITE).and_then(|()| draw(&area)).and_then(|()| area.present()).map_err(undrawable)
 }

@@ -28,7 +28,7 @@ pub(super) fn compose(cells: &[(Tensor, String)], columns: usize) -> Result<Tens
     let pictures = cells.iter().map(|cell| with_channels(&cell.0, 3)).collect::<Result<Vec<_>>>()?;
 
     paint(size, |area| {
-        let style = TextStyle::from((FONT, 16));
+        let style = TextStyle::from((FONT, 14));
         for (index, (picture, (_, caption))) in pictures.iter().zip(cells).enumerate() {
             let (left, top) = (GAP + index % columns * across, GAP + index / columns * down);
             let at = |x: usize, y: usize| ((left + x) as i32, (top + y) as i32);

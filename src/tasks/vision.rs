@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::error::{Result, ensure, error};
+use super::picture::bicubic;
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Func, Graph, Id, Op, Value};
 use crate::model::{Layout, Lowering, Model};
 use crate::objective;
@@ -43,7 +44,16 @@ impl<'m> Vision<'m> {
     }
 
     /// `layers`, in the model's own layout, for `pictures` of shape `[n, h, w, c]`.
+    ///
+    /// Behind a flattening or a fixed reshape only the declared size fits, so there the pictures are resized to it.
     pub fn look<'g>(&self, pictures: Value<'g>, layers: &[&str]) -> Result<Vec<Value<'g>>> {
+        match (self.lower(pictures, layers), self.declared) {
+            (Err(error), Some(size)) if error.kind() == ErrorKind::Shape => self.lower(resized(pictures, size), layers),
+            (values, _) => values,
+        }
+    }
+
+    fn lower<'g>(&self, pictures: Value<'g>, layers: &[&str]) -> Result<Vec<Value<'g>>> {
         let input = [(self.input, pictures.move_axis(3, self.layout.axes()[0]))];
         let how = Lowering { any_size: true, ..Lowering::default() };
         let values = self.model.lower_with(pictures.graph, &input, layers, how)?;
@@ -65,14 +75,18 @@ impl<'m> Vision<'m> {
 
     /// The tensors behind the first convolution that have a height and a width, in order.
     pub(super) fn feature_maps(&self) -> Result<Vec<FeatureMap<'m>>> {
-        const SIDE: usize = 256;
-        let shape = self.layout.shape(1, self.channels, [SIDE; 2]);
+        let size = self.declared.unwrap_or([256; 2]);
+        let shape = self.layout.shape(1, self.channels, size);
         let tensors = self.model.tensors(&[(self.input, &shape)])?;
-        let square = |(name, info): (&'m str, &crate::TensorInfo)| match *info.shape()? {
-            [Some(1), Some(a), Some(side @ 2..), Some(b)] if a == side || b == side => Some((name, side, a * b / side)),
-            _ => None,
+        // The two neighbouring axes whose proportions are nearest to the picture's are its height and width.
+        let skew =
+            |height: usize, width: usize| (height as f64 / width as f64 * size[1] as f64 / size[0] as f64).ln().abs();
+        let spatial = |(name, info): (&'m str, &crate::TensorInfo)| {
+            let [Some(1), Some(a), Some(b), Some(c)] = *info.shape()? else { return None };
+            let (height, width, channels) = if skew(b, c) <= skew(a, b) { (b, c, a) } else { (a, b, c) };
+            (height * width > 1).then_some((name, width, channels))
         };
-        let maps: Vec<_> = self.model.tensor_names().into_iter().zip(&tensors).filter_map(square).collect();
+        let maps: Vec<_> = self.model.tensor_names().into_iter().zip(&tensors).filter_map(spatial).collect();
         let (graph, names) = (Graph::new(), maps.iter().map(|map| map.0).collect::<Vec<_>>());
         let how = Lowering { any_size: true, ..Lowering::default() };
         let values = self.model.lower_with(&graph, &[(self.input, graph.input(&shape))], &names, how)?;
@@ -81,10 +95,10 @@ impl<'m> Vision<'m> {
         let trunk = trunk(*deepest);
         let convolves = |id: &Id| matches!(graph.node(*id).op, Op::Conv { .. });
         let first = trunk.keys().copied().filter(convolves).min().unwrap_or(Id::MAX);
-        let describe = |((name, side, channels), value): (_, Value)| {
+        let describe = |((name, width, channels), value): (_, Value)| {
             let source = value.source();
             let pooled = matches!(source.op(), Op::MaxPool(_) | Op::Resample { .. });
-            let level = (SIDE as f64 / side as f64).log2().round() as usize;
+            let level = (size[1] as f64 / width as f64).log2().round() as usize;
             let activated = !pooled && before_activation(value) != value;
             let trunk = *trunk.get(&source.id).filter(|_| source.id >= first)?;
             Some(FeatureMap { name, level, channels, trunk, activated })
@@ -94,6 +108,12 @@ impl<'m> Vision<'m> {
         let distinct = maps.into_iter().zip(values).filter(|(_, value)| seen.insert(value.source().id));
         Ok(distinct.filter_map(describe).collect())
     }
+}
+
+/// Pictures `[n, h, w, c]` at another height and width.
+pub(super) fn resized(pictures: Value, size: [usize; 2]) -> Value {
+    let changed = [1, 2].into_iter().filter(|&axis| pictures.dim(axis) != size[axis - 1]);
+    changed.fold(pictures, |x, axis| x.resample(axis, bicubic(x.dim(axis), size[axis - 1])))
 }
 
 /// For each node between the input and `end`, whether every path between them passes through it.

@@ -76,8 +76,13 @@ fn vgg(blocks: &[usize]) -> Model {
 fn each_channel_or_class_is_dreamed_although_its_relu_starts_shut() {
     for device in devices() {
         for layer in ["joined", "p"] {
-            let dreamed =
-                Dream::new(&colour_detector(), layer).channels([2, 0]).size(20).steps(100).run(&device).unwrap();
+            let dreamed = Dream::new(&colour_detector(), layer)
+                .channels([2, 0])
+                .size(20)
+                .learning_rate(0.5)
+                .steps(50)
+                .run(&device)
+                .unwrap();
             assert_eq!(dreamed.pictures[0].shape(), [20, 20, 3]);
             let [blue, red] = [0, 1].map(|index| mean_colour(&dreamed.pictures[index]));
             assert!(blue[2] > blue[0] + blue[1] && red[0] > red[1] + red[2], "{layer}: {blue:?} {red:?}");
@@ -99,7 +104,13 @@ fn a_dream_depends_on_its_seed_and_not_on_its_companions() {
 
 #[test]
 fn a_layer_behind_a_flattening_is_dreamed_at_any_size() {
-    let dreamed = Dream::new(&colour_detector(), "flat").channels([0]).size(25).steps(60).run(&Device::cpu()).unwrap();
+    let dreamed = Dream::new(&colour_detector(), "flat")
+        .channels([0])
+        .size(25)
+        .learning_rate(0.5)
+        .steps(30)
+        .run(&Device::cpu())
+        .unwrap();
     let [red, _, blue] = mean_colour(&dreamed.pictures[0]);
     assert!(dreamed.pictures[0].shape() == [25, 25, 3] && red > blue + 0.2, "{red} {blue}");
 }
@@ -269,7 +280,7 @@ fn mistakes_are_named() {
         (style(|job| job.style_layers(["relu1"])), ErrorKind::UnknownTensor, "relu1_1"),
         (style(|job| job.style_layers(["y"])), ErrorKind::Shape, "`y`"),
         (style(|job| job.style(photo(), -1.0)), ErrorKind::Options, "weight"),
-        (style(|job| job.size(1)), ErrorKind::Shape, "1×1"),
+        (style(|job| job.scale(0.0)), ErrorKind::Options, "scale"),
         (style(|job| job.size(usize::MAX)), ErrorKind::Limit, "16384"),
     ];
     for (result, kind, words) in cases {

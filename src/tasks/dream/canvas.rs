@@ -3,7 +3,7 @@
 use std::f64::consts::{SQRT_2, TAU};
 
 use crate::graph::{Table, Value};
-use crate::tasks::picture::bicubic;
+use crate::tasks::vision::resized;
 
 /// A square root of the covariance of red, green and blue in ImageNet, as measured for Lucid (Olah, Mordvintsev
 /// and Schubert, "Feature Visualization", 2017). A row is a brightness or colour contrast.
@@ -64,11 +64,6 @@ impl Shake {
 fn mirror(len: usize, margin: usize) -> Table {
     let source = |at: usize| (at + margin * (2 * len - 1)) % (2 * len);
     Table::gather(len, (0..len + 2 * margin).map(|at| Some(source(at).min(2 * len - 1 - source(at)))))
-}
-
-pub(super) fn resized(pictures: Value, size: [usize; 2]) -> Value {
-    let changed = [1, 2].into_iter().filter(|&axis| pictures.dim(axis) != size[axis - 1]);
-    changed.fold(pictures, |x, axis| x.resample(axis, bicubic(x.dim(axis), size[axis - 1])))
 }
 
 /// `gradient` with paler colours and a more even strength across the picture. Whatever already excites the layer

@@ -2,7 +2,7 @@
 
 use super::canvas::{self, Shake};
 use crate::autodiff::backward;
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{Result, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::objective::{channel_axis, class_axis, logits, one_hot, sample_means};
 use crate::session::region::Region;
@@ -63,13 +63,7 @@ impl Aim<'_> {
 
     /// What each picture is to maximise: `[n]`.
     fn excitement<'g>(&self, pictures: Value<'g>, channels: &[usize]) -> Result<Value<'g>> {
-        let look = |pictures| self.vision.look(pictures, &[self.layer]);
-        let layer = match (look(pictures), self.vision.declared) {
-            // Behind a flattening, only the model's own size fits.
-            (Err(error), Some(size)) if error.kind() == ErrorKind::Shape => look(canvas::resized(pictures, size))?[0],
-            (layers, _) => layers?[0],
-        };
-        let layer = logits(layer);
+        let layer = logits(self.vision.look(pictures, &[self.layer])?[0]);
         if channels.is_empty() {
             return Ok(sample_means(layer.square()));
         }

@@ -31,7 +31,7 @@ fn a_dreamed_digit_is_taken_for_that_digit() {
 #[test]
 fn style_writes_its_picture_its_frames_and_its_report() {
     let (folder, style) = (folder(), "style digits.onnx --content seven.png --style stripes.png --steps 10");
-    let [printed, _] = folder.expect(0, &format!("{style} --frames a/b --frame-every 5 --out s.png --report s.json"));
+    let [printed, _] = folder.expect(0, &format!("{style} --frames a/b --frame-every 5 --size 40 --out s.png --report s.json"));
     assert!(printed.contains("conv2d_7/Relu:0"), "{printed}");
     assert_eq!(folder.array("a/b/000010.png"), folder.array("s.png"));
     assert_ne!(folder.array("a/b/000005.png"), folder.array("s.png"));
@@ -50,8 +50,9 @@ fn a_heat_map_is_hot_on_the_strokes() {
     let reds = |ink: bool| heat.data().chunks(3).zip(digit.data()).filter(move |(_, x)| (**x > 0.0) == ink).map(|p| p.0[0]);
     assert!(reds(false).all(|red| red < 0.01) && reds(true).any(|red| red > 0.9));
 
-    folder.expect(0, &format!("{explain} grad-cam"));
-    assert_eq!(folder.array("heat.png").shape(), [28, 28, 3]);
+    io::write_picture(folder.path("wide.png"), &io::fit_picture(&digit, [40, 90, 3]).unwrap()).unwrap();
+    folder.expect(0, "explain digits.onnx --input wide.png --out heat.png --method grad-cam");
+    assert_eq!(folder.array("heat.png").shape(), [40, 90, 3]);
     folder.expect(0, &format!("{explain} integrated-gradients --baseline seven.png --report same.json"));
     assert_eq!(folder.report("same.json")["completeness_errors"][0], 0.0);
 }
