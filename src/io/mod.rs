@@ -27,7 +27,6 @@ use std::path::Path;
 
 pub(crate) use arrays::{ArrayStream, StoredArray};
 pub use heat::heat_map;
-pub(crate) use npy::ArrayReader;
 pub use pictures::{fit_picture, is_picture};
 pub(crate) use whole::{check_writable, write_bytes};
 

@@ -154,6 +154,15 @@ fn shrinking_averages_and_enlarging_interpolates() {
 }
 
 #[test]
+fn a_heat_map_spans_infernos_colours_over_a_grey_photo() {
+    let heat = tensor(&[1, 3, 2], &[1.0, 1.0, -9.0, 3.0, 5.0, -3.0]);
+    let painted = io::heat_map(&tensor(&[1, 3, 1], &[10.0, 10.0, 30.0]), &heat).unwrap();
+    // Inferno runs from #000004 to #fcffa4, and makes up 0.6 of a pixel.
+    let want = [0.0, 0.0, 0.009, 0.593, 0.6, 0.386, 0.4, 0.4, 0.409];
+    assert_close(&painted, &tensor(&[1, 3, 3], &want), 0.005);
+}
+
+#[test]
 fn what_is_written_is_read_back() {
     let folder = tempfile::tempdir().unwrap();
     let names = ["/3/Tanh_output_0", "../up", "é:0", "x.npy", "a\\b"];

@@ -119,11 +119,9 @@ impl Jacobian {
                 break;
             }
         }
-        let finish = |(((name, shape), len), mut array): (((String, Vec<usize>), usize), Vec<f32>)| {
-            array.resize(len, f32::NAN);
-            Ok((name, Tensor::new(shape, array)?))
-        };
-        shapes.into_iter().zip(lens).zip(arrays).map(finish).collect::<Result<_>>().map(Tensors)
+        arrays.iter_mut().zip(lens).for_each(|(array, len)| array.resize(len, f32::NAN));
+        let named = shapes.into_iter().zip(arrays).map(|((name, shape), array)| Ok((name, Tensor::new(shape, array)?)));
+        named.collect::<Result<_>>().map(Tensors)
     }
 
     /// The vector-Jacobian product for each input, in one backward pass: the gradient of `sum(vector * tensor)`.

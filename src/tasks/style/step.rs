@@ -4,7 +4,7 @@ use crate::Optimizer;
 use crate::autodiff::backward;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::objective::{gram, tv};
+use crate::objective::gram;
 use crate::session::region::Region;
 use crate::session::rules::Free;
 use crate::session::stepper::Trace;
@@ -12,7 +12,10 @@ use crate::tasks::vision::Vision;
 
 /// The weights of the style and of the total variation against the content, at a strength and a smoothness of 1.
 const STYLE: f64 = 10.0;
-const VARIATION: f64 = 2.0;
+const VARIATION: f64 = 3.0;
+
+/// Differences between pixels below about this count by their square.
+const ROUNDING: f64 = 0.03;
 
 /// Keeps a term finite when its target is blank.
 const TINY: f64 = 1e-20;
@@ -70,7 +73,7 @@ impl Recipe<'_> {
         let picture = program.zeros(&[1, height, width, self.vision.channels]);
         let features = self.vision.features(picture, &[&self.style_layers[..], &self.content_layers].concat())?;
         let (for_style, for_content) = features.split_at(self.style_layers.len());
-        let (mut loss, mut targets) = (self.smoothness * VARIATION * tv(picture).total(), Vec::new());
+        let (mut loss, mut targets) = (self.smoothness * VARIATION * variation(picture), Vec::new());
         let mut add = |value: Value<'g>, weight: f64| {
             let target = program.zeros(&value.shape());
             targets.push(target.port());
@@ -92,4 +95,14 @@ impl Recipe<'_> {
         graph.check()?;
         Ok(Step { program, trace, picture: picture.port(), result: iterate.values[0].port(), targets })
     }
+}
+
+/// The total variation with its kink at 0 rounded off. Flat areas sit on that kink, where a line search stalls.
+fn variation(picture: Value) -> Value {
+    let along = |axis: usize| {
+        let len = picture.dim(axis) - 1;
+        let difference = picture.narrow(axis, 1, len) - picture.narrow(axis, 0, len);
+        ((difference.square() + ROUNDING * ROUNDING).sqrt() - ROUNDING).total() / difference.len().max(1) as f64
+    };
+    along(1) + along(2)
 }

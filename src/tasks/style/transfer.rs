@@ -101,7 +101,7 @@ fn recipe<'a>(vision: &'a Vision<'a>, options: &'a Options) -> Result<Recipe<'a>
         }
     }
     let (strength, smoothness) = (options.strength, options.smoothness);
-    Ok(Recipe { vision, style_layers, content_layers, strength, smoothness, optimizer: options.optimizer.clone() })
+    Ok(Recipe { vision, style_layers, content_layers, strength, smoothness, optimizer: options.optimizer })
 }
 
 /// The sizes to work at: about `first` and each √2 times that, ending on `full`.
