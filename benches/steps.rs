@@ -11,7 +11,11 @@ fn workloads(criterion: &mut Criterion) {
     let hardware = gpu.kind() == DeviceKind::Gpu;
     println!("gpu: {}{}\ncpu: {}\n", gpu.name(), if hardware { "" } else { ", a software adapter" }, cpu.name());
     for workload in Workload::ALL.iter().filter(|workload| hardware || workload.name != "style-full") {
-        let mut group = criterion.benchmark_group(format!("{}/{}", if workload.is_kernel { "kernel" } else { "step" }, workload.name));
+        let mut group = criterion.benchmark_group(format!(
+            "{}/{}",
+            if workload.is_kernel { "kernel" } else { "step" },
+            workload.name
+        ));
         group.sampling_mode(SamplingMode::Flat).sample_size(10);
         group.warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
         for (label, device) in [("gpu", &gpu), ("cpu", &cpu)] {

@@ -37,9 +37,9 @@ pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> 
     // A dependence only through steps, such as a comparison, has slope 0. That differs from no dependence.
     let reached = |x: &&Value| order.binary_search(&x.id).is_ok();
     let slope = |x: &Value| match slopes.get(&x.id) {
- Some(&slope) => graph.apply(Op::UnscaleLoss, &[slope]),
- None => graph.full(&x.shape(), 0.0),
-};
+        Some(&slope) => graph.apply(Op::UnscaleLoss, &[slope]),
+        None => graph.full(&x.shape(), 0.0),
+    };
     wrt.iter().map(|x| Some(x).filter(reached).map(slope)).collect()
 }
 

@@ -31,7 +31,12 @@ pub struct Workload {
 /// Gets the input, and the length of its last axis.
 type Network = for<'b> fn(&Maker, Layer<'b>, usize) -> Layer<'b>;
 
-const fn step(name: &'static str, [shape, small]: [&'static [usize]; 2], goal: &'static str, network: Network) -> Workload {
+const fn step(
+    name: &'static str,
+    [shape, small]: [&'static [usize]; 2],
+    goal: &'static str,
+    network: Network,
+) -> Workload {
     Workload { name, is_kernel: false, shape, small, goal, network }
 }
 

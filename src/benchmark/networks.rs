@@ -24,7 +24,12 @@ impl Maker {
     /// `from` counts the channels of one group.
     fn grouped<'b>(&self, x: Layer<'b>, [from, to, side]: [usize; 3], sliding: Sliding) -> Layer<'b> {
         let depth = from * side * side;
-        x.conv2d([to, from, side, side], &self.uniform(to * depth, (4.0 / depth as f32).sqrt()), &self.uniform(to, 0.1), sliding)
+        x.conv2d(
+            [to, from, side, side],
+            &self.uniform(to * depth, (4.0 / depth as f32).sqrt()),
+            &self.uniform(to, 0.1),
+            sliding,
+        )
     }
 
     pub fn conv<'b>(&self, x: Layer<'b>, from: usize, to: usize, side: usize, stride: usize) -> Layer<'b> {
@@ -61,7 +66,10 @@ impl Maker {
         for (stage, (from, to, depth)) in (1..).zip(stages) {
             x = if stage > 1 { x.max_pool([2; 2], Sliding::new().stride([2; 2])) } else { x };
             for layer in 1..=depth {
-                x = self.conv(x, if layer == 1 { from } else { to }, to, 3, 1).relu().named(&format!("relu{stage}_{layer}"));
+                x = self
+                    .conv(x, if layer == 1 { from } else { to }, to, 3, 1)
+                    .relu()
+                    .named(&format!("relu{stage}_{layer}"));
             }
         }
         x.global_average_pool()

@@ -35,7 +35,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     let devices = args.devices()?;
     let hardware = devices.iter().any(|device| device.kind() == DeviceKind::Gpu);
     let by_default = |workload: &Workload| !workload.is_kernel && (hardware || workload.name != "style-full");
-    let chosen = |w: &&Workload| if args.workloads.is_empty() { by_default(w) } else { args.workloads.iter().any(|name| name == w.name) };
+    let chosen = |w: &&Workload| {
+        if args.workloads.is_empty() { by_default(w) } else { args.workloads.iter().any(|name| name == w.name) }
+    };
     let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
     terminal::print(format_args!("backdrive {} on {os} {arch}\n", env!("CARGO_PKG_VERSION")))?;
     for device in &devices {
@@ -50,14 +52,22 @@ pub(super) fn run(args: Args) -> Result<()> {
             let graph = Graph::new();
             let program = workload.optimization()?.program(&graph)?;
             let (first, seconds) = time(workload, device, args.seconds)?;
-            let (name, path, rate) = (workload.name, label(device), Machine::cost(&program, device)?.flops as f64 / seconds / 1e9);
+            let (name, path, rate) =
+                (workload.name, label(device), Machine::cost(&program, device)?.flops as f64 / seconds / 1e9);
             let error = errors.get(index).map_or("not checked".into(), |error| format!("{error:.1e}"));
             let milliseconds = seconds * 1e3;
-            terminal::print(format_args!("| {name:13} | {path:4} | {milliseconds:10.4} | {rate:7.1} | {first:13.2} | {error:>14} |"))?;
+            terminal::print(format_args!(
+                "| {name:13} | {path:4} | {milliseconds:10.4} | {rate:7.1} | {first:13.2} | {error:>14} |"
+            ))?;
             args.profile.print(&program, device)?;
             // A ReLU that rounding tips the other way changes the gradient far more than the rounding does.
             let allowed = if device.precision() == Precision::F16 { 0.14 } else { 2e-2 };
-            wrong.extend(errors.get(index).is_some_and(|error| error.is_nan() || *error > allowed).then(|| format!("{name} on the {path}")));
+            wrong.extend(
+                errors
+                    .get(index)
+                    .is_some_and(|error| error.is_nan() || *error > allowed)
+                    .then(|| format!("{name} on the {path}")),
+            );
         }
     }
     ensure!(wrong.is_empty(), Device, "the gradient is wrong for {}; please report this table", wrong.join(", "));

@@ -39,7 +39,8 @@ impl Depthwise {
             let mut sums = [[0.0; CHUNK]; N];
             for ty in (0..p.taps[0]).filter(|&ty| ((corner.y + ty as isize * p.step[0]) as usize) < p.size[0]) {
                 for tx in (0..p.taps[1]).filter(|&tx| ((corner.x + tx as isize * p.step[1]) as usize) < p.size[1]) {
-                    let shift = (ty as isize * p.step[0] * p.size[1] as isize + tx as isize * p.step[1]) * p.pitch as isize;
+                    let shift =
+                        (ty as isize * p.step[0] * p.size[1] as isize + tx as isize * p.step[1]) * p.pitch as isize;
                     let from = self.input.at(channel).wrapping_offset(corner.offset + shift);
                     let weights = self.weights.start().at((ty * p.taps[1] + tx) * p.pitch + channel);
                     for n in 0..N {

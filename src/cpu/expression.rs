@@ -29,7 +29,10 @@ enum Source {
     /// One element of a tensor, everywhere.
     Uniform(Pointer),
     /// A tensor in order. It is read where it lies, unless the block has gaps or the kernel overwrites it.
-    InOrder { data: Pointer, overwritten: bool },
+    InOrder {
+        data: Pointer,
+        overwritten: bool,
+    },
     Strided(Strided),
     Bits(Pointer),
     Apply(Func, [usize; 3]),
@@ -74,8 +77,16 @@ impl Interpreter {
         Self {
             vectors: tensors.vectors,
             steps,
-            stores: expression.stores.iter().map(|&(slot, step)| (tensors.at(slot), storage(slot).format, step)).collect(),
-            records: expression.records.iter().map(|&(log, steps)| (tensors.at(log), storage(log).len, steps)).collect(),
+            stores: expression
+                .stores
+                .iter()
+                .map(|&(slot, step)| (tensors.at(slot), storage(slot).format, step))
+                .collect(),
+            records: expression
+                .records
+                .iter()
+                .map(|&(log, steps)| (tensors.at(log), storage(log).len, steps))
+                .collect(),
             registers: busy.len(),
         }
     }
@@ -118,7 +129,9 @@ impl Interpreter {
                 Source::Core if rows == 1 || core_pitch == block.columns => value.data = core,
                 Source::Core => {
                     for row in 0..rows {
-                        unsafe { copy_loosely(core.add(row * core_pitch), out.add(row * block.columns), block.columns) };
+                        unsafe {
+                            copy_loosely(core.add(row * core_pitch), out.add(row * block.columns), block.columns)
+                        };
                     }
                 }
                 Source::Scalar(chunk) => value = Operand { data: chunk.as_ptr(), mask: 0 },

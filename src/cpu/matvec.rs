@@ -27,7 +27,8 @@ pub(super) struct MatVec {
 
 impl MatVec {
     pub fn suits(product: &Product) -> bool {
-        (product.batch, product.rows) == (1, 1) && matches!((&product.left, &product.source), (Left::Matrices(_), Source::Frozen(_)))
+        (product.batch, product.rows) == (1, 1)
+            && matches!((&product.left, &product.source), (Left::Matrices(_), Source::Frozen(_)))
     }
 
     pub fn new(product: &Product, epilogue: Interpreter, tensors: &Tensors) -> Result<Self> {
@@ -71,7 +72,8 @@ impl Job for MatVec {
         let columns = self.task_columns.min(self.columns - first);
         for column in (0..columns).step_by(self.width) {
             let panel = self.packed.start().at((first + column) * self.depth);
-            let upcoming = (self.depth * self.columns > CACHED).then(|| panel.wrapping_add(self.depth * self.width).cast_const());
+            let upcoming =
+                (self.depth * self.columns > CACHED).then(|| panel.wrapping_add(self.depth * self.width).cast_const());
             unsafe { SparseRow { terms, panel, width: self.width, sums: sums.at(column), upcoming }.run(self.vectors) };
         }
         unsafe { self.epilogue.run_range(first, columns, sums.0, &mut scratch.registers) };

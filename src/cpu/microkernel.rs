@@ -44,7 +44,8 @@ pub(super) struct SparseRow<'a> {
 /// The panel width that wastes least on `columns`. Wider panels need fewer loads for each multiplication.
 pub(super) fn panel_width(vectors: Vectors, columns: usize) -> usize {
     let widths: &[usize] = if vectors.registers() >= 32 { &[4, 2, 1] } else { &[2, 1] };
-    let cost = |count: &&usize| columns.next_multiple_of(*count * vectors.lanes()) * (4 + 4 / *count + 4 / (*count * *count));
+    let cost =
+        |count: &&usize| columns.next_multiple_of(*count * vectors.lanes()) * (4 + 4 / *count + 4 / (*count * *count));
     widths.iter().min_by_key(cost).unwrap_or(&1) * vectors.lanes()
 }
 
@@ -57,7 +58,8 @@ impl Tile<'_> {
 
     #[inline(always)]
     fn compute<S: Simd, const M: usize, const N: usize>(self, simd: S) {
-        let (sums, mut panel, mut upcoming) = (self.sums.cast::<S::f32s>(), self.panel.cast::<S::f32s>(), self.upcoming);
+        let (sums, mut panel, mut upcoming) =
+            (self.sums.cast::<S::f32s>(), self.panel.cast::<S::f32s>(), self.upcoming);
         let mut tile = [[simd.splat_f32s(0.0); N]; M];
         // SAFETY: promised by the caller of `run`.
         unsafe {

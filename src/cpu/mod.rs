@@ -95,7 +95,8 @@ pub(crate) fn threads() -> usize {
 
 /// The memory that [`Executor::new`] takes, apart from a few megabytes of scratch for each thread.
 pub(crate) fn bytes(plan: &Plan, vectors: Vectors) -> usize {
-    plan.buffers.iter().sum::<usize>() + plan.kernels().map(|kernel| select::packed_bytes(kernel, vectors)).sum::<usize>()
+    plan.buffers.iter().sum::<usize>()
+        + plan.kernels().map(|kernel| select::packed_bytes(kernel, vectors)).sum::<usize>()
 }
 
 impl Executor {
@@ -180,7 +181,8 @@ impl Stage {
             scratch[..threads].par_iter_mut().with_max_len(1).for_each(|scratch| {
                 simd::without_subnormals(|| {
                     let firsts = std::iter::repeat_with(|| next.fetch_add(run_len, Ordering::Relaxed));
-                    let mine = firsts.take_while(|&first| first < tasks).flat_map(|first| first..tasks.min(first + run_len));
+                    let mine =
+                        firsts.take_while(|&first| first < tasks).flat_map(|first| first..tasks.min(first + run_len));
                     mine.for_each(|task| run(task, scratch));
                 });
             });

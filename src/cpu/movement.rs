@@ -60,7 +60,9 @@ impl Lines for Resample {
         for (_, column, len) in pieces(first, count, inner) {
             let (terms, from) = (table.row(position), self.input.at(outer * table.sources * inner + column));
             if inner == 1 {
-                unsafe { *out = terms.iter().fold(0.0, |sum, &(source, weight)| sum + weight * *from.add(source as usize)) };
+                unsafe {
+                    *out = terms.iter().fold(0.0, |sum, &(source, weight)| sum + weight * *from.add(source as usize))
+                };
             }
             for at in (0..if inner == 1 { 0 } else { len }).step_by(CHUNK) {
                 let mut sum = [0.0; CHUNK];
@@ -109,16 +111,20 @@ impl Lines for Warp {
                     }
                 };
                 let span = |axis: usize, len: usize| {
-                    (centre[axis] - reach[axis]).ceil().max(0.0) as usize..(centre[axis] + reach[axis] + 1.0).min(len as f32) as usize
+                    (centre[axis] - reach[axis]).ceil().max(0.0) as usize
+                        ..(centre[axis] + reach[axis] + 1.0).min(len as f32) as usize
                 };
                 for at in (0..channels).step_by(CHUNK) {
                     let mut sum = [0.0; CHUNK];
                     for row in span(1, height) {
                         for column in span(0, width) {
                             let pixel = [column as f32, row as f32];
-                            let (a, b) = if self.backward { (sample(pixel[0], pixel[1]), [x, y]) } else { (centre, pixel) };
+                            let (a, b) =
+                                if self.backward { (sample(pixel[0], pixel[1]), [x, y]) } else { (centre, pixel) };
                             let weight = (1.0 - (a[0] - b[0]).abs()).max(0.0) * (1.0 - (a[1] - b[1]).abs()).max(0.0);
-                            let value = unsafe { load(self.input.at(((picture * height + row) * width + column) * channels + at)) };
+                            let value = unsafe {
+                                load(self.input.at(((picture * height + row) * width + column) * channels + at))
+                            };
                             sum = lanes(|lane| sum[lane] + weight * value[lane]);
                         }
                     }

@@ -75,7 +75,8 @@ impl Blocked {
     unsafe fn pack(&self, data: Pointer, [batch, first_k, first_column]: [usize; 3], depth: usize, to: Pointer) {
         let (right, columns) = (&self.product.right, self.width.min(self.product.columns - first_column));
         for k in 0..depth {
-            let from = data.at(right.row(batch, first_k + k)).wrapping_offset(first_column as isize * right.column_stride);
+            let from =
+                data.at(right.row(batch, first_k + k)).wrapping_offset(first_column as isize * right.column_stride);
             let to = to.at(k * self.width);
             match right.column_stride {
                 1 => unsafe { copy_loosely(from, to, columns) },
@@ -94,7 +95,8 @@ impl Blocked {
             let rows = std::array::from_fn(|r| {
                 let corner = corners[r.min(corners.len() - 1)];
                 let inside = ((corner.y + dy) as usize) < p.size[0] && ((corner.x + dx) as usize) < p.size[1];
-                if inside { self.input.0.wrapping_offset(corner.offset + shift) } else { self.zeros.start().0 }.cast_const()
+                if inside { self.input.0.wrapping_offset(corner.offset + shift) } else { self.zeros.start().0 }
+                    .cast_const()
             });
             stretches.push(Stretch { rows, depth });
             (left, channel, tx) = (left - depth, 0, tx + 1);
@@ -123,7 +125,8 @@ impl Blocked {
                 } else {
                     for (tx, dx) in (0..p.taps[1]).map(|tx| (tx, tx as isize * p.step[1])) {
                         let inside = ((corner.x + dx) as usize) < p.size[1];
-                        let from = if inside { from.wrapping_offset(dx * p.pitch as isize) } else { self.zeros.start().0 };
+                        let from =
+                            if inside { from.wrapping_offset(dx * p.pitch as isize) } else { self.zeros.start().0 };
                         unsafe { copy_loosely(from, to.add(tx * p.channels), p.channels) };
                     }
                 }
@@ -142,8 +145,10 @@ pub(super) struct Corner {
 }
 
 /// The corners of the rows from `first` on, in group `group`.
+#[inline]
 pub(super) fn corners(p: &Patches, group: usize, first: usize) -> impl Iterator<Item = Corner> {
-    let (mut picture, mut row, mut column) = (first / (p.grid[0] * p.grid[1]), first / p.grid[1] % p.grid[0], first % p.grid[1]);
+    let (mut picture, mut row, mut column) =
+        (first / (p.grid[0] * p.grid[1]), first / p.grid[1] % p.grid[0], first % p.grid[1]);
     std::iter::repeat_with(move || {
         let (y, x) = (p.origin[0] + (row * p.stride[0]) as isize, p.origin[1] + (column * p.stride[1]) as isize);
         let pixel = ((picture * p.size[0]) as isize + y) * p.size[1] as isize + x;
@@ -175,7 +180,8 @@ impl Job for Blocked {
         let (batch, within) = (task / (blocks * panels), task % (blocks * panels));
         // Neighbouring tasks share whichever operand is the larger, so that it is fetched once.
         let share_rows = product.rows >= product.columns && product.depth * product.columns <= 1 << 17;
-        let (block, panel) = if share_rows { (within / panels, within % panels) } else { (within % blocks, within / blocks) };
+        let (block, panel) =
+            if share_rows { (within / panels, within % panels) } else { (within % blocks, within / blocks) };
         let (first_row, first_column) = (block * self.task_rows, panel * width);
         let rows = self.task_rows.min(product.rows - first_row);
         let (sums, packing) = (scratch.floats, Pointer(scratch.floats.at(self.task_rows * width)));
@@ -190,9 +196,13 @@ impl Job for Blocked {
         for first_k in (0..product.depth.max(1)).step_by(self.chunk_depth) {
             let depth = self.chunk_depth.min(product.depth - first_k);
             let right = match &self.right {
-                Right::Packed(packed) => packed.start().at(((batch * panels + panel) * product.depth + first_k) * width),
+                Right::Packed(packed) => {
+                    packed.start().at(((batch * panels + panel) * product.depth + first_k) * width)
+                }
                 Right::Tensor(data) => {
-                    vectorized!(self.vectors, unsafe { self.pack(*data, [batch, first_k, first_column], depth, packing) });
+                    vectorized!(self.vectors, unsafe {
+                        self.pack(*data, [batch, first_k, first_column], depth, packing)
+                    });
                     packing.0
                 }
             };
@@ -213,11 +223,16 @@ impl Job for Blocked {
                         plain(patches.at(first * product.depth + first_k), product.depth as isize);
                     }
                     Left::Patches(_) if depth == 0 => {}
-                    Left::Patches(p) => self.patches(p, &scratch.corners[first..first + count], first_k, depth, &mut scratch.stretches),
+                    Left::Patches(p) => {
+                        self.patches(p, &scratch.corners[first..first + count], first_k, depth, &mut scratch.stretches)
+                    }
                 }
                 let upcoming = upcoming(right, depth, width, index);
                 let (stretches, sums, accumulate) = (&scratch.stretches[..], sums.at(first * width), first_k > 0);
-                unsafe { Tile { stretches, stride, panel: right, width, rows: count, sums, accumulate, upcoming }.run(self.vectors) };
+                unsafe {
+                    Tile { stretches, stride, panel: right, width, rows: count, sums, accumulate, upcoming }
+                        .run(self.vectors)
+                };
                 scratch.stretches.clear();
             }
         }
@@ -226,7 +241,9 @@ impl Job for Blocked {
         scratch.starts.extend(product.out.rows_from(batch, first_row).take(rows).map(|start| start + first_column));
         for (index, starts) in scratch.starts.chunks(BLOCK / width).enumerate() {
             let block = Block { starts, columns, pitch: self.pitch };
-            unsafe { self.epilogue.run(block, sums.at(index * (BLOCK / width) * width), width, &mut scratch.registers) };
+            unsafe {
+                self.epilogue.run(block, sums.at(index * (BLOCK / width) * width), width, &mut scratch.registers)
+            };
         }
     }
 }

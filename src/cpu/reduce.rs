@@ -22,7 +22,14 @@ pub(super) struct Reduce {
 }
 
 impl Reduce {
-    pub fn new(kind: Reduction, dims: [usize; 3], prologue: &Expression, term: usize, epilogue: Interpreter, tensors: &Tensors) -> Self {
+    pub fn new(
+        kind: Reduction,
+        dims: [usize; 3],
+        prologue: &Expression,
+        term: usize,
+        epilogue: Interpreter,
+        tensors: &Tensors,
+    ) -> Self {
         let task_rows = if dims[2] <= COLUMNS { (BLOCK / (dims[1] * dims[2])).max(1) } else { 1 };
         let prologue = Interpreter::new(prologue, tensors, &[term]);
         Self { vectors: tensors.vectors, kind, dims, prologue, term, task_rows, epilogue }
@@ -52,7 +59,8 @@ impl Reduce {
                 total = lanes(|lane| combine(kind, total[lane], x[lane]));
             }
             let (old, left) = (unsafe { load(totals.add(at)) }, (columns - at).min(CHUNK) as i32);
-            let new = lanes(|lane| if (lane as i32) < left { combine(kind, old[lane], total[lane]) } else { old[lane] });
+            let new =
+                lanes(|lane| if (lane as i32) < left { combine(kind, old[lane], total[lane]) } else { old[lane] });
             unsafe { store(totals.add(at), new) };
         }
     }
@@ -90,7 +98,8 @@ impl Job for Reduce {
         let (first, column) = (task / strips * self.task_rows, task % strips * COLUMNS);
         let (rows, columns) = (self.task_rows.min(outer - first), COLUMNS.min(inner - column));
         let [totals, partial, spare] = [0, 1, 2].map(|i| scratch.floats.at(i * (BLOCK + CHUNK)));
-        let clear = |sums: *mut f32| unsafe { std::slice::from_raw_parts_mut(sums, rows * columns).fill(identity(self.kind)) };
+        let clear =
+            |sums: *mut f32| unsafe { std::slice::from_raw_parts_mut(sums, rows * columns).fill(identity(self.kind)) };
         let step = BLOCK / columns;
         clear(totals);
         for batch in (0..len).step_by(BATCH * step) {

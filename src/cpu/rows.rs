@@ -16,7 +16,12 @@ pub(super) struct Rows {
 
 /// Reduces `term(x[i], y[i])` over `len` elements, which must have a chunk of slack.
 #[inline(always)]
-pub(super) unsafe fn reduce(kind: Reduction, [x, y]: [*const f32; 2], len: usize, term: impl Fn(f32, f32) -> f32) -> f32 {
+pub(super) unsafe fn reduce(
+    kind: Reduction,
+    [x, y]: [*const f32; 2],
+    len: usize,
+    term: impl Fn(f32, f32) -> f32,
+) -> f32 {
     let (identity, mut at) = (identity(kind), 0);
     let mut total: Chunk = [identity; CHUNK];
     while at < len {
@@ -55,17 +60,28 @@ impl Lines for Rows {
             let out = out.wrapping_add(line * len);
             macro_rules! sum {
                 ($a:expr, $b:expr, $term:expr) => {
-                    unsafe { reduce(Reduction::Sum, [$a, $b], len, #[inline(always)] $term) }
+                    unsafe {
+                        reduce(
+                            Reduction::Sum,
+                            [$a, $b],
+                            len,
+                            #[inline(always)]
+                            $term,
+                        )
+                    }
                 };
             }
             macro_rules! write {
                 ($a:expr, $b:expr, |$x:pat_param, $y:pat_param| $value:expr) => {
                     for at in (0..len).step_by(CHUNK) {
                         let (a, b) = unsafe { (load($a.add(at)), load($b.add(at))) };
-                        let chunk = lanes(#[inline(always)] |lane| {
-                            let ($x, $y) = (a[lane], b[lane]);
-                            $value
-                        });
+                        let chunk = lanes(
+                            #[inline(always)]
+                            |lane| {
+                                let ($x, $y) = (a[lane], b[lane]);
+                                $value
+                            },
+                        );
                         unsafe { store(out.add(at), chunk) };
                     }
                 };

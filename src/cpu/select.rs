@@ -40,9 +40,16 @@ pub(super) fn jobs(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Job
         Core::Unpool { input, index, window } => {
             lines!(Unpool { input: at(input), index: at(index), taps: Taps::new(window, false), channels })
         }
-        Core::Reduce { kind, dims, prologue, term } => Box::new(Reduce::new(kind, dims, &prologue, term, epilogue(), tensors)),
+        Core::Reduce { kind, dims, prologue, term } => {
+            Box::new(Reduce::new(kind, dims, &prologue, term, epilogue(), tensors))
+        }
         Core::Row { func, operands, loss } => {
-            lines!(Rows { func, operands: [0, operands.len() - 1].map(|i| at(operands[i])), loss: loss.map(at), len: channels })
+            lines!(Rows {
+                func,
+                operands: [0, operands.len() - 1].map(|i| at(operands[i])),
+                loss: loss.map(at),
+                len: channels
+            })
         }
         Core::Concat { axis, parts } => {
             let mut row = 0;
@@ -75,7 +82,8 @@ fn product(product: Product, pitch: usize, epilogue: Interpreter, tensors: &Tens
 /// The bytes that the kernel's weights take once they are packed.
 pub(super) fn packed_bytes(kernel: &Kernel, vectors: Vectors) -> usize {
     let floats = |product: &Product| {
-        let depth = winograd::choose(product, vectors).map_or(product.depth, |shape| product.depth / 9 * shape.points());
+        let depth =
+            winograd::choose(product, vectors).map_or(product.depth, |shape| product.depth / 9 * shape.points());
         let width = if product.depthwise().is_some() { 1 } else { panel_width(vectors, product.columns) };
         product.batch * depth * product.columns.next_multiple_of(width)
     };

@@ -63,10 +63,10 @@ impl Strided {
                 match self.stride {
                     1 => copy_loosely(from, to, count),
                     0 => {
- for at in 0..count.div_ceil(CHUNK) {
- store(to.add(at * CHUNK), [*from; CHUNK]);
- }
- }
+                        for at in 0..count.div_ceil(CHUNK) {
+                            store(to.add(at * CHUNK), [*from; CHUNK]);
+                        }
+                    }
                     stride => (0..count).for_each(|i| *to.add(i) = *from.offset(i as isize * stride)),
                 }
             }

@@ -18,7 +18,8 @@ impl Taps {
     pub fn new(window: Window, forward: bool) -> Self {
         let (size, result) = if forward { (window.input, window.output) } else { (window.output, window.input) };
         let other = |axis, at, tap| if forward { window.source(axis, at, tap) } else { window.reader(axis, at, tap) };
-        let pairs = |axis: usize, at| (0..window.size[axis]).filter_map(|tap| Some((tap, other(axis, at, tap)?))).collect();
+        let pairs =
+            |axis: usize, at| (0..window.size[axis]).filter_map(|tap| Some((tap, other(axis, at, tap)?))).collect();
         Self { pairs: [0, 1].map(|axis| (0..result[axis]).map(|at| pairs(axis, at)).collect()), size, window }
     }
 
@@ -26,9 +27,18 @@ impl Taps {
     #[inline(always)]
     fn pixels(&self, first: usize) -> impl Iterator<Item = [usize; 3]> {
         let (height, width) = (self.pairs[0].len(), self.pairs[1].len());
-        std::iter::successors(Some([first / width / height, first / width % height, first % width]), move |&[n, y, x]| {
-            Some(if x + 1 < width { [n, y, x + 1] } else if y + 1 < height { [n, y + 1, 0] } else { [n + 1, 0, 0] })
-        })
+        std::iter::successors(
+            Some([first / width / height, first / width % height, first % width]),
+            move |&[n, y, x]| {
+                Some(if x + 1 < width {
+                    [n, y, x + 1]
+                } else if y + 1 < height {
+                    [n, y + 1, 0]
+                } else {
+                    [n + 1, 0, 0]
+                })
+            },
+        )
     }
 
     /// Calls `visit(tap, operand's pixel)` for each tap that reaches a pixel of the result.
@@ -36,7 +46,10 @@ impl Taps {
     fn each(&self, [picture, y, x]: [usize; 3], mut visit: impl FnMut(f32, usize)) {
         for &(ty, row) in &self.pairs[0][y] {
             for &(tx, column) in &self.pairs[1][x] {
-                visit((ty * self.window.size[1] + tx) as i32 as f32, (picture * self.size[0] + row) * self.size[1] + column);
+                visit(
+                    (ty * self.window.size[1] + tx) as i32 as f32,
+                    (picture * self.size[0] + row) * self.size[1] + column,
+                );
             }
         }
     }
@@ -113,22 +126,37 @@ impl Lines for Unpool {
     }
 }
 
-/// A line is a row of pixels.
+/// A line is a row of pixels. A pixel has at most a chunk of channels.
 pub(super) struct Fold {
     input: Pointer,
     taps: Taps,
     channels: usize,
-    /// For each tap across: the first patch in which it is inside the picture, its pixel there, and how many follow.
-    spans: Vec<[usize; 3]>,
+    /// What one row of taps of one row of patches adds to a line, as `[from, to, len]`, at most a chunk each.
+    pieces: Vec<[u32; 3]>,
 }
 
 impl Fold {
     pub fn new(input: Pointer, window: Window, channels: usize) -> Self {
-        let span = |tap| {
-            let mut inside = (0..window.output[1]).filter_map(|at| Some((at, window.source(1, at, tap)?)));
-            inside.next().map_or([0; 3], |(first, pixel)| [first, pixel, 1 + inside.count()])
-        };
-        Self { input, taps: Taps::new(window, false), channels, spans: (0..window.size[1]).map(span).collect() }
+        let mut pieces: Vec<[u32; 3]> = Vec::new();
+        for (patch, tap) in (0..window.output[1]).flat_map(|patch| (0..window.size[1]).map(move |tap| (patch, tap))) {
+            let Some(pixel) = window.source(1, patch, tap) else { continue };
+            let [from, to] = [patch * window.taps() + tap, pixel].map(|index| (index * channels) as u32);
+            match pieces.last_mut() {
+                Some([a, b, len]) if (*a + *len, *b + *len) == (from, to) && *len as usize + channels <= CHUNK => {
+                    *len += channels as u32
+                }
+                _ => pieces.push([from, to, channels as u32]),
+            }
+        }
+        // Neighbouring patches overlap, and a load that overlaps a recent store stalls. So they are kept apart.
+        let mut spread: Vec<_> = pieces.into_iter().enumerate().collect();
+        spread.sort_by_key(|(index, _)| (index / 256, index % 16));
+        Self {
+            input,
+            taps: Taps::new(window, false),
+            channels,
+            pieces: spread.into_iter().map(|(_, piece)| piece).collect(),
+        }
     }
 }
 
@@ -139,20 +167,18 @@ impl Lines for Fold {
 
     #[inline(always)]
     unsafe fn fill(&self, first: usize, count: usize, out: *mut f32) {
-        let (window, channels) = (&self.taps.window, self.channels);
-        let (patch, step) = (window.taps() * channels, window.stride[1] * channels);
+        let window = &self.taps.window;
         unsafe { out.write_bytes(0, count * self.len()) };
         for line in 0..count {
             let (picture, y) = ((first + line) / window.input[0], (first + line) % window.input[0]);
             for &(ty, row) in &self.taps.pairs[0][y] {
-                for (tx, &[first_patch, pixel, patches]) in self.spans.iter().enumerate() {
-                    let start = ((picture * window.output[0] + row) * window.output[1] + first_patch) * patch;
-                    let from = self.input.at(start + (ty * window.size[1] + tx) * channels);
-                    let to = out.wrapping_add(line * self.len() + pixel * channels);
-                    for channel in 0..channels {
-                        for i in 0..patches {
-                            unsafe { *to.add(i * step + channel) += *from.add(i * patch + channel) };
-                        }
+                let patch = (picture * window.output[0] + row) * window.output[1];
+                let patches = self.input.at((patch * window.taps() + ty * window.size[1]) * self.channels);
+                for &[from, to, len] in &self.pieces {
+                    unsafe {
+                        let to = out.add(line * self.len() + to as usize);
+                        let (sum, x) = (load(to), load(patches.add(from as usize)));
+                        store(to, lanes(|lane| sum[lane] + pick((lane as i32) < len as i32, x[lane], 0.0)));
                     }
                 }
             }

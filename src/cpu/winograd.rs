@@ -243,7 +243,8 @@ impl Job for Transformed {
             for point in 0..points {
                 let weights = self.weights.start().at((panel * points + point) * depth * width);
                 for (index, tile) in (0..count).step_by(ROWS).enumerate() {
-                    let rows = std::array::from_fn(|r| inputs.at(point * self.plane(depth) + (tile + r) * pitch).cast_const());
+                    let rows =
+                        std::array::from_fn(|r| inputs.at(point * self.plane(depth) + (tile + r) * pitch).cast_const());
                     let product = Tile {
                         stretches: &[Stretch { rows, depth }],
                         stride: 1,

@@ -87,7 +87,8 @@ impl Device {
     /// Sets the precision, if the device has it. The CPU path always computes in single precision.
     pub fn with_precision(mut self, precision: Precision) -> Self {
         if let Processor::Gpu(gpu) = &mut self.processor {
-            gpu.profile.weights = if precision == Precision::F16 && gpu.has_halves() { Format::F16 } else { Format::F32 };
+            gpu.profile.weights =
+                if precision == Precision::F16 && gpu.has_halves() { Format::F16 } else { Format::F32 };
         }
         self
     }

@@ -66,7 +66,11 @@ impl Machine {
         let (plan, parts) = compile::plan(program, device)?;
         let fits = |bytes: usize| {
             let [needed, allowed] = [bytes as u64, device.max_memory()].map(|bytes| bytes as f64 / 1e6);
-            ensure!(needed <= allowed, OutOfMemory, "the job needs {needed:.1} MB of memory, but the limit is {allowed:.1} MB");
+            ensure!(
+                needed <= allowed,
+                OutOfMemory,
+                "the job needs {needed:.1} MB of memory, but the limit is {allowed:.1} MB"
+            );
             Ok(())
         };
         let executor = match &device.processor {
@@ -141,10 +145,13 @@ impl Machine {
     }
 
     pub fn read(&self, port: Port) -> Result<Tensor> {
-        self.join(port, place(&self.ports, port)?.pieces.iter().map(|&(slot, len)| match &self.executor {
-            Executor::Cpu(executor) => Ok(executor.read(slot, len)),
-            Executor::Gpu(executor) => executor.read(slot, len),
-        }))
+        self.join(
+            port,
+            place(&self.ports, port)?.pieces.iter().map(|&(slot, len)| match &self.executor {
+                Executor::Cpu(executor) => Ok(executor.read(slot, len)),
+                Executor::Gpu(executor) => executor.read(slot, len),
+            }),
+        )
     }
 
     /// Reads without blocking the calling thread. The future holds what the port has after the steps so far.

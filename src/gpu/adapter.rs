@@ -35,12 +35,13 @@ impl Gpu {
         // wgpu's own helper for this variable panics when nothing matches.
         let adapter = if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
             let mut all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all())).into_iter();
-            all.find(|adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase())).ok_or_else(|| {
-                error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint("`backdrive devices` lists them")
-            })?
+            all.find(|adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase())).ok_or_else(
+                || error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint("`backdrive devices` lists them"),
+            )?
         } else {
             let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
-            let request = instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() });
+            let request =
+                instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() });
             pollster::block_on(request).map_err(|_| error!(Device, "no GPU adapter was found").hint(HOW_TO_GET_ONE))?
         };
         let info = adapter.get_info();
@@ -56,26 +57,31 @@ impl Gpu {
         };
         // SAFETY: the one experimental feature is used by one kernel, and only in half precision.
         let experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
-        let descriptor = wgpu::DeviceDescriptor { required_features, required_limits, experimental_features, ..Default::default() };
+        let descriptor =
+            wgpu::DeviceDescriptor { required_features, required_limits, experimental_features, ..Default::default() };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|cause| error!(Device, "{} cannot be opened: {cause}", info.name).hint(HOW_TO_GET_ONE))?;
         let mut gpu = Self::new(device, queue);
-        gpu.profile.cooperative = cooperative.filter(|_| required_features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX));
+        gpu.profile.cooperative =
+            cooperative.filter(|_| required_features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX));
         let lost = gpu.lost.clone();
-        gpu.device.set_device_lost_callback(move |_, why| *lost.lock().unwrap_or_else(PoisonError::into_inner) = Some(why));
+        gpu.device
+            .set_device_lost_callback(move |_, why| *lost.lock().unwrap_or_else(PoisonError::into_inner) = Some(why));
         Ok(gpu)
     }
 
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         let (info, limits, features) = (device.adapter_info(), device.limits(), device.features());
-        let mesa: Option<u32> = info.driver_info.strip_prefix("Mesa ").and_then(|text| text.split('.').next()?.parse().ok());
+        let mesa: Option<u32> =
+            info.driver_info.strip_prefix("Mesa ").and_then(|text| text.split('.').next()?.parse().ok());
         let profile = Profile {
             software: info.device_type == DeviceType::Cpu,
             bindings: (limits.max_storage_buffers_per_shader_stage as usize).min(24),
             binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize,
             subgroups: features.contains(Features::SUBGROUP),
             // Mesa 22 was seen to cut loops, and Mesa 26 not to.
-            loop_limit: (info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26)).then_some(60_000),
+            loop_limit: (info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26))
+                .then_some(60_000),
             weights: Format::F32,
             cooperative: None,
             tuning_cache: directories::ProjectDirs::from("", "", "backdrive")
@@ -114,7 +120,9 @@ impl Gpu {
             Some(wgpu::Error::OutOfMemory { .. }) => {
                 Err(error!(OutOfMemory, "{} ran out of memory", self.name()).hint("use a smaller batch or picture"))
             }
-            Some(cause) => Err(error!(Device, "{} failed: {cause}", self.name()).hint("`--device cpu` does not use it")),
+            Some(cause) => {
+                Err(error!(Device, "{} failed: {cause}", self.name()).hint("`--device cpu` does not use it"))
+            }
         }
     }
 }
@@ -123,7 +131,9 @@ impl Gpu {
 fn cooperative_shape(adapter: &wgpu::Adapter) -> Option<[usize; 2]> {
     let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
     let types = (wgpu::CooperativeScalarType::F16, wgpu::CooperativeScalarType::F32);
-    let has = |side: &u32| offered.iter().any(|p| [p.m_size, p.n_size, p.k_size] == [*side; 3] && (p.ab_type, p.cr_type) == types);
+    let has = |side: &u32| {
+        offered.iter().any(|p| [p.m_size, p.n_size, p.k_size] == [*side; 3] && (p.ab_type, p.cr_type) == types)
+    };
     let fixed = info.subgroup_min_size == info.subgroup_max_size && (8..=32).contains(&info.subgroup_max_size);
     let usable = fixed && adapter.features().contains(Features::SUBGROUP);
     [16, 8].into_iter().find(has).filter(|_| usable).map(|side| [side, info.subgroup_max_size].map(|n| n as usize))
@@ -140,9 +150,18 @@ pub(crate) fn describe_adapters() -> Vec<String> {
             DeviceType::VirtualGpu | DeviceType::Other => "GPU",
         };
         let mut text = format!("{}\n  {kind}, {:?}, {} {}", info.name, info.backend, info.driver, info.driver_info);
-        let (binding, shared) = (limits.max_storage_buffer_binding_size >> 20, limits.max_compute_workgroup_storage_size >> 10);
-        let _ = write!(text, "\n  limits: {binding} MiB a binding, {} bindings, ", limits.max_storage_buffers_per_shader_stage);
-        let _ = write!(text, "{shared} KiB of workgroup memory, {} invocations", limits.max_compute_invocations_per_workgroup);
+        let (binding, shared) =
+            (limits.max_storage_buffer_binding_size >> 20, limits.max_compute_workgroup_storage_size >> 10);
+        let _ = write!(
+            text,
+            "\n  limits: {binding} MiB a binding, {} bindings, ",
+            limits.max_storage_buffers_per_shader_stage
+        );
+        let _ = write!(
+            text,
+            "{shared} KiB of workgroup memory, {} invocations",
+            limits.max_compute_invocations_per_workgroup
+        );
         let known = [
             (Features::SHADER_F16, "f16"),
             (Features::SUBGROUP, "subgroups"),

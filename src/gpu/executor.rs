@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::Gpu;
 use super::lower::{Lowered, Upload};
 use super::pipeline::{Launch, Pipelines};
 use super::shader::Resource;
 use super::tuner::{Candidate, Tuner};
-use super::Gpu;
 use crate::error::{Result, error};
 use crate::plan::{Format, Plan, Slot};
 
@@ -48,8 +48,11 @@ impl Executor {
         fits(lowered.buffers().sum())?;
         let (largest, limit) = (lowered.buffers().max().unwrap_or(0), gpu.profile.binding_bytes);
         if largest > limit {
-            return Err(error!(OutOfMemory, "a tensor of {largest} bytes cannot be cut to fit the adapter's limit of {limit}")
-                .hint("use a smaller batch or picture, or `--device cpu`"));
+            return Err(error!(
+                OutOfMemory,
+                "a tensor of {largest} bytes cannot be cut to fit the adapter's limit of {limit}"
+            )
+            .hint("use a smaller batch or picture, or `--device cpu`"));
         }
         gpu.guarded(|| {
             let pool: Vec<_> = plan.buffers.iter().map(|&bytes| gpu.storage(bytes)).collect();
@@ -180,7 +183,8 @@ impl Gpu {
             let start = Instant::now();
             self.wait(self.queue.submit([encoder.finish()]))?;
             let (waited, ticks) = (start.elapsed().as_secs_f64(), self.read::<u64>(&ticks, 2)?);
-            let stamped = ticks[1].saturating_sub(ticks[0]) as f64 * f64::from(self.queue.get_timestamp_period()) * 1e-9;
+            let stamped =
+                ticks[1].saturating_sub(ticks[0]) as f64 * f64::from(self.queue.get_timestamp_period()) * 1e-9;
             Ok(if stamped > 0.0 { stamped } else { waited })
         })
     }

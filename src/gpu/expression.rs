@@ -91,7 +91,9 @@ impl Shader {
                     format!("{name}_load{index}(i)")
                 }
                 Step::Apply(func, operands) => {
-                    let lane = |lane: &&str| call(*func, &operands.iter().map(|step| format!("v{step}{lane}")).collect::<Vec<_>>());
+                    let lane = |lane: &&str| {
+                        call(*func, &operands.iter().map(|step| format!("v{step}{lane}")).collect::<Vec<_>>())
+                    };
                     format!("{kind}({})", lanes.iter().map(lane).collect::<Vec<_>>().join(", "))
                 }
             };

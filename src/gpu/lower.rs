@@ -67,15 +67,19 @@ impl<'a> Lowered<'a> {
     }
 
     pub fn threads(&self, invocations: usize) -> usize {
-        invocations.next_power_of_two().clamp(8, if self.profile.software { super::tiles::knob("TH", 256) } else { 128 })
+        invocations
+            .next_power_of_two()
+            .clamp(8, if self.profile.software { super::tiles::knob("TH", 256) } else { 128 })
     }
 
     /// Refuses a loop that the driver would cut short without a word.
     pub fn check_loop(&self, iterations: usize) -> Result<()> {
         match self.profile.loop_limit.filter(|&limit| iterations > limit) {
             None => Ok(()),
-            Some(limit) => Err(error!(Limit, "a loop of {iterations} iterations is past this driver's limit of {limit}")
-                .hint("use the CPU path (`--device cpu`) or a newer Mesa")),
+            Some(limit) => {
+                Err(error!(Limit, "a loop of {iterations} iterations is past this driver's limit of {limit}")
+                    .hint("use the CPU path (`--device cpu`) or a newer Mesa"))
+            }
         }
     }
 
@@ -102,7 +106,9 @@ impl<'a> Lowered<'a> {
                 let phases = Product::of(kernel).into_iter().map(|product| self.product(product, &kernel.epilogue));
                 return Ok(phases.collect::<Result<Vec<_>>>()?.concat());
             }
-            Core::Reduce { kind, dims, prologue, term } => return self.reduce(*kind, *dims, (prologue, *term), &kernel.epilogue),
+            Core::Reduce { kind, dims, prologue, term } => {
+                return self.reduce(*kind, *dims, (prologue, *term), &kernel.epilogue);
+            }
             Core::Concat { axis, parts } => {
                 let (row, mut first) = (shape[*axis] * after(*axis), 0);
                 let part = |part: &crate::plan::Access| {
@@ -115,7 +121,9 @@ impl<'a> Lowered<'a> {
                 };
                 return parts.iter().map(part).collect();
             }
-            Core::Map => self.each("map.wgsl", len, width(&[len])).finish(plan, &kernel.epilogue, width(&[len])).clone(),
+            Core::Map => {
+                self.each("map.wgsl", len, width(&[len])).finish(plan, &kernel.epilogue, width(&[len])).clone()
+            }
             Core::Fold { input, window } => windowed(self, "conv2d_backward_first.wgsl", *input, window)?,
             Core::Pool { input, window, index } => {
                 let mut shader = windowed(self, "pool.wgsl", *input, window)?;
@@ -132,7 +140,9 @@ impl<'a> Lowered<'a> {
                 self.check_loop((0..table.rows()).map(|row| table.row(row).len()).max().unwrap_or(0))?;
                 let (mut shader, words) = (gather(self, "resample.wgsl", *input, after(*axis)), table_words(table));
                 shader.number("INNER", after(*axis)).number("POSITIONS", table.rows()).number("SOURCES", table.sources);
-                let table = self.upload(words.len(), None, move |to| to[..words.len()].copy_from_slice(bytemuck::cast_slice(&words)));
+                let table = self.upload(words.len(), None, move |to| {
+                    to[..words.len()].copy_from_slice(bytemuck::cast_slice(&words))
+                });
                 shader.reads("table", table, 1).clone()
             }
             Core::Warp { input, matrices, size, backward } => {
@@ -158,7 +168,9 @@ impl<'a> Lowered<'a> {
     fn teams(&self, shader: &mut Shader, teams: usize, lanes: usize, neighbours: bool) {
         let threads = self.threads(teams * lanes).max(lanes);
         shader.number("LANES", lanes).number("LANE_GAP", if neighbours { 1 } else { threads / lanes });
-        shader.set("subgroups", self.profile.subgroups && lanes == threads).launch(teams.div_ceil(threads / lanes), threads);
+        shader
+            .set("subgroups", self.profile.subgroups && lanes == threads)
+            .launch(teams.div_ceil(threads / lanes), threads);
     }
 
     fn rows(&self, func: RowFunc, rows: usize, len: usize) -> Result<Shader> {
@@ -180,13 +192,23 @@ impl<'a> Lowered<'a> {
         Ok(shader.set("logarithm", func == RowFunc::LogSoftmax).clone())
     }
 
-    fn reduce(&mut self, kind: Reduction, dims: [usize; 3], terms: (&Expression, usize), epilogue: &Expression) -> Result<Vec<Dispatch>> {
+    fn reduce(
+        &mut self,
+        kind: Reduction,
+        dims: [usize; 3],
+        terms: (&Expression, usize),
+        epilogue: &Expression,
+    ) -> Result<Vec<Dispatch>> {
         let ([outer, mut len, inner], software) = (dims, self.profile.software);
         let (width, mut dispatches, mut partial) = (width(&[inner]), Vec::new(), None);
         let results = outer * inner / width;
         loop {
             let most = if inner == 1 { 256 } else { 16 };
-            let lanes = if software || results >= 1 << 15 && inner > 1 { 1 } else { len.div_ceil(8).next_power_of_two().min(most) };
+            let lanes = if software || results >= 1 << 15 && inner > 1 {
+                1
+            } else {
+                len.div_ceil(8).next_power_of_two().min(most)
+            };
             // Spans are added until the device is busy, but not at the price of a second dispatch for little work.
             let (busy, least) = if software { (512, 1024) } else { (1 << 16, 64 * lanes) };
             let wanted = usize::div_ceil(busy, results * lanes).min(len / least);
@@ -194,7 +216,12 @@ impl<'a> Lowered<'a> {
             let splits = len.div_ceil(span);
             let mut shader = Shader::new("reduce.wgsl", width);
             self.teams(&mut shader, results * splits, lanes, inner == 1);
-            shader.number("OUTER", outer).number("LEN", len).number("INNER", inner).number("SPAN", span).number("SPLITS", splits);
+            shader
+                .number("OUTER", outer)
+                .number("LEN", len)
+                .number("INNER", inner)
+                .number("SPAN", span)
+                .number("SPLITS", splits);
             match partial {
                 Some(partial) => shader.reads("term", partial, width),
                 None => shader.term(self.plan, terms.0, terms.1, width),

@@ -32,7 +32,8 @@ impl Lowered<'_> {
             let mut shader = self.each("conv2d_depthwise.wgsl", product.rows * patches.pitch, width);
             geometry(&mut shader, &patches).number("DEPTH", product.depth).rows("out_row", &product.out);
             let len = product.depth * patches.pitch;
-            let weights = self.upload(len, Some(Format::F32), move |to| product.pack_depthwise(&data, patches.pitch, to));
+            let weights =
+                self.upload(len, Some(Format::F32), move |to| product.pack_depthwise(&data, patches.pitch, to));
             shader.reads("input", input, width).reads("weights", weights, width);
             return Ok(vec![shader.finish(self.plan, epilogue, width).build()?]);
         }
@@ -43,15 +44,25 @@ impl Lowered<'_> {
         let right = match product.source.clone() {
             Source::Tensor(slot) => Right::Strided(tensor(self.plan, slot)),
             Source::Frozen(data) => {
-                let (panel, depth, product) = (shape.panel(product.columns), packed_depth(product.depth), product.clone());
+                let (panel, depth, product) =
+                    (shape.panel(product.columns), packed_depth(product.depth), product.clone());
                 let len = product.batch * depth * product.columns.next_multiple_of(panel);
-                Right::Packed(self.upload(len, Some(self.profile.weights), move |to| product.pack(&data, panel, depth, to)), panel)
+                Right::Packed(
+                    self.upload(len, Some(self.profile.weights), move |to| product.pack(&data, panel, depth, to)),
+                    panel,
+                )
             }
         };
         self.multiply(&product, shape, (input, right), Sink::Epilogue(epilogue))
     }
 
-    fn multiply(&mut self, product: &Product, shape: Shape, (a, right): (Array, Right), sink: Sink) -> Result<Vec<Dispatch>> {
+    fn multiply(
+        &mut self,
+        product: &Product,
+        shape: Shape,
+        (a, right): (Array, Right),
+        sink: Sink,
+    ) -> Result<Vec<Dispatch>> {
         let &Product { batch, rows, depth, columns, .. } = product;
         let span = match sink {
             Sink::Epilogue(_) => shape.span(product, self.profile),
@@ -83,13 +94,15 @@ impl Lowered<'_> {
         if let Some(partial) = partial {
             let threads = self.threads(results / 4);
             let mut shader = start("product_splits.wgsl", true);
-            dispatches.push(shader.launch((results / 4).div_ceil(threads), threads).reads("partial", partial, 4).build()?);
+            dispatches
+                .push(shader.launch((results / 4).div_ceil(threads), threads).reads("partial", partial, 4).build()?);
         }
         Ok(dispatches)
     }
 
     fn winograd(&mut self, product: Product, shape: Winograd, epilogue: &Expression) -> Result<Vec<Dispatch>> {
-        let (points, depth, columns, patches) = (shape.points(), shape.patches.channels, product.columns, shape.patches);
+        let (points, depth, columns, patches) =
+            (shape.points(), shape.patches.channels, product.columns, shape.patches);
         // The transformed tiles are larger than the tensors, and may need several rounds to fit a binding.
         let most = (self.profile.binding_bytes.min(1 << 28) / (4 * points * depth.max(columns))).max(1);
         let tiles = shape.tiles.div_ceil(shape.tiles.div_ceil(most));
@@ -123,13 +136,26 @@ impl Lowered<'_> {
             };
             let mut before = transform(self, "conv2d_winograd_input.wgsl", depth);
             before.pair("SIZE", patches.size).pair("ORIGIN", patches.origin.map(isize::cast_unsigned));
-            dispatches.push(before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1).build()?);
-            dispatches.extend(self.multiply(&stage(tiles), tile, (inputs, Right::Packed(weights, panel)), Sink::Raw(sums))?);
+            dispatches.push(
+                before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1).build()?,
+            );
+            dispatches.extend(self.multiply(
+                &stage(tiles),
+                tile,
+                (inputs, Right::Packed(weights, panel)),
+                Sink::Raw(sums),
+            )?);
             let width = if tiles::knob("OW", 4) == 4 && self.profile.software { width(&[columns]) } else { 1 };
             let mut after = transform(self, "conv2d_winograd_output.wgsl", columns);
             let threads = self.threads(tiles * columns / width);
             after.number("WIDTH", width).launch((tiles * columns / width).div_ceil(threads), threads);
-            dispatches.push(after.pair("GRID", patches.grid).reads("point", sums, width).finish(self.plan, epilogue, width).build()?);
+            dispatches.push(
+                after
+                    .pair("GRID", patches.grid)
+                    .reads("point", sums, width)
+                    .finish(self.plan, epilogue, width)
+                    .build()?,
+            );
         }
         Ok(dispatches)
     }
@@ -141,7 +167,11 @@ fn packed_depth(depth: usize) -> usize {
 }
 
 fn geometry<'s>(shader: &'s mut Shader, p: &Patches) -> &'s mut Shader {
-    shader.pair("SIZE", p.size).pair("GRID", p.grid).pair("STRIDE", p.stride).pair("TAPS", p.taps.map(|taps| taps.max(1)));
+    shader
+        .pair("SIZE", p.size)
+        .pair("GRID", p.grid)
+        .pair("STRIDE", p.stride)
+        .pair("TAPS", p.taps.map(|taps| taps.max(1)));
     shader.pair("ORIGIN", p.origin.map(isize::cast_unsigned)).pair("STEP", p.step.map(isize::cast_unsigned));
     shader.number("PITCH", p.pitch).number("CHANNELS", p.channels)
 }
@@ -162,9 +192,11 @@ fn operands<'s>(shader: &'s mut Shader, product: &Product, a: Array, right: Righ
     };
     shader.set("a_in_vectors", vectors).reads("a", a, lanes(vectors));
     match right {
-        Right::Packed(b, panel) => {
-            shader.set("packed", true).number("PANEL", panel).number("PACKED_DEPTH", packed_depth(product.depth)).reads("b", b, 4)
-        }
+        Right::Packed(b, panel) => shader
+            .set("packed", true)
+            .number("PANEL", panel)
+            .number("PACKED_DEPTH", packed_depth(product.depth))
+            .reads("b", b, 4),
         Right::Strided(b) => {
             let vectors = in_vectors(&product.right, product.columns);
             shader.rows("b_row", &product.right).number("B_STRIDE", product.right.column_stride.cast_unsigned());

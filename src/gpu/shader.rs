@@ -25,7 +25,13 @@ pub(super) const FILES: &[(&str, &str)] = &files!(
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut templates = Environment::new();
-    templates.set_loader(|name| Ok(if let Ok(dir) = std::env::var("SHADERS") { std::fs::read_to_string(format!("{dir}/{name}")).ok() } else { FILES.iter().find(|file| file.0 == name).map(|file| file.1.to_owned()) }));
+    templates.set_loader(|name| {
+        Ok(if let Ok(dir) = std::env::var("SHADERS") {
+            std::fs::read_to_string(format!("{dir}/{name}")).ok()
+        } else {
+            FILES.iter().find(|file| file.0 == name).map(|file| file.1.to_owned())
+        })
+    });
     templates
 });
 
@@ -144,13 +150,22 @@ impl Shader {
                 bindings.push((array.resource, written));
                 bindings.len() - 1
             });
-            let kind = if array.format.is_none() { "u32" } else if width == 4 { "vec4f" } else { "f32" };
-            accessors.push(context!(name => name.clone(), binding, scalar, bits, writes, width, in_vectors, type => kind));
+            let kind = if array.format.is_none() {
+                "u32"
+            } else if width == 4 {
+                "vec4f"
+            } else {
+                "f32"
+            };
+            accessors
+                .push(context!(name => name.clone(), binding, scalar, bits, writes, width, in_vectors, type => kind));
         }
-        let constants: Vec<Value> = self.constants.iter().map(|(&name, value)| vec![name.to_owned(), value.clone()].into()).collect();
+        let constants: Vec<Value> =
+            self.constants.iter().map(|(&name, value)| vec![name.to_owned(), value.clone()].into()).collect();
         let half = self.accessors.iter().any(|accessor| accessor.array.format == Some(Format::F16));
         let (kernel, generated) = (self.file, self.generated.clone());
-        let values = context!(kernel, half, constants, generated, accessors, bindings => declarations, ..self.settings.clone());
+        let values =
+            context!(kernel, half, constants, generated, accessors, bindings => declarations, ..self.settings.clone());
         let source = TEMPLATES.get_template("module.wgsl").and_then(|template| template.render(values));
         let source = source.map_err(|cause| error!(Device, "{kernel} cannot be put together: {cause}"))?;
         let groups = [self.groups.min(GRID_WIDTH), self.groups.div_ceil(GRID_WIDTH)].map(|count| count as u32);

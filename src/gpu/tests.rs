@@ -20,7 +20,8 @@ pub(crate) fn translate_all(plan: &Plan, profile: &Profile) {
 }
 
 fn translate(source: &str) {
-    let module = naga::front::wgsl::parse_str(source).unwrap_or_else(|fault| panic!("{}", fault.emit_to_string(source)));
+    let module =
+        naga::front::wgsl::parse_str(source).unwrap_or_else(|fault| panic!("{}", fault.emit_to_string(source)));
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
     let info = info.unwrap_or_else(|fault| panic!("{}", fault.emit_to_string(source)));
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();

@@ -55,7 +55,12 @@ pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
         };
         let r = knob("R", 4);
         let c = knob("C", 32);
-        return Shape::Uniform { own: [least_waste(&[r, r.div_ceil(2), 1], rows, knob("L", LANES), 2), least_waste(&[c, c / 2, 16, 8, 4], columns, 1, 16)] };
+        return Shape::Uniform {
+            own: [
+                least_waste(&[r, r.div_ceil(2), 1], rows, knob("L", LANES), 2),
+                least_waste(&[c, c / 2, 16, 8, 4], columns, 1, 16),
+            ],
+        };
     }
     let halves = profile.weights == Format::F16 && matches!(product.source, Source::Frozen(_));
     if let Some([side, subgroup]) = profile.cooperative.filter(|[side, _]| halves && rows.min(columns) >= 2 * side) {
@@ -76,11 +81,15 @@ pub(super) fn winograd(product: &Product, profile: &Profile) -> Option<Winograd>
     let (channels, columns) = (product.depth / 9, product.columns);
     let fits = |shape: &Winograd| {
         let weights = 4 * shape.points() * channels.next_multiple_of(SLAB) * columns.next_multiple_of(64);
-        weights <= profile.binding_bytes && channels <= LONGEST_SUM && shape.tiles >= if profile.software { knob("T", 12) } else { 32 }
+        weights <= profile.binding_bytes
+            && channels <= LONGEST_SUM
+            && shape.tiles >= if profile.software { knob("T", 12) } else { 32 }
     };
     let wide = channels.min(columns) >= 64 && profile.weights == Format::F32;
     let shapes = [4, 2].into_iter().filter_map(|side| Winograd::new(product, side)).filter(fits);
-    shapes.min_by_key(|shape| shape.points() * shape.tiles).filter(|shape| wide && 3 * shape.points() * shape.tiles < 2 * 9 * product.rows)
+    shapes
+        .min_by_key(|shape| shape.points() * shape.tiles)
+        .filter(|shape| wide && 3 * shape.points() * shape.tiles < 2 * 9 * product.rows)
 }
 
 impl Shape {
@@ -111,15 +120,23 @@ impl Shape {
     pub fn variants(self, product: &Product, profile: &Profile) -> Vec<Shape> {
         let area = |shape: &Shape| shape.tiles(product) * shape.tile()[0] * shape.tile()[1];
         let sensible = |shape: &Shape| *shape != self && area(shape) < 2 * area(&self);
-        if profile.software || !TILED.contains(&self) { Vec::new() } else { TILED.into_iter().filter(sensible).collect() }
+        if profile.software || !TILED.contains(&self) {
+            Vec::new()
+        } else {
+            TILED.into_iter().filter(sensible).collect()
+        }
     }
 
     pub fn configure(self, shader: &mut Shader, product: &Product, splits: usize) {
         shader.number("TILE_ROWS", self.tile()[0]).number("TILE_COLUMNS", self.tile()[1]);
         match self {
-            Shape::Tiled { own, slab, .. } => shader.number("OWN_ROWS", own[0]).number("OWN_COLUMNS", own[1]).number("SLAB", slab),
+            Shape::Tiled { own, slab, .. } => {
+                shader.number("OWN_ROWS", own[0]).number("OWN_COLUMNS", own[1]).number("SLAB", slab)
+            }
             Shape::Uniform { own } => shader.number("OWN_ROWS", own[0]),
-            Shape::Cooperative { side, .. } => shader.set("cooperative", true).number("SIDE", side).number("SLAB", SLAB),
+            Shape::Cooperative { side, .. } => {
+                shader.set("cooperative", true).number("SIDE", side).number("SLAB", SLAB)
+            }
             Shape::Vector { lanes, .. } => shader.number("LANES", lanes),
         }
         .launch(self.tiles(product) * splits, self.threads());

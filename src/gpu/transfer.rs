@@ -48,17 +48,26 @@ impl Gpu {
     }
 
     /// A native device answers only while it is polled, so a thread of its own does the waiting.
-    pub(super) fn read_async(&self, buffer: &wgpu::Buffer, len: usize) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
+    pub(super) fn read_async(
+        &self,
+        buffer: &wgpu::Buffer,
+        len: usize,
+    ) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
         let (pending, device) = (self.start_read(buffer, len)?, self.device.clone());
         std::thread::Builder::new().spawn(move || wait(&device, None)).map_err(failed)?;
         Ok(pending)
     }
 
-    fn start_read<T: bytemuck::Pod>(&self, buffer: &wgpu::Buffer, len: usize) -> Result<impl Future<Output = Result<Vec<T>>> + use<T>> {
+    fn start_read<T: bytemuck::Pod>(
+        &self,
+        buffer: &wgpu::Buffer,
+        len: usize,
+    ) -> Result<impl Future<Output = Result<Vec<T>>> + use<T>> {
         self.counters.readbacks.fetch_add(1, Relaxed);
         let (bytes, (sender, receiver)) = (len * size_of::<T>(), oneshot_channel());
         let staging = self.guarded(|| {
-            let (staging, mut encoder) = (self.buffer(bytes.next_multiple_of(8), Usage::MAP_READ | Usage::COPY_DST), self.encoder());
+            let (staging, mut encoder) =
+                (self.buffer(bytes.next_multiple_of(8), Usage::MAP_READ | Usage::COPY_DST), self.encoder());
             encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, bytes as u64);
             self.queue.submit([encoder.finish()]);
             staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));

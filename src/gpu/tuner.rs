@@ -54,8 +54,20 @@ pub(super) struct Tuner {
 impl Tuner {
     pub fn new(gpu: &Gpu) -> Self {
         let (path, pending) = (gpu.profile.tuning_cache.clone(), Vec::new());
-        let mut tuner = Self { path, cache: Cache::default(), adapter: gpu.name(), pending, worked: Duration::ZERO, spent: Duration::ZERO };
-        match tuner.path.as_ref().filter(|path| path.exists()).map(|path| Ok(serde_json::from_slice(&std::fs::read(path)?)?)) {
+        let mut tuner = Self {
+            path,
+            cache: Cache::default(),
+            adapter: gpu.name(),
+            pending,
+            worked: Duration::ZERO,
+            spent: Duration::ZERO,
+        };
+        match tuner
+            .path
+            .as_ref()
+            .filter(|path| path.exists())
+            .map(|path| Ok(serde_json::from_slice(&std::fs::read(path)?)?))
+        {
             Some(Ok(cache @ Cache { version: 1, .. })) => tuner.cache = cache,
             Some(Err(cause)) => tuner.complain("read", cause),
             _ => {}
@@ -66,7 +78,8 @@ impl Tuner {
     /// The variant that was found best, if `dispatch` has been tuned or has no variants.
     pub fn known(&self, dispatch: &Dispatch) -> Result<Option<Dispatch>> {
         let choice = if dispatch.variants.is_empty() { Some(&0) } else { self.cache.choices.get(&self.key(dispatch)) };
-        let variant = |&choice: &usize| dispatch.variants.get(choice.wrapping_sub(1)).map_or(Ok(dispatch.clone()), |v| v.build());
+        let variant =
+            |&choice: &usize| dispatch.variants.get(choice.wrapping_sub(1)).map_or(Ok(dispatch.clone()), |v| v.build());
         choice.map(variant).transpose()
     }
 
@@ -77,13 +90,16 @@ impl Tuner {
     /// Tunes the heaviest launch that is left, and gives its place and its replacement.
     pub fn tune_next(&mut self, gpu: &Gpu, pipelines: &mut Pipelines) -> Result<Option<([usize; 2], Launch)>> {
         self.pending.sort_by(|a, b| a.work.total_cmp(&b.work));
-        let (Some(Candidate { dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else { return Ok(None) };
+        let (Some(Candidate { dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else {
+            return Ok(None);
+        };
         if self.known(&dispatch)?.is_none() {
             let (mut fastest, expected) = trial(gpu, pipelines, &dispatch, &buffers)?;
             let mut choice = 0;
             for (index, variant) in dispatch.variants.iter().enumerate() {
                 // A variant that fails, or that gives other bits, is simply not chosen.
-                if let Ok((seconds, results)) = variant.build().and_then(|variant| trial(gpu, pipelines, &variant, &buffers))
+                if let Ok((seconds, results)) =
+                    variant.build().and_then(|variant| trial(gpu, pipelines, &variant, &buffers))
                     && results == expected
                     && seconds < 0.97 * fastest
                 {
@@ -103,7 +119,9 @@ impl Tuner {
     }
 
     fn save(&mut self) -> std::io::Result<()> {
-        let Some((path, folder)) = self.path.as_ref().and_then(|path| Some((path, path.parent()?))) else { return Ok(()) };
+        let Some((path, folder)) = self.path.as_ref().and_then(|path| Some((path, path.parent()?))) else {
+            return Ok(());
+        };
         std::fs::create_dir_all(folder)?;
         let file = tempfile::NamedTempFile::new_in(folder)?;
         self.cache.version = 1;
@@ -113,20 +131,29 @@ impl Tuner {
 
     fn complain(&self, verb: &str, cause: std::io::Error) {
         let path = self.path.clone().unwrap_or_default();
-        let notice = format!("the tuning cache {} cannot be {verb} ({cause}); results are not affected", path.display());
+        let notice =
+            format!("the tuning cache {} cannot be {verb} ({cause}); results are not affected", path.display());
         *NOTICE.lock().unwrap_or_else(PoisonError::into_inner) = Some(notice);
     }
 }
 
 /// Times a dispatch on stand-ins for the buffers that it writes, and gives a hash of what it wrote to each.
-fn trial(gpu: &Gpu, pipelines: &mut Pipelines, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<(f64, Vec<u64>)> {
+fn trial(
+    gpu: &Gpu,
+    pipelines: &mut Pipelines,
+    dispatch: &Dispatch,
+    buffers: &[wgpu::Buffer],
+) -> Result<(f64, Vec<u64>)> {
     gpu.guarded(|| {
         let each = buffers.iter().zip(&dispatch.bindings);
-        let buffers: Vec<_> = each.map(|(buffer, &(_, written))| if written { gpu.storage(buffer.size() as usize) } else { buffer.clone() }).collect();
+        let buffers: Vec<_> = each
+            .map(|(buffer, &(_, written))| if written { gpu.storage(buffer.size() as usize) } else { buffer.clone() })
+            .collect();
         let launch = [pipelines.launch(gpu, dispatch, &buffers)?];
         gpu.time(&launch)?;
         let written = buffers.iter().zip(&dispatch.bindings).filter(|(_, binding)| binding.1);
-        let hashes = written.map(|(buffer, _)| Ok(xxhash_rust::xxh3::xxh3_64(&gpu.read(buffer, buffer.size() as usize)?)));
+        let hashes =
+            written.map(|(buffer, _)| Ok(xxhash_rust::xxh3::xxh3_64(&gpu.read(buffer, buffer.size() as usize)?)));
         let hashes = hashes.collect::<Result<_>>()?;
         Ok((gpu.time(&launch)?.min(gpu.time(&launch)?).min(gpu.time(&launch)?), hashes))
     })

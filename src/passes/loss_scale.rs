@@ -21,7 +21,8 @@ pub(crate) const EXPONENT: Port = Port::Input(SLOT);
 
 /// `program` with its scaling marks made real, and a new state if it has any.
 pub(crate) fn scale_losses<'h>(program: &Program, into: &'h Graph) -> Result<Program<'h>> {
-    let exponent = into.copy(&Node { op: Op::Input(SLOT), operands: Vec::new(), shape: Vec::new(), constant: false }, &[]);
+    let exponent =
+        into.copy(&Node { op: Op::Input(SLOT), operands: Vec::new(), shape: Vec::new(), constant: false }, &[]);
     let factor = into.scalar(2.0).pow(exponent);
     let mut largest: Option<Value> = None;
     let mut scaled = super::apply(program, into, |graph, old, operands| match old.op() {

@@ -45,7 +45,8 @@ impl fmt::Display for Kernel {
             Core::Dense(a, _) => format!("dense/{}", a.view.shape[a.view.shape.len() - 1]),
             Core::Conv(conv) => {
                 let ([h, w], shape) = (conv.window.size, &conv.weights.view.shape);
-                let (name, depth) = if conv.transposed { ("conv backward", shape[3] / conv.groups) } else { ("conv", shape[2]) };
+                let (name, depth) =
+                    if conv.transposed { ("conv backward", shape[3] / conv.groups) } else { ("conv", shape[2]) };
                 format!("{name} {h}x{w}x{depth} stride {}", conv.window.stride[1])
             }
             Core::Fold { .. } => "fold".into(),

@@ -35,7 +35,8 @@ pub(super) fn emit(items: &Items, groups: &Groups, target: Target) -> Plan {
     for group in groups.order.iter().map(|&group| &groups.list[group]) {
         let kernels = if group.varies { &mut step } else { &mut setup };
         let mut kernel = emitter.kernel(group);
-        let fits = |before: &Group| before.varies == group.varies && before.bindings() + group.bindings() <= target.bindings;
+        let fits =
+            |before: &Group| before.varies == group.varies && before.bindings() + group.bindings() <= target.bindings;
         if let (Some(core), Some(before)) = (group.core, kernels.last())
             && target.fuse
             && previous.is_some_and(fits)
@@ -134,11 +135,13 @@ impl<'a> Emitter<'a> {
             let item = &self.items.list[index];
             let mut operands = Vec::new();
             for read in &item.reads {
-                operands.push(match (steps.iter().find(|known| known.0 == read.item), &self.items.list[read.item].kind) {
-                    (Some(known), _) => known.1,
-                    (None, Kind::Scalar(value)) => epilogue.push(Step::Scalar(*value)),
-                    (None, _) => epilogue.push(Step::Load(self.access(read))),
-                });
+                operands.push(
+                    match (steps.iter().find(|known| known.0 == read.item), &self.items.list[read.item].kind) {
+                        (Some(known), _) => known.1,
+                        (None, Kind::Scalar(value)) => epilogue.push(Step::Scalar(*value)),
+                        (None, _) => epilogue.push(Step::Load(self.access(read))),
+                    },
+                );
             }
             match item.kind {
                 Kind::Record(log) => epilogue.records.push((self.slot(log), [operands[0], operands[1], operands[2]])),
@@ -171,7 +174,9 @@ impl<'a> Emitter<'a> {
                 let prologue = load(input, shape.iter().product(), None);
                 Core::Reduce { kind, dims: around(&shape, axes), prologue, term: 0 }
             }
-            (Op::Row(func), _) => Core::Row { func, operands: reads.iter().map(|read| read.slot).collect(), loss: side },
+            (Op::Row(func), _) => {
+                Core::Row { func, operands: reads.iter().map(|read| read.slot).collect(), loss: side }
+            }
             (Op::Concat(axis), _) => Core::Concat { axis, parts: reads },
             (Op::Resample { axis, table }, _) => Core::Resample { input, axis, table },
             (Op::Warp(_) | Op::WarpBackward(_), _) => {

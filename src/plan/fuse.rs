@@ -105,13 +105,21 @@ impl<'a> Groups<'a> {
         }
         let (last_read, len) = (self.last_read(&waiting), self.items.list[root].len());
         let is_later = |group: usize| last_read.is_none_or(|last| self.list[last].rank < self.list[group].rank);
-        let unrelated = self.latest_of_len.get(&len).copied().filter(|&group| is_later(group) && (len <= SMALL || self.is_last_map(group)));
+        let unrelated = self
+            .latest_of_len
+            .get(&len)
+            .copied()
+            .filter(|&group| is_later(group) && (len <= SMALL || self.is_last_map(group)));
         let joined = last_read.into_iter().chain(unrelated).find(|&group| may_join && self.can_join(group, &waiting));
         // Going ahead of the last kernel leaves that free to take what needs both: Adam's update after its scalars.
         let overtakes = self.order.last().is_some_and(|&last| {
             let is_reduction = |core: Index| matches!(self.items.list[core].kind, Kind::Core(Op::Reduce { .. }, _));
             let (group, varies) = (&self.list[last], self.items.list[root].varies);
-            may_join && len <= SMALL && is_later(last) && group.varies == varies && !group.core.is_some_and(is_reduction)
+            may_join
+                && len <= SMALL
+                && is_later(last)
+                && group.varies == varies
+                && !group.core.is_some_and(is_reduction)
         });
         let mut group = joined.unwrap_or_else(|| self.open(root, None));
         if let (None, true, [.., a, b]) = (joined, overtakes, &mut self.order[..]) {
@@ -132,7 +140,8 @@ impl<'a> Groups<'a> {
         let (mut pending, mut found) = (vec![root], BTreeSet::new());
         while let Some(index) = pending.pop() {
             let item = &self.items.list[index];
-            if self.home[index].is_none() && matches!(item.kind, Kind::Map(_) | Kind::Record(_)) && found.insert(index) {
+            if self.home[index].is_none() && matches!(item.kind, Kind::Map(_) | Kind::Record(_)) && found.insert(index)
+            {
                 pending.extend(item.reads.iter().map(|read| read.item));
             }
         }

@@ -118,17 +118,49 @@ pub(crate) enum Core {
     MatMul(Access, Access),
     Dense(Access, Weights),
     Conv(Conv),
-    Fold { input: Slot, window: Window },
-    Pool { input: Slot, window: Window, index: Option<Slot> },
-    Unpool { input: Slot, index: Slot, window: Window },
+    Fold {
+        input: Slot,
+        window: Window,
+    },
+    Pool {
+        input: Slot,
+        window: Window,
+        index: Option<Slot>,
+    },
+    Unpool {
+        input: Slot,
+        index: Slot,
+        window: Window,
+    },
     /// Reduces the middle axis of `dims`. The terms are step `term` of the prologue.
-    Reduce { kind: Reduction, dims: [usize; 3], prologue: Expression, term: usize },
+    Reduce {
+        kind: Reduction,
+        dims: [usize; 3],
+        prologue: Expression,
+        term: usize,
+    },
     /// Cross-entropy makes its slope, and leaves each row's loss in `loss`.
-    Row { func: RowFunc, operands: Vec<Slot>, loss: Option<Slot> },
-    Concat { axis: usize, parts: Vec<Access> },
-    Resample { input: Slot, axis: usize, table: Shared<Table> },
+    Row {
+        func: RowFunc,
+        operands: Vec<Slot>,
+        loss: Option<Slot>,
+    },
+    Concat {
+        axis: usize,
+        parts: Vec<Access>,
+    },
+    Resample {
+        input: Slot,
+        axis: usize,
+        table: Shared<Table>,
+    },
     /// `size` is the input's height and width.
-    Warp { input: Slot, matrices: Slot, size: [usize; 2], backward: bool },
+    Warp {
+        input: Slot,
+        matrices: Slot,
+        size: [usize; 2],
+        backward: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -183,7 +215,9 @@ impl Kernel {
             | Core::Fold { input, .. }
             | Core::Pool { input, .. }
             | Core::Resample { input, .. } => vec![*input],
-            Core::Unpool { input, index: other, .. } | Core::Warp { input, matrices: other, .. } => vec![*input, *other],
+            Core::Unpool { input, index: other, .. } | Core::Warp { input, matrices: other, .. } => {
+                vec![*input, *other]
+            }
             Core::Reduce { prologue, .. } => prologue.loads().map(|access| access.slot).collect(),
             Core::Row { operands, .. } => operands.clone(),
             Core::Concat { parts, .. } => parts.iter().map(|part| part.slot).collect(),

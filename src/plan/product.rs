@@ -66,8 +66,8 @@ pub(crate) struct Patches {
 impl Walk {
     pub fn new(shape: &[usize], strides: &[isize]) -> Self {
         if shape.contains(&0) {
- return Self(Vec::new());
- }
+            return Self(Vec::new());
+        }
         Self(View { offset: 0, shape: shape.to_vec(), strides: strides.to_vec() }.runs())
     }
 
@@ -105,11 +105,16 @@ impl Matrices {
     }
 
     /// Where the rows from `first` on start. Most are one stride after the last, which saves the divisions.
+    #[inline]
     pub fn rows_from(&self, b: usize, first: usize) -> impl Iterator<Item = usize> {
         let (len, stride) = self.rows.0.last().copied().unwrap_or((1, 0));
         let (mut start, mut left) = (0usize, 0);
         (first..).map(move |i| {
-            (start, left) = if left == 0 { (self.row(b, i), len - i % len - 1) } else { (start.wrapping_add_signed(stride), left - 1) };
+            (start, left) = if left == 0 {
+                (self.row(b, i), len - i % len - 1)
+            } else {
+                (start.wrapping_add_signed(stride), left - 1)
+            };
             start
         })
     }
@@ -141,15 +146,17 @@ impl Product {
     pub fn pack(&self, data: &[f32], width: usize, depth: usize, packed: &mut [f32]) {
         let panels = self.columns.div_ceil(width);
         let rows: Vec<isize> = (0..self.depth).map(|k| self.right.rows.at(k)).collect();
-        packed.par_chunks_mut((depth * width).max(1)).take(self.batch * panels).enumerate().for_each(|(index, panel)| {
-            let first = index % panels * width;
-            let start = self.right.row(index / panels, 0) as isize + first as isize * self.right.column_stride;
-            for (row, offset) in panel.chunks_exact_mut(width).zip(&rows) {
-                for (n, weight) in row.iter_mut().take(self.columns - first).enumerate() {
-                    *weight = data[(start + offset + n as isize * self.right.column_stride) as usize];
+        packed.par_chunks_mut((depth * width).max(1)).take(self.batch * panels).enumerate().for_each(
+            |(index, panel)| {
+                let first = index % panels * width;
+                let start = self.right.row(index / panels, 0) as isize + first as isize * self.right.column_stride;
+                for (row, offset) in panel.chunks_exact_mut(width).zip(&rows) {
+                    for (n, weight) in row.iter_mut().take(self.columns - first).enumerate() {
+                        *weight = data[(start + offset + n as isize * self.right.column_stride) as usize];
+                    }
                 }
-            }
-        });
+            },
+        );
     }
 
     /// A depthwise convolution's weights as `[tap][width]`.
@@ -161,9 +168,20 @@ impl Product {
 
     fn dense(a: &Access, source: Source, b: &View) -> Self {
         let axis = b.shape.len() - 2;
-        let (batch, rows, depth, columns) = (b.shape[..axis].iter().product(), a.view.shape[axis], b.shape[axis], b.shape[axis + 1]);
+        let (batch, rows, depth, columns) =
+            (b.shape[..axis].iter().product(), a.view.shape[axis], b.shape[axis], b.shape[axis + 1]);
         let (left, right) = (Left::Matrices(Matrices::new(&a.view, axis)), Matrices::new(b, axis));
-        Self { batch, rows, depth, columns, input: a.slot, left, source, right, out: Matrices::whole([batch, rows, columns]) }
+        Self {
+            batch,
+            rows,
+            depth,
+            columns,
+            input: a.slot,
+            left,
+            source,
+            right,
+            out: Matrices::whole([batch, rows, columns]),
+        }
     }
 
     fn conv(conv: &Conv, shape: &[usize], phases: [Phase; 2]) -> Self {
@@ -174,9 +192,17 @@ impl Product {
             true => [(filters, stride[3]), (view.shape[2], stride[2])],
         };
         let weights = View {
-            offset: view.offset.wrapping_add_signed(y.first_tap as isize * stride[0] + x.first_tap as isize * stride[1]),
+            offset: view
+                .offset
+                .wrapping_add_signed(y.first_tap as isize * stride[0] + x.first_tap as isize * stride[1]),
             shape: vec![groups, y.taps, x.taps, channels, columns],
-            strides: vec![filters as isize * stride[3], y.tap_gap as isize * stride[0], x.tap_gap as isize * stride[1], depth_stride, column_stride],
+            strides: vec![
+                filters as isize * stride[3],
+                y.tap_gap as isize * stride[0],
+                x.tap_gap as isize * stride[1],
+                depth_stride,
+                column_stride,
+            ],
         };
         let (pixel, line) = (shape[3], shape[2] * shape[3]);
         let out = View {
@@ -195,7 +221,8 @@ impl Product {
             step: phases.map(|phase| phase.step),
         };
         let rows = shape[0] * y.positions * x.positions;
-        let pointwise = (patches.taps, patches.origin, patches.stride, patches.grid) == ([1; 2], [0; 2], [1; 2], patches.size);
+        let pointwise =
+            (patches.taps, patches.origin, patches.stride, patches.grid) == ([1; 2], [0; 2], [1; 2], patches.size);
         let left = match pointwise && groups == 1 {
             true => Left::Matrices(Matrices::whole([1, rows, channels])),
             false => Left::Patches(patches),
@@ -230,7 +257,17 @@ impl Phase {
         let before = window.before[axis] as isize;
         if !conv.transposed {
             let (positions, step) = (window.output[axis], dilation as isize);
-            return vec![Self { first: 0, gap: 1, positions, first_tap: 0, tap_gap: 1, taps: size, origin: -before, stride, step }];
+            return vec![Self {
+                first: 0,
+                gap: 1,
+                positions,
+                first_tap: 0,
+                tap_gap: 1,
+                taps: size,
+                origin: -before,
+                stride,
+                step,
+            }];
         }
         let phase = |first: usize| {
             let distance = |tap: usize| first as isize + before - (tap * dilation) as isize;

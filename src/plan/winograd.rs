@@ -34,10 +34,16 @@ pub(crate) struct Winograd {
 impl Winograd {
     /// `None` unless the product is a whole, dense 3×3 convolution of stride 1.
     pub fn new(product: &Product, side: usize) -> Option<Self> {
-        let (Left::Patches(mut patches), Source::Frozen(_)) = (product.left.clone(), &product.source) else { return None };
+        let (Left::Patches(mut patches), Source::Frozen(_)) = (product.left.clone(), &product.source) else {
+            return None;
+        };
         let flipped = patches.step == [-1; 2];
         let fills = product.out.offset == 0 && product.out.rows.0 == [(product.rows, product.columns as isize)];
-        if !(fills && product.batch == 1 && (patches.taps, patches.stride) == ([3; 2], [1; 2]) && (flipped || patches.step == [1; 2])) {
+        if !(fills
+            && product.batch == 1
+            && (patches.taps, patches.stride) == ([3; 2], [1; 2])
+            && (flipped || patches.step == [1; 2]))
+        {
             return None;
         }
         if flipped {

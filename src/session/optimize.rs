@@ -200,7 +200,8 @@ impl Optimization {
 
     /// Why the rule keeps the samples from running apart, if it does.
     fn coupled(&self, job: &Lowered) -> Option<&'static str> {
-        let spans_vector = |(name, constraints): (&String, &Constraints)| constraints.l2.is_some() && job.values[name].rank() < 2;
+        let spans_vector =
+            |(name, constraints): (&String, &Constraints)| constraints.l2.is_some() && job.values[name].rank() < 2;
         match self.rule {
             Rule { optimizer: Optimizer::Lbfgs(_), .. } => Some("L-BFGS moves all samples together"),
             Rule { keep_best: true, .. } => Some("the best iterate is chosen for all samples together"),

@@ -30,7 +30,8 @@ pub(super) fn first<'g>(x: Value<'g>, layer: impl Fn(Value<'g>) -> Value<'g>) ->
     layer(x.transpose(&[0, 2, 3, 1])).transpose(&[0, 3, 1, 2])
 }
 
-pub(super) const ODD: Window = Window { input: [11, 9], output: [5, 3], size: [3, 2], stride: [2, 3], dilation: [2, 3], before: [1, 2] };
+pub(super) const ODD: Window =
+    Window { input: [11, 9], output: [5, 3], size: [3, 2], stride: [2, 3], dilation: [2, 3], before: [1, 2] };
 
 #[test]
 fn dense_layers() {
@@ -120,9 +121,15 @@ fn movement() {
 
 #[test]
 fn element_wise() {
-    case("arithmetic", &[&[4, 33], &[4, 33]], |x| (x[0].abs() + 1.0).pow(x[1]) / (x[1] - 2.0) - x[0].max(x[1]).min(0.5));
-    case("activations", &[&[5, 40]], |x| (x[0] * 3.0).erf() + (x[0] * 9.0).sigmoid() * (x[0] * 9.0).softplus() + x[0].tanh());
-    case("the rest", &[&[77]], |x| x[0].sin() * x[0].cos() + (x[0] * 4.0).atan() + x[0].expm1().log1p() * x[0].exp().sqrt().log());
+    case("arithmetic", &[&[4, 33], &[4, 33]], |x| {
+        (x[0].abs() + 1.0).pow(x[1]) / (x[1] - 2.0) - x[0].max(x[1]).min(0.5)
+    });
+    case("activations", &[&[5, 40]], |x| {
+        (x[0] * 3.0).erf() + (x[0] * 9.0).sigmoid() * (x[0] * 9.0).softplus() + x[0].tanh()
+    });
+    case("the rest", &[&[77]], |x| {
+        x[0].sin() * x[0].cos() + (x[0] * 4.0).atan() + x[0].expm1().log1p() * x[0].exp().sqrt().log()
+    });
     case("more operands than bindings", &[&[64usize][..]; 70], |x| x.iter().fold(x[0], |sum, &x| sum * 0.5 + x.sin()));
 }
 
@@ -137,7 +144,8 @@ fn functions_at_extremes() {
     let pairs: Vec<[f32; 2]> = points.iter().flat_map(|&a| points[..22].iter().map(move |&b| [a, b])).collect();
     let graph = Graph::new();
     let mut program = crate::graph::Program::new(&graph);
-    let x = [0, 1].map(|i| program.input(&Tensor::new([pairs.len()], pairs.iter().map(|p| p[i]).collect::<Vec<_>>()).unwrap()));
+    let x = [0, 1]
+        .map(|i| program.input(&Tensor::new([pairs.len()], pairs.iter().map(|p| p[i]).collect::<Vec<_>>()).unwrap()));
     let ports: Vec<_> = funcs.iter().map(|&func| program.output(graph.map(func, &x[..func.arity()]))).collect();
     for (label, device) in devices() {
         let mut machine = crate::engine::Machine::compile(&program, &device).unwrap();

@@ -32,7 +32,9 @@ fn cut(name: &str, shape: &[usize], limit: usize, build: impl for<'g> Fn(Value<'
 #[test]
 fn cut_graphs_match_whole_ones() {
     cut("by batch", &[9, 6, 6, 4], 400, |x| pool(conv(x, 6, [3, 1, 1], 1).relu(), [2, 2, 0]));
-    cut("by rows with halos", &[1, 3, 30, 9], 800, |x| first(x, |x| pool(conv(conv(x, 8, [3, 1, 1], 1), 8, [3, 2, 1], 1), [3, 2, 1])));
+    cut("by rows with halos", &[1, 3, 30, 9], 800, |x| {
+        first(x, |x| pool(conv(conv(x, 8, [3, 1, 1], 1), 8, [3, 2, 1], 1), [3, 2, 1]))
+    });
     cut("by columns", &[1, 11, 9, 6], 60, |x| x.conv(super::weights(x, &[3, 2, 1, 6]), ODD, 6));
     cut("windows wholly in the padding", &[1, 8, 8, 5], 30, |x| conv(x, 5, [1, 1, 2], 1));
     cut("a Gram matrix", &[2, 15, 7, 6], 200, |x| x.reshape(&[2, 105, 6]).transposed().matmul(x.reshape(&[2, 105, 6])));
@@ -47,7 +49,9 @@ fn cut_graphs_match_whole_ones() {
 #[test]
 fn state_and_results_may_be_larger_than_a_binding() {
     let small = gpu(|profile| profile.binding_bytes = 16 << 10);
-    case_on(&[("a small GPU".into(), small.clone())], 2e-5, "rows", &[&[1, 40, 30, 4]], |x| conv(x[0], 8, [3, 1, 1], 1).relu());
+    case_on(&[("a small GPU".into(), small.clone())], 2e-5, "rows", &[&[1, 40, 30, 4]], |x| {
+        conv(x[0], 8, [3, 1, 1], 1).relu()
+    });
     let (graph, start) = (Graph::new(), noise(&[3, 5000], 0));
     let mut program = Program::new(&graph);
     let x = program.input(&start);
@@ -60,7 +64,8 @@ fn state_and_results_may_be_larger_than_a_binding() {
 
 #[test]
 fn half_precision_keeps_tiny_and_huge_gradients() {
-    let shapes = [true, false].map(|software| gpu(|profile| profile.software = software).with_precision(Precision::F16));
+    let shapes =
+        [true, false].map(|software| gpu(|profile| profile.software = software).with_precision(Precision::F16));
     let devices = shapes.map(|device| (format!("{:?}", device.precision()), device));
     for factor in [1e-12, 1e9] {
         let graph = Graph::new();

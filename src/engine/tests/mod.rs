@@ -56,11 +56,18 @@ fn devices() -> Vec<(String, Device)> {
 fn distance(got: &[f64], want: &[f64]) -> f64 {
     assert_eq!(got.len(), want.len());
     let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>().sqrt();
-    norm(&mut got.iter().zip(want).map(|(a, b)| if a == b { 0.0 } else { a - b })) / norm(&mut want.iter().copied().filter(|x| x.is_finite())).max(1e-30)
+    norm(&mut got.iter().zip(want).map(|(a, b)| if a == b { 0.0 } else { a - b }))
+        / norm(&mut want.iter().copied().filter(|x| x.is_finite())).max(1e-30)
 }
 
 /// Runs `results` of `inputs` on each device, and compares them with the oracle's.
-fn compare<'g>(name: &str, inputs: &[(Value<'g>, Tensor)], results: &[Value<'g>], devices: &[(String, Device)], tolerance: f64) {
+fn compare<'g>(
+    name: &str,
+    inputs: &[(Value<'g>, Tensor)],
+    results: &[Value<'g>],
+    devices: &[(String, Device)],
+    tolerance: f64,
+) {
     let given: Vec<_> = inputs.iter().map(|(input, tensor)| (*input, wide(tensor))).collect();
     let expected = evaluate(results, &given).unwrap();
     let mut program = Program::new(results[0].graph);
@@ -70,12 +77,17 @@ fn compare<'g>(name: &str, inputs: &[(Value<'g>, Tensor)], results: &[Value<'g>]
         if let Processor::Gpu(gpu) = &device.processor {
             crate::gpu::translate_all(&compile::plan(&program, device).unwrap().0, &gpu.profile);
         }
-        let mut machine = Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
+        let mut machine =
+            Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
         // The second step finds the first one's leavings in the pooled buffers.
         machine.run(2).unwrap();
         for (index, (&port, want)) in ports.iter().zip(&expected).enumerate() {
             let error = distance(&wide(&machine.read(port).unwrap()), want);
-            assert!(error <= tolerance, "{name} on {label}: result {index} is off by {error:.1e}\n{}", compile::plan(&program, device).unwrap().0);
+            assert!(
+                error <= tolerance,
+                "{name} on {label}: result {index} is off by {error:.1e}\n{}",
+                compile::plan(&program, device).unwrap().0
+            );
         }
     }
 }
@@ -85,14 +97,25 @@ fn case(name: &str, shapes: &[&[usize]], build: impl for<'g> Fn(&[Value<'g>]) ->
     case_on(&devices(), 2e-5, name, shapes, build);
 }
 
-fn case_on(devices: &[(String, Device)], tolerance: f64, name: &str, shapes: &[&[usize]], build: impl for<'g> Fn(&[Value<'g>]) -> Value<'g>) {
+fn case_on(
+    devices: &[(String, Device)],
+    tolerance: f64,
+    name: &str,
+    shapes: &[&[usize]],
+    build: impl for<'g> Fn(&[Value<'g>]) -> Value<'g>,
+) {
     let graph = Graph::new();
     let x: Vec<_> = shapes.iter().map(|shape| graph.input(shape)).collect();
     let y = build(&x);
     let seed = graph.input(&y.shape());
-    let slopes: Vec<_> = backward(y, seed, &x).into_iter().zip(&x).map(|(slope, x)| slope.unwrap_or(graph.full(&x.shape(), 0.0))).collect();
+    let slopes: Vec<_> = backward(y, seed, &x)
+        .into_iter()
+        .zip(&x)
+        .map(|(slope, x)| slope.unwrap_or(graph.full(&x.shape(), 0.0)))
+        .collect();
     graph.check().unwrap_or_else(|error| panic!("{name}: {error}"));
-    let inputs: Vec<_> = x.iter().chain([&seed]).enumerate().map(|(i, &input)| (input, noise(&input.shape(), i))).collect();
+    let inputs: Vec<_> =
+        x.iter().chain([&seed]).enumerate().map(|(i, &input)| (input, noise(&input.shape(), i))).collect();
 
     // One random direction through all inputs tests every element of the gradient at once.
     let directions: Vec<_> = x.iter().map(|x| wide(&noise(&x.shape(), 1000 + x.id))).collect();
@@ -108,7 +131,10 @@ fn case_on(devices: &[(String, Device)], tolerance: f64, name: &str, shapes: &[&
     let numeric = above.iter().zip(below).map(|(above, below)| (above - below) / 2e-8).sum::<f64>();
     let terms: Vec<f64> = at(0.0, &slopes).concat().iter().zip(directions.concat()).map(|(a, b)| a * b).collect();
     let (exact, scale) = (terms.iter().sum::<f64>(), terms.iter().map(|term| term * term).sum::<f64>().sqrt());
-    assert!((exact - numeric).abs() <= 1e-4 * scale + rounding, "{name}: the gradient gives {exact}, finite differences {numeric}");
+    assert!(
+        (exact - numeric).abs() <= 1e-4 * scale + rounding,
+        "{name}: the gradient gives {exact}, finite differences {numeric}"
+    );
 
     compare(name, &inputs, &[&[y], &slopes[..]].concat(), devices, tolerance);
 }

@@ -25,7 +25,9 @@ fn layer<'g>(x: Value<'g>, earlier: Value<'g>, [kind, a, b, c]: [usize; 4]) -> V
         10 => (x + weights(x, &[channels])).relu() + x * 0.1,
         11 => x * weights(x, &[shape[1], 1, 1]),
         12 => x.softmax(axis) + x,
-        13 => x.resample(axis, Table::gather(shape[axis], (0..3).map(|i| (i != b % 4).then_some((c + i) % shape[axis])))),
+        13 => {
+            x.resample(axis, Table::gather(shape[axis], (0..3).map(|i| (i != b % 4).then_some((c + i) % shape[axis]))))
+        }
         14 if earlier.shape() == shape => x * earlier.tanh() + earlier,
         _ => x.tanh() + earlier.maximum(&[0, 1, 2, 3]),
     }

@@ -11,7 +11,8 @@ use crate::graph::Graph;
 fn a_hundred_steps_take_few_passes_and_no_readback_or_allocation() {
     let device = Device::gpu().unwrap();
     let Processor::Gpu(gpu) = &device.processor else { panic!("not a GPU") };
-    let counts = || [&gpu.counters.passes, &gpu.counters.readbacks, &gpu.counters.buffers].map(|count| count.load(Relaxed));
+    let counts =
+        || [&gpu.counters.passes, &gpu.counters.readbacks, &gpu.counters.buffers].map(|count| count.load(Relaxed));
     let mut run = Workload::named("cnn-1").unwrap().compile(&device).unwrap();
     let before = counts();
     run.steps(100).unwrap();
@@ -26,7 +27,8 @@ fn a_hundred_steps_take_few_passes_and_no_readback_or_allocation() {
 #[test]
 fn a_small_classifier_takes_six_dispatches() {
     for software in [true, false] {
-        let (graph, device) = (Graph::new(), super::gpu(|profile| (profile.software, profile.bindings) = (software, 24)));
+        let (graph, device) =
+            (Graph::new(), super::gpu(|profile| (profile.software, profile.bindings) = (software, 24)));
         let program = Workload::named("mlp-1").unwrap().optimization().unwrap().program(&graph).unwrap();
         let plan = crate::engine::compile::plan(&program, &device).unwrap().0;
         assert!(Machine::cost(&program, &device).unwrap().kernels <= 6, "{plan}");

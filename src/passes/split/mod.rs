@@ -21,7 +21,11 @@ pub(crate) type Parts = HashMap<Port, (Vec<Port>, Vec<usize>)>;
 enum Pieces<'h> {
     One(Value<'h>),
     /// The positions of `axis` before `at`, and the rest.
-    Two { axis: usize, at: usize, halves: Box<[Pieces<'h>; 2]> },
+    Two {
+        axis: usize,
+        at: usize,
+        halves: Box<[Pieces<'h>; 2]>,
+    },
 }
 
 struct Splitter<'h> {
@@ -44,9 +48,13 @@ pub(crate) fn split<'h>(program: &Program, into: &'h Graph, limit: usize) -> Res
     let value = |id: Id| program.graph.value(id);
     // Inputs and results are cut along their first axes, so that each piece is a run of the elements.
     let pieces = |id: Id| -> Vec<Value<'h>> {
-        regions::runs(whole(&value(id).shape()), limit).iter().map(|region| splitter.extract(value(id), region)).collect()
+        regions::runs(whole(&value(id).shape()), limit)
+            .iter()
+            .map(|region| splitter.extract(value(id), region))
+            .collect()
     };
-    for id in program.graph.reachable(&program.roots()).into_iter().filter(|&id| matches!(value(id).op(), Op::Input(_))) {
+    for id in program.graph.reachable(&program.roots()).into_iter().filter(|&id| matches!(value(id).op(), Op::Input(_)))
+    {
         let inputs = pieces(id);
         new.inputs.extend(inputs.iter().map(|input| (input.id, None)));
         parts.insert(value(id).port(), (inputs.iter().map(|input| input.port()).collect(), value(id).shape()));
@@ -62,7 +70,12 @@ pub(crate) fn split<'h>(program: &Program, into: &'h Graph, limit: usize) -> Res
         let log = splitter.extract(value(record.log), &whole(&value(record.log).shape())).id;
         let [positions, values, whens] = [record.position, record.value, record.when].map(pieces);
         let each = positions.into_iter().zip(values).zip(whens);
-        new.records.extend(each.map(|((position, value), when)| Record { log, position: position.id, value: value.id, when: when.id }));
+        new.records.extend(each.map(|((position, value), when)| Record {
+            log,
+            position: position.id,
+            value: value.id,
+            when: when.id,
+        }));
     }
     into.check()?;
     Ok((new, parts))
@@ -95,7 +108,11 @@ impl<'h> Splitter<'h> {
         match axis {
             Some(axis) if !(cut_sum || own_fits && self.operands_fit(old, &region, &summed)) => {
                 let at = region[axis].len().div_ceil(2);
-                Pieces::Two { axis, at, halves: Box::new(regions::halves(&region, axis).map(|half| self.halve(old, half))) }
+                Pieces::Two {
+                    axis,
+                    at,
+                    halves: Box::new(regions::halves(&region, axis).map(|half| self.halve(old, half))),
+                }
             }
             _ => Pieces::One(self.sum(old, &region, summed)),
         }
@@ -103,13 +120,20 @@ impl<'h> Splitter<'h> {
 
     /// Computes `region` of a node from the terms in `summed`, halving those until they fit.
     fn sum(&mut self, old: Value, region: &Region, summed: Region) -> Value<'h> {
-        if let Some(axis) = summed.iter().position(|range| range.len() > 1).filter(|_| !self.operands_fit(old, region, &summed)) {
+        if let Some(axis) =
+            summed.iter().position(|range| range.len() > 1).filter(|_| !self.operands_fit(old, region, &summed))
+        {
             let [a, b] = regions::halves(&summed, axis).map(|half| self.sum(old, region, half));
             return if matches!(old.op(), Op::Reduce { kind: Reduction::Max, .. }) { a.max(b) } else { a + b };
         }
         if let Op::Input(_) = old.op() {
             self.next_slot -= 1;
-            let input = Node { op: Op::Input(self.next_slot), operands: Vec::new(), shape: regions::shape(region), constant: false };
+            let input = Node {
+                op: Op::Input(self.next_slot),
+                operands: Vec::new(),
+                shape: regions::shape(region),
+                constant: false,
+            };
             return self.graph.copy(&input, &[]);
         }
         let (op, needs) = rules::restrict(old, region, &summed);
@@ -133,8 +157,10 @@ impl<'h> Splitter<'h> {
             return pieces.assemble(region.clone());
         }
         if old.is_constant() && matches!(old.view().0.op(), Op::Constant(_)) {
-            let piece = super::elements(narrow(old, region)).and_then(|(data, view)| Tensor::new(view.shape.clone(), view.gather(&data)));
-            return piece.map_or_else(|error| self.graph.scalar(0.0).misfit(error), |piece| self.graph.constant(&piece));
+            let piece = super::elements(narrow(old, region))
+                .and_then(|(data, view)| Tensor::new(view.shape.clone(), view.gather(&data)));
+            return piece
+                .map_or_else(|error| self.graph.scalar(0.0).misfit(error), |piece| self.graph.constant(&piece));
         }
         regions::through_view(old, region, &|region| self.extract(old.operand(0), region))
     }
@@ -153,7 +179,9 @@ impl<'h> Pieces<'h> {
     fn cover(&self, region: Region) -> Vec<Value<'h>> {
         match self {
             Pieces::One(value) => vec![*value],
-            Pieces::Two { .. } => self.within(&region).into_iter().flat_map(|(half, region)| half.cover(region)).collect(),
+            Pieces::Two { .. } => {
+                self.within(&region).into_iter().flat_map(|(half, region)| half.cover(region)).collect()
+            }
         }
     }
 
@@ -161,7 +189,8 @@ impl<'h> Pieces<'h> {
         match self {
             Pieces::One(value) => narrow(*value, &region),
             Pieces::Two { axis, .. } => {
-                let parts: Vec<_> = self.within(&region).into_iter().map(|(half, region)| half.assemble(region)).collect();
+                let parts: Vec<_> =
+                    self.within(&region).into_iter().map(|(half, region)| half.assemble(region)).collect();
                 parts[0].graph.concat(&parts, *axis)
             }
         }

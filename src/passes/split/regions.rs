@@ -45,13 +45,16 @@ pub(super) fn narrow<'g>(value: Value<'g>, region: &Region) -> Value<'g> {
 pub(super) fn through_view<'h>(view: Value, region: &Region, operand: &dyn Fn(&Region) -> Value<'h>) -> Value<'h> {
     let source = view.operand(0).shape();
     match view.op() {
-        Op::Transpose(order) => operand(&inverse(&order).iter().map(|&axis| region[axis].clone()).collect()).transpose(&order),
+        Op::Transpose(order) => {
+            operand(&inverse(&order).iter().map(|&axis| region[axis].clone()).collect()).transpose(&order)
+        }
         Op::Broadcast(_) => {
             let small = region.iter().zip(&source).map(|(range, &len)| if len == 1 { 0..1 } else { range.clone() });
             operand(&small.collect()).broadcast(&shape(region))
         }
         Op::Slice { axis, start, step, .. } => {
-            let [first, last] = [region[axis].start, region[axis].end - 1].map(|i| start.wrapping_add_signed(i as isize * step));
+            let [first, last] =
+                [region[axis].start, region[axis].end - 1].map(|i| start.wrapping_add_signed(i as isize * step));
             let low = first.min(last);
             operand(&with(region, axis, low..first.max(last) + 1)).slice(axis, first - low, step, region[axis].len())
         }
@@ -76,7 +79,8 @@ fn reshaped<'h>(from: &[usize], to: &[usize], region: &Region, operand: &dyn Fn(
         let axes = first.1..next.1;
         let leading = axes.clone().find(|&axis| region[axis].len() > 1).unwrap_or(axes.end);
         (leading + 1..axes.end).for_each(|axis| wide[axis] = 0..to[axis]);
-        let start: usize = wide[axes.clone()].iter().zip(strides(&to[axes.clone()])).map(|(range, stride)| range.start * stride).sum();
+        let start: usize =
+            wide[axes.clone()].iter().zip(strides(&to[axes.clone()])).map(|(range, stride)| range.start * stride).sum();
         groups.push(boxes(&from[first.0..next.0], start..start + volume(&wide[axes].to_vec())));
     }
     let within = region.iter().zip(&wide).map(|(range, wide)| range.start - wide.start..range.end - wide.start);

@@ -45,7 +45,9 @@ pub(super) fn restrict(node: Value, region: &Region, summed: &Region) -> (Op, Ve
         Op::Reduce { axes, .. } => needs[0][axes.clone()].clone_from_slice(summed),
         Op::Row(_) => needs.iter_mut().for_each(|need| need[last] = 0..operands[0].dim(last)),
         Op::MatMul => needs = vec![with(region, last, summed[0].clone()), with(region, last - 1, summed[0].clone())],
-        Op::Warp(_) | Op::WarpBackward(_) => needs = [0, 1].map(|index| with(&all(index), 0, region[0].clone())).to_vec(),
+        Op::Warp(_) | Op::WarpBackward(_) => {
+            needs = [0, 1].map(|index| with(&all(index), 0, region[0].clone())).to_vec()
+        }
         Op::MaxPool(window) | Op::PoolIndex(window) => slide(window, &mut needs[0], true),
         Op::Unpool(window) => {
             slide(window, &mut needs[0], false);
@@ -76,7 +78,8 @@ fn slide(window: &mut Window, region: &mut Region, forward: bool) {
             (given, first..end)
         };
         // A box that lies wholly in the trailing padding is put wholly in the leading padding instead.
-        window.before[axis] = (before + inputs.start).checked_sub(outputs.start * stride).unwrap_or(outputs.len() * stride + reach);
+        window.before[axis] =
+            (before + inputs.start).checked_sub(outputs.start * stride).unwrap_or(outputs.len() * stride + reach);
         (window.input[axis], window.output[axis]) = (inputs.len(), outputs.len());
         region[axis + 1] = if forward { inputs } else { outputs };
     }

@@ -35,7 +35,8 @@ fn a_killed_run_resumes_to_the_same_bits() {
         assert!(!folder.path("killed.npy").exists());
 
         let line = format!("{line} --steps {}", steps_saved(&folder) + 25);
-        let [_, notices] = folder.expect(0, &format!("{line} --checkpoint run --out resumed.npy --report resumed.json"));
+        let [_, notices] =
+            folder.expect(0, &format!("{line} --checkpoint run --out resumed.npy --report resumed.json"));
         assert!(notices.contains("going on from"), "{notices}");
         folder.expect(0, &format!("{line} --out unbroken.npy --report unbroken.json"));
         assert!(fs::read(folder.path("resumed.npy")).unwrap() == fs::read(folder.path("unbroken.npy")).unwrap());

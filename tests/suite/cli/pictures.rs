@@ -47,7 +47,8 @@ fn a_heat_map_is_hot_on_the_strokes() {
     assert!(printed.contains("class 7") && printed.contains("completeness error"), "{printed}");
     // A pixel that equals the baseline gets no credit, and the coldest colour is nearly black.
     let (heat, digit) = (folder.array("heat.png"), seven());
-    let reds = |ink: bool| heat.data().chunks(3).zip(digit.data()).filter(move |(_, x)| (**x > 0.0) == ink).map(|p| p.0[0]);
+    let reds =
+        |ink: bool| heat.data().chunks(3).zip(digit.data()).filter(move |(_, x)| (**x > 0.0) == ink).map(|p| p.0[0]);
     assert!(reds(false).all(|red| red < 0.01) && reds(true).any(|red| red > 0.9));
 
     io::write_picture(folder.path("wide.png"), &io::fit_picture(&digit, [40, 90, 3]).unwrap()).unwrap();

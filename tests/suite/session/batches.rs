@@ -11,7 +11,11 @@ const GOAL: &str = "cross_entropy(probabilities, labels) + 2 * mse(image, wanted
 fn arrays(samples: usize) -> [(&'static str, Tensor); 3] {
     let labels: Vec<_> = (0..samples).map(|i| ((i + 3) % 10) as f32).collect();
     let wanted: Vec<_> = digits(samples).data().iter().rev().copied().collect();
-    [("image", digits(samples)), ("labels", tensor(&[samples], &labels)), ("wanted", tensor(&[samples, 28, 28, 1], &wanted))]
+    [
+        ("image", digits(samples)),
+        ("labels", tensor(&[samples], &labels)),
+        ("wanted", tensor(&[samples, 28, 28, 1], &wanted)),
+    ]
 }
 
 pub(super) fn optimization(samples: usize) -> Optimization {
@@ -75,7 +79,9 @@ fn samples_that_depend_on_each_other_are_not_split() {
         let error = refusal(job.run(&too_small(&cpu, |device| job.compile(device))), &["depend", "would fit"]);
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
     }
-    for (job, reason) in [(optimization(7).optimizer(Lbfgs::new(0.1)), "L-BFGS"), (optimization(7).keep_best(true), "best")] {
+    for (job, reason) in
+        [(optimization(7).optimizer(Lbfgs::new(0.1)), "L-BFGS"), (optimization(7).keep_best(true), "best")]
+    {
         refusal(job.run(&too_small(&cpu, |device| job.compile(device))), &[reason]);
     }
     refusal(optimization(7).run(&cpu.with_max_memory(1000)), &["one sample", "--max-memory"]);

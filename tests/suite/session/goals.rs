@@ -140,7 +140,8 @@ fn any_goal() -> impl Strategy<Value = String> {
     let leaf = "x|y|0|1|2|0\\.5|3e38";
     let index = "((-?[0-3]|-?[0-3]?:-?[0-3]?(:-?[0-2])?|None|\\.\\.\\.|\\[0,-1\\]|::-9223372036854775808),){1,3}";
     leaf.prop_recursive(4, 16, 2, move |inner| {
-        let (one, two) = ("sum|mean|max|min|abs|relu|sqrt|exp|log|softmax|tv|gram|-", "cross_entropy|margin|mse|cosine");
+        let (one, two) =
+            ("sum|mean|max|min|abs|relu|sqrt|exp|log|softmax|tv|gram|-", "cross_entropy|margin|mse|cosine");
         prop_oneof![
             (inner.clone(), "[-+*/^]", inner.clone()).prop_map(|(a, operator, b)| format!("({a}{operator}{b})")),
             (one, inner.clone()).prop_map(|(function, a)| format!("{function}({a})")),

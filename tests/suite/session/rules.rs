@@ -100,11 +100,19 @@ fn lbfgs_finds_optima_on_the_edge_of_its_constraints() {
     let lbfgs = |job: Optimization| job.optimizer(Lbfgs::new(0.01)).steps(100);
     for device in devices() {
         // With x₀ held at 0.5, the valley's floor is at x₁ = x₀².
-        assert_close(&result(&lbfgs(from(ROSENBROCK, &[-1.2, 0.4]).bounds("x", -2.0..=0.5)), device), &[0.5, 0.25], 1e-3);
+        assert_close(
+            &result(&lbfgs(from(ROSENBROCK, &[-1.2, 0.4]).bounds("x", -2.0..=0.5)), device),
+            &[0.5, 0.25],
+            1e-3,
+        );
         // The gradient at (0.6, 0.8) is −(1.2, 1.6), which is normal to the circle.
         let bowl = from("(x[0, 0] - 1.2) ^ 2 + 10 * (x[0, 1] - 0.88) ^ 2", &[0.0, 0.0]);
         assert_close(&result(&lbfgs(bowl.l2("x", 1.0)), device), &[0.6, 0.8], 2e-3);
-        assert_close(&result(&lbfgs(from("x[0, 0] - 3 * x[0, 1]", &[0.0, 0.0]).linf("x", 50.0)), device), &[-50.0, 50.0], 0.0);
+        assert_close(
+            &result(&lbfgs(from("x[0, 0] - 3 * x[0, 1]", &[0.0, 0.0]).linf("x", 50.0)), device),
+            &[-50.0, 50.0],
+            0.0,
+        );
     }
 }
 

@@ -125,5 +125,8 @@ fn a_standstill_is_explained() {
         job.run_with(&devices()[0], &mut Monitor::new().on_notice(|text| all += text)).unwrap();
         ["exactly zero", "has not moved"].map(|words| all.contains(words))
     };
-    assert_eq!([notices(-1.0, 9.0), notices(1.0, 1.0), notices(1.0, 9.0)], [[true, true], [false, true], [false, false]]);
+    assert_eq!(
+        [notices(-1.0, 9.0), notices(1.0, 1.0), notices(1.0, 9.0)],
+        [[true, true], [false, true], [false, false]]
+    );
 }
