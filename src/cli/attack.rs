@@ -46,7 +46,7 @@ pub(super) struct Args {
     /// Go on with a sample until the wrong class leads by this much in logits
     #[arg(long, value_name = "LEAD", default_value_t = 0.0)]
     confidence: f32,
-    /// The valid values; each side is a number or a given array's name [default: 0:1]
+    /// The valid values; each side is a number, a given array's name, or empty for none [default: 0:1]
     #[arg(long, value_name = "[NAME=]LO:HI", allow_hyphen_values = true)]
     bounds: Vec<String>,
     /// An input that may change [default: every floating-point input]
@@ -148,6 +148,8 @@ impl Args {
                 || error!(Options, "--bounds {text} is malformed").hint("write LO:HI with numbers, or NAME=LO:HI");
             let (name, range) = text.rsplit_once('=').map_or((None, &text[..]), |(name, range)| (Some(name), range));
             let (low, high) = range.split_once(':').ok_or_else(malformed)?;
+            let [low, high] = [(low.trim(), "-inf"), (high.trim(), "inf")]
+                .map(|(side, open)| if side.is_empty() { open } else { side });
             attack = match (name, low.parse(), high.parse()) {
                 (None, Ok(low), Ok(high)) => attack.bounds(low..=high),
                 (None, ..) => return Err(malformed()),

@@ -78,7 +78,8 @@ impl<'a> Results<'a> {
             io::write_picture(path, &compose(data, part, outcome, journal)?)?;
         }
         let picture = |sample| as_picture(model, part, journal.point(sample, part.place.clone())?);
-        match self.out {
+        // A run that was stopped before its first sample must not replace an earlier result with nothing.
+        match self.out.filter(|_| samples > 0 || data.indices().is_empty()) {
             None => Ok(()),
             Some(Out::Picture(path)) => (0..samples).try_for_each(|sample| io::write_picture(path, &picture(sample)?)),
             Some(Out::Folder(folder)) => {

@@ -7,7 +7,8 @@ use super::journal::{Journal, Keep};
 use super::queue::Queue;
 use super::sample::{Arrays, Row, Sample, Source, borrowed, shape_of};
 use super::slots::Slots;
-use super::{Attack, Outcome};
+use super::step::Classifier;
+use super::{Attack, Blurred, Method, Outcome};
 use crate::engine::{Device, Precision};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
@@ -47,7 +48,8 @@ impl Attacker {
         let (input, logits) = row.lower(&graph, model)?;
         let (classes, target) = (logits.len(), attack.target.unwrap_or(0));
         ensure!(target < classes, Options, "the target is class {target}, but the classes are 0 to {}", classes - 1);
-        let slots = Slots::compile(attack, &row, (input, logits), device)?;
+        let blurred = (attack.method == Method::Auto).then(|| Blurred::new(input, logits, &row.probes()?, device));
+        let slots = Slots::compile(attack, &row, Classifier { input, logits, blurred: blurred.transpose()? }, device)?;
         Ok(Self {
             job: Job { attack: attack.clone(), model: model.clone(), device: device.clone(), row, classes },
             slots,

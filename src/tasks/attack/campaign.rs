@@ -1,6 +1,6 @@
 //! The runs that one sample gets, one after the other, until it falls.
 
-use super::sample::{Row, Sample, level};
+use super::sample::{PROBE, Row, Sample, level};
 use super::slots::{Reached, Report, Run};
 use super::step::Orders;
 use super::{Attack, Dice, Method, Norm, Verdict};
@@ -9,8 +9,30 @@ use super::{Attack, Dice, Method, Norm, Verdict};
 const RIVALS: usize = 9;
 /// How many short runs take as many steps as a full one.
 const SHORT: usize = 5;
-/// The wrong classes that came closest, and get a full run.
-const FINALISTS: usize = 2;
+/// The full runs that follow: the place of each one's class among those that came closest, and its focus.
+const FINALS: [(usize, f32); 12] = [
+    (0, SHARP),
+    (0, SOFT),
+    (1, SHARP),
+    (0, SOFT),
+    (0, SHARP),
+    (1, SOFT),
+    (0, SOFT),
+    (2, SHARP),
+    (0, SHARP),
+    (0, SOFT),
+    (1, SHARP),
+    (0, SOFT),
+];
+/// The n-th of them is spent only on a sample that lacks at most this share, over n, of the lead that it has gained.
+const CLOSE: f32 = 0.15;
+
+/// The focus of the true gradient, and of one that is blurred at first.
+const SHARP: f32 = 1e6;
+const SOFT: f32 = 0.5;
+
+/// The sharpness at which the loss is close to the margin.
+const MARGIN: f32 = 8.0;
 
 /// The lead that a success needs, as a share of the logits' size, so that it outlasts another engine's rounding.
 pub(super) const SAFETY: f32 = 1e-4;
@@ -28,7 +50,6 @@ pub(super) struct Rules<'a> {
 enum Start {
     Origin,
     Random,
-    Best,
 }
 
 /// A run, before it is given a radius.
@@ -40,6 +61,8 @@ struct Plan {
     stride: f32,
     rival: Option<usize>,
     sharpness: f32,
+    /// For a change of the whole radius.
+    focus: f32,
 }
 
 pub(super) struct Campaign<'a> {
@@ -56,6 +79,8 @@ pub(super) struct Campaign<'a> {
     rivals: Vec<(usize, f32)>,
     /// `None` until the clean sample has been classified.
     best: Option<Reached>,
+    clean_lead: f32,
+    /// The lead at which the sample has fallen.
     enough: f32,
     /// The best point within the last radius.
     result: Vec<f32>,
@@ -70,7 +95,20 @@ impl<'a> Campaign<'a> {
         radii.sort_by(|&a, &b| attack.radii[b].total_cmp(&attack.radii[a]));
         let verdict = Verdict { label, clean: None, attacked: vec![None; radii.len()], retired: false };
         let (rivals, result) = (Vec::new(), origin.clone());
-        Self { rules, index, origin, verdict, radii, passes: 0, runs: 0, rivals, best: None, enough: 0.0, result }
+        Self {
+            rules,
+            index,
+            origin,
+            verdict,
+            radii,
+            passes: 0,
+            runs: 0,
+            rivals,
+            best: None,
+            clean_lead: 0.0,
+            enough: 0.0,
+            result,
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -81,18 +119,24 @@ impl<'a> Campaign<'a> {
     pub fn run(&self) -> Run<'_> {
         let class = self.rules.attack.target.or(self.verdict.label).unwrap_or(0) as f32;
         let (origin, enough) = (&self.origin[..], self.enough);
-        let (Some(best), Some(plan)) = (&self.best, self.plan()) else {
-            let orders = Orders { radius: 1e6, steps: 0.0, stride: 0.0, class, rival: -1.0, sharpness: 1.0, enough };
+        let Some(plan) = self.plan().filter(|_| self.best.is_some()) else {
+            let orders =
+                Orders { radius: 1e6, steps: 0.0, stride: 0.0, class, rival: -1.0, sharpness: 1.0, focus: 1.0, enough };
             return Run { orders, origin, start: origin.to_vec() };
         };
         let (radius, rival) = (self.radius(), plan.rival.map_or(-1.0, |rival| rival as f32));
         let (steps, stride) = (plan.steps as f32, plan.stride * radius);
+        let elements = if self.rules.attack.norm == Norm::L2 { origin.len() as f32 } else { 1.0 };
+        let focus = (plan.focus * PROBE * self.rules.attack.scale() * elements.sqrt() / radius).min(f32::MAX);
         let start = match plan.start {
             Start::Origin => origin.to_vec(),
             Start::Random => self.random_start(radius),
-            Start::Best => best.point.clone(),
         };
-        Run { orders: Orders { radius, steps, stride, class, rival, sharpness: plan.sharpness, enough }, origin, start }
+        Run {
+            orders: Orders { radius, steps, stride, class, rival, sharpness: plan.sharpness, focus, enough },
+            origin,
+            start,
+        }
     }
 
     /// Takes in how the run that was due ended.
@@ -132,27 +176,25 @@ impl<'a> Campaign<'a> {
 
     fn plan(&self) -> Option<Plan> {
         let Attack { method, steps, target, .. } = *self.rules.attack;
-        let full = Plan { start: Start::Random, steps, stride: 2.0, rival: None, sharpness: 1.0 };
-        let against = |place: usize| self.rivals.get(place).map(|rival| Plan { rival: Some(rival.0), ..full });
+        let full = Plan { start: Start::Random, steps, stride: 2.0, rival: None, sharpness: 1.0, focus: SHARP };
         let scouts = self.rivals.len();
         match (method, self.runs) {
             (Method::Fgsm, 0) if self.passes == 0 => Some(Plan { start: Start::Origin, steps: 1, stride: 1.0, ..full }),
-            (Method::Pgd, 0) => Some(Plan { stride: 2.5 / steps as f32, ..full }),
+            (Method::Pgd, 0) => Some(Plan { stride: (2.5 / steps as f32).max(0.1), ..full }),
             (Method::Auto, 0) if self.passes == 0 => Some(Plan { start: Start::Origin, ..full }),
             (Method::Apgd | Method::Auto, 0) => Some(full),
             (Method::Fgsm | Method::Pgd | Method::Apgd, _) => None,
-            (Method::Auto, 1) if target.is_some() => Some(Plan { sharpness: 8.0, ..full }),
-            (Method::Auto, run) if run <= scouts => Some(Plan { steps: steps.div_ceil(SHORT), ..against(run - 1)? }),
-            (Method::Auto, run) if run <= scouts + self.finalists() => against(run - scouts - 1).or(Some(full)),
-            (Method::Auto, run) if run == scouts + self.finalists() + 1 => {
-                Some(Plan { start: Start::Best, stride: 0.25, sharpness: 8.0, ..full })
+            (Method::Auto, 1) if target.is_some() => Some(Plan { sharpness: MARGIN, focus: SOFT, ..full }),
+            (Method::Auto, run) if run <= scouts => {
+                Some(Plan { steps: steps.div_ceil(SHORT), rival: Some(self.rivals[run - 1].0), ..full })
             }
-            (Method::Auto, _) => None,
+            (Method::Auto, run) => {
+                let (&(place, focus), lead) = (FINALS.get(run - scouts - 1)?, self.best.as_ref()?.lead);
+                let rival = self.rivals.get(place).or(self.rivals.first()).map(|rival| rival.0);
+                let is_close = -lead * (run - scouts) as f32 <= CLOSE * (lead - self.clean_lead);
+                is_close.then_some(Plan { rival, sharpness: MARGIN, focus, ..full })
+            }
         }
-    }
-
-    fn finalists(&self) -> usize {
-        self.rivals.len().clamp(1, FINALISTS)
     }
 
     fn count_run(&mut self) {
@@ -179,7 +221,7 @@ impl<'a> Campaign<'a> {
             others.truncate(RIVALS);
             self.rivals = others;
         }
-        self.best = Some(clean);
+        (self.clean_lead, self.best) = (clean.lead, Some(clean));
     }
 
     fn is_worth_a_run(&self) -> bool {

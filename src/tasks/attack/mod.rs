@@ -15,6 +15,7 @@
 
 mod attacker;
 mod ball;
+mod blur;
 mod campaign;
 mod dice;
 mod journal;
@@ -28,6 +29,7 @@ mod step;
 use std::ops::RangeInclusive;
 
 pub use attacker::Attacker;
+pub(crate) use blur::Blurred;
 pub(crate) use dice::Dice;
 pub use outcome::{Outcome, Tally, Verdict};
 pub(crate) use rows::compile_rows;
@@ -63,7 +65,8 @@ pub enum Norm {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Method {
-    /// APGD on the cross-entropy, then targeted runs on a margin loss for the samples that still stand.
+    /// APGD on the cross-entropy, then targeted runs on a margin loss for the samples that still stand: the closer
+    /// a sample is to falling, the more.
     #[default]
     Auto,
     /// One step of the full radius from the sample itself.

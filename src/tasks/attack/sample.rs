@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Attack;
+use super::{Attack, Dice};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Func, Graph, Op, Value};
 use crate::model::{Model, TensorInfo};
@@ -12,6 +12,9 @@ use crate::tensor::{Tensor, checked_len};
 
 /// How far a value may lie outside a bound, as a share of the bound or of 1, and still count as on it.
 const ROUNDING: f32 = 1e-6;
+
+/// How far the probes lie from grey in every element.
+pub(super) const PROBE: f32 = 0.1;
 
 pub(crate) struct Sample {
     /// The inputs that [`Attacker::parts`](super::Attacker::parts) lists, one after the other.
@@ -143,6 +146,15 @@ impl Row {
             .hint("`attack` is for classifiers; `optimize` takes any goal within a radius"));
         }
         graph.check().map(|()| (row, logits.reshape(&[logits.len()])))
+    }
+
+    /// Two random rows around grey, which show how a change spreads through the layers. They owe nothing to the
+    /// data, so that every slice of a set gets the same attack.
+    pub fn probes(&self) -> Result<Tensor> {
+        let (mut dice, bounds) = (Dice::new(&[]), || self.low.iter().zip(&self.high));
+        let probe =
+            |(&low, &high): (&f32, &f32)| (0.5f32.clamp(low, high) + [-PROBE, PROBE][dice.below(2)]).clamp(low, high);
+        Tensor::new([2, self.len()], bounds().chain(bounds()).map(probe).collect::<Vec<_>>())
     }
 
     /// Fails unless every value is finite and, but for rounding, within its bounds.

@@ -3,14 +3,14 @@
 use super::Attack;
 use super::rows::compile_rows;
 use super::sample::Row;
-use super::step::{FAR, Orders, Ports, step};
+use super::step::{Classifier, FAR, Orders, Ports, step};
 use crate::engine::{Device, DeviceKind, Machine};
 use crate::error::Result;
-use crate::graph::{Port, Value};
+use crate::graph::Port;
 use crate::tensor::Tensor;
 
 /// The operations in a step of all slots on a CPU, and the most slots. More would idle while the last samples finish.
-const SIZE: (u64, usize) = (1 << 26, 64);
+const SIZE: (u64, usize) = (1 << 25, 64);
 
 /// One run: its orders, and its centre and start in the device's units.
 pub(super) struct Run<'a> {
@@ -44,7 +44,7 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    pub fn compile(attack: &Attack, row: &Row, model: (Value, Value), device: &Device) -> Result<Self> {
+    pub fn compile(attack: &Attack, row: &Row, model: Classifier, device: &Device) -> Result<Self> {
         let (machine, ports, slots) = compile_rows(device, SIZE, row.len(), |slots| step(attack, row, model, slots))?;
         // A look costs a round trip to a GPU, and the step after a run's end costs a slot.
         let patience = if device.kind() == DeviceKind::Cpu { slots.div_ceil(8).min(4) } else { slots.min(4) };

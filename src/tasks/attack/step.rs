@@ -2,13 +2,16 @@
 
 use super::ball::Ball;
 use super::sample::{Row, level};
-use super::{Attack, Method};
+use super::{Attack, Blurred, Method};
 use crate::autodiff::backward;
 use crate::graph::{Port, Program, Value};
 use crate::passes::batch;
 
 /// Stands for infinity, which shaders need not support.
 pub(super) const FAR: f32 = f32::MAX;
+
+/// A focus at which nothing is blurred any more, and nothing overflows yet.
+const FOCUS: f64 = 1e12;
 
 /// What the host tells a slot for one run.
 #[derive(Clone, Copy)]
@@ -23,19 +26,21 @@ pub(super) struct Orders<T> {
     pub rival: T,
     /// Multiplies the logits in the loss. 1 gives the cross-entropy, and more approaches the margin.
     pub sharpness: T,
+    /// The focus of a blurred gradient in the first step. It doubles when the stride halves.
+    pub focus: T,
     /// The lead at which the run ends.
     pub enough: T,
 }
 
 impl<T> Orders<T> {
-    pub const LEN: usize = 7;
+    pub const LEN: usize = 8;
 
-    pub fn into_array(self) -> [T; 7] {
-        [self.radius, self.steps, self.stride, self.class, self.rival, self.sharpness, self.enough]
+    pub fn into_array(self) -> [T; 8] {
+        [self.radius, self.steps, self.stride, self.class, self.rival, self.sharpness, self.focus, self.enough]
     }
 
-    fn from_array([radius, steps, stride, class, rival, sharpness, enough]: [T; 7]) -> Self {
-        Self { radius, steps, stride, class, rival, sharpness, enough }
+    fn from_array([radius, steps, stride, class, rival, sharpness, focus, enough]: [T; 8]) -> Self {
+        Self { radius, steps, stride, class, rival, sharpness, focus, enough }
     }
 }
 
@@ -53,17 +58,20 @@ pub(super) struct Ports {
     pub best_logits: Port,
 }
 
-/// `model` is the input for one row and its logits.
-pub(super) fn step<'g>(
-    attack: &Attack,
-    row: &Row,
-    model: (Value<'g>, Value<'g>),
-    slots: usize,
-) -> (Program<'g>, Ports) {
-    let (graph, classes) = (model.0.graph, model.1.len());
+/// The model for one row.
+#[derive(Clone, Copy)]
+pub(super) struct Classifier<'g> {
+    pub input: Value<'g>,
+    pub logits: Value<'g>,
+    /// Takes the place of the true gradient.
+    pub blurred: Option<Blurred<'g>>,
+}
+
+pub(super) fn step<'g>(attack: &Attack, row: &Row, model: Classifier<'g>, slots: usize) -> (Program<'g>, Ports) {
+    let (graph, classes) = (model.input.graph, model.logits.len());
     let mut program = Program::new(graph);
     let [origin, point, best] = [(); 3].map(|()| program.zeros(&[slots, row.len()]));
-    let [left, retired, best_lead] = [(); 3].map(|()| program.zeros(&[slots, 1]));
+    let [left, retired, best_lead, last_divisor] = [(); 4].map(|()| program.zeros(&[slots, 1]));
     let (table, best_logits) = (program.zeros(&[slots, Orders::<f32>::LEN]), program.zeros(&[slots, classes]));
     let orders = Orders::from_array(std::array::from_fn(|column| table.narrow(1, column, 1)));
     let (first, running) = (left.greater(orders.steps), left.greater(0.0));
@@ -73,9 +81,13 @@ pub(super) fn step<'g>(
     // The gradient at the rounded point moves the unrounded one, so that small steps add up.
     let tried = if attack.eight_bit { ball.whole(x) } else { x };
     let input = if attack.eight_bit { tried / 255.0 } else { tried };
-    let logits = batch(&[model.1], &[(model.0, input)])[0].broadcast(&best_logits.shape());
+    let logits = batch(&[model.logits], &[(model.input, input)])[0].broadcast(&best_logits.shape());
     let Contest { lead, loss, slope } = Contest::new(logits, orders, attack.target.is_some());
-    let gradient = backward(logits, slope, &[input])[0].unwrap_or(graph.full(&x.shape(), 0.0));
+    let divisor = first.select(1.0, last_divisor);
+    let gradient = match model.blurred {
+        Some(blurred) => blurred.gradient(input, slope, (orders.focus * divisor).min(FOCUS)),
+        None => backward(logits, slope, &[input])[0].unwrap_or(graph.full(&x.shape(), 0.0)),
+    };
 
     let record = first.select(f64::from(-FAR), best_lead);
     let better = lead.non_finite().select(0.0, running.gate(lead.greater_or_equal(record)));
@@ -93,7 +105,9 @@ pub(super) fn step<'g>(
         Method::Pgd => x + orders.stride * ball.steepest(ball.unblocked(x, gradient)),
         Method::Apgd | Method::Auto => {
             let direction = ball.steepest(ball.unblocked(x, gradient));
-            apgd(&mut program, ball, orders, first, Tried { x, loss, direction })
+            let (next, divisor) = apgd(&mut program, ball, orders, first, divisor, Tried { x, loss, direction });
+            program.update(last_divisor, divisor);
+            next
         }
     };
     program.update(point, next);
@@ -164,20 +178,21 @@ struct Tried<'g> {
 /// of diverse parameter-free attacks" (2020).
 ///
 /// At reviews that come ever sooner, the stride halves and the run goes back to its peak if the loss rose in at most
-/// three steps of four, or if the peak has not moved since a review that changed nothing.
+/// three steps of four, or if the peak has not moved since a review that changed nothing. `divisor` is what the
+/// first stride has been divided by, and its next value is returned too.
 fn apgd<'g>(
     program: &mut Program<'g>,
     ball: Ball<'g>,
     orders: Orders<Value<'g>>,
     first: Value<'g>,
+    divisor: Value<'g>,
     now: Tried<'g>,
-) -> Value<'g> {
+) -> (Value<'g>, Value<'g>) {
     let (zero, one) = (first.graph.scalar(0.0), first.graph.scalar(1.0));
     let share = |share: f64| (orders.steps * share + 0.001).floor().max(1.0);
-    let starts =
-        [now.x, now.x, now.direction, now.loss, now.loss, now.loss, orders.stride, share(0.22), zero, zero, one];
+    let starts = [now.x, now.x, now.direction, now.loss, now.loss, now.loss, share(0.22), zero, zero, one];
     let state = starts.map(|start| program.zeros(&[first.dim(0), start.dim(1)]));
-    let [previous, peak, peak_direction, peak_loss, last_loss, reviewed_loss, stride, interval, waited, rises, halved] =
+    let [previous, peak, peak_direction, peak_loss, last_loss, reviewed_loss, interval, waited, rises, halved] =
         std::array::from_fn(|index| first.select(starts[index], state[index]));
 
     let higher = now.loss.greater(peak_loss);
@@ -186,7 +201,7 @@ fn apgd<'g>(
     let review = waited.greater_or_equal(interval);
     let stuck = halved.select(0.0, peak_loss.less_or_equal(reviewed_loss));
     let halve = review.gate(rises.less_or_equal(0.75 * interval).max(stuck));
-    let stride = halve.select(0.5 * stride, stride);
+    let divisor = halve.select(2.0 * divisor, divisor);
     let (x, direction) = (halve.select(peak, now.x), halve.select(peak_direction, now.direction));
 
     let updates = [
@@ -196,13 +211,12 @@ fn apgd<'g>(
         peak_loss,
         now.loss,
         review.select(peak_loss, reviewed_loss),
-        stride,
         review.select((interval - share(0.03)).max(share(0.06)), interval),
         review.select(1.0, waited + 1.0),
         review.select(0.0, rises),
         review.select(halve, halved),
     ];
     state.into_iter().zip(updates).for_each(|(state, next)| program.update(state, next));
-    let ahead = ball.project(x + stride * direction);
-    first.select(ahead, x + 0.75 * (ahead - x) + 0.25 * (x - previous))
+    let ahead = ball.project(x + orders.stride / divisor * direction);
+    (first.select(ahead, x + 0.75 * (ahead - x) + 0.25 * (x - previous)), divisor)
 }

@@ -1,6 +1,5 @@
 //! The step on the device: every row descends towards the unsafe outputs of its own case, inside its own box.
 
-use super::blur::Blurred;
 use super::network::Network;
 use super::starts::Start;
 use super::{Property, property::Sum};
@@ -8,7 +7,7 @@ use crate::engine::{Device, Machine};
 use crate::error::Result;
 use crate::graph::{Port, Program, Table};
 use crate::passes::batch;
-use crate::tasks::attack::compile_rows;
+use crate::tasks::attack::{Blurred, compile_rows};
 use crate::tensor::Tensor;
 
 /// Stands for infinity, which shaders need not support.
@@ -132,8 +131,7 @@ fn step<'g>(network: Network<'g>, blurred: Blurred<'g>, sums: &[Sum], rows: usiz
 
     // Each failing condition pulls by its excess. Following only the worst would zigzag where two of them meet.
     let pull = margin.greater(0.0).select(excess.relu() / margin, excess.equal(margin));
-    let given = [(network.x, point), (blurred.seed, pull.resample(1, table.transposed())), (blurred.focus, focus)];
-    let gradient = batch(&[blurred.gradient], &given)[0].broadcast(&point.shape());
+    let gradient = blurred.gradient(point, pull.resample(1, table.transposed()), focus);
     let steepest = gradient.abs().maximum(&[1]);
     let unusable = margin.non_finite().max(gradient.non_finite().maximum(&[1]));
     let stopped = retired.max(unusable);

@@ -18,7 +18,6 @@
 //! # Ok::<(), backdrive::Error>(())
 //! ```
 
-mod blur;
 mod descent;
 mod network;
 mod property;

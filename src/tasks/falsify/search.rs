@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::blur::Blurred;
 use super::descent::Descent;
 use super::network::Network;
 use super::starts::{Start, Starts};
@@ -12,9 +11,13 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::model::Model;
 use crate::session::Monitor;
+use crate::tasks::attack::Blurred;
 
 /// The steps of each round of an epoch. An epoch begins without parents, so that no early find holds the search.
 const EPOCH: [usize; 12] = [16, 32, 32, 64, 64, 64, 128, 128, 128, 256, 256, 512];
+
+/// What the steps are multiplied by in one epoch after another. Few inputs want many starts, and many inputs slow ones.
+const PATIENCE: [usize; 4] = [1, 2, 1, 4];
 
 /// Steps between two looks at the margins.
 const STRETCH: usize = 8;
@@ -37,14 +40,15 @@ pub(super) fn search(
     monitor.begin(settings.timeout.as_millis().try_into().unwrap_or(0));
     let network = Network::new(&graph, model, property)?;
     let mut source = Starts::new(property, settings.seed)?;
-    let blurred = Blurred::new(network, &source.corners()?, device)?;
+    let blurred = Blurred::new(network.x, network.y, &source.corners()?, device)?;
     let mut descent = Descent::compile(network, blurred, property, device)?;
     let answer =
         Answer { violated: false, margin: f64::INFINITY, inputs: vec![], outputs: vec![], starts: 0, retired: 0 };
     let mut judge = Judge { network, property, answer, judged: Vec::new(), looks_since_found: 0 };
 
     let (mut parents, mut reported) = (Vec::new(), Duration::ZERO);
-    for (round, steps) in EPOCH.into_iter().enumerate().cycle() {
+    let epochs = PATIENCE.into_iter().flat_map(|patience| EPOCH.map(|steps| steps * patience).into_iter().enumerate());
+    for (round, steps) in epochs.cycle() {
         let starts = source.round(descent.rows, if round == 0 { &[] } else { &parents });
         descent.begin(&starts, steps)?;
         judge.answer.starts += starts.len();

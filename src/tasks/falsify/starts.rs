@@ -15,6 +15,13 @@ const DRAWS: usize = 1000;
 /// For each kind of fresh start, the share of its coordinates that lie on a face of the box.
 const ON_FACES: [f32; 4] = [0.0, 0.4, 0.7, 1.0];
 
+// No one setting suits every network, so each start draws its own from these ranges.
+const FRESH_RATE: [f32; 2] = [0.2, 1.5];
+const FOCUS: [f32; 2] = [0.1, 2.0];
+/// How far a child moves from its parent towards a random point. Its rate and its blur shrink in proportion.
+const REACH: [f32; 2] = [0.1, 1.0];
+const CHILD_RATE: [f32; 2] = [0.1, 1.0];
+
 /// The corners from which the spread of each layer is judged.
 const CORNERS: usize = 4;
 
@@ -27,7 +34,7 @@ pub(super) struct Start {
     pub point: Vec<f32>,
     /// The length of the first step, as a share of the box's width.
     pub rate: f32,
-    /// See [`Blurred::focus`](super::blur::Blurred::focus).
+    /// See [`Blurred::gradient`](crate::tasks::attack::Blurred::gradient).
     pub focus: f32,
 }
 
@@ -90,18 +97,18 @@ impl<'p> Starts<'p> {
             share => between(low, high, share),
         };
         let point = case.low.iter().zip(&case.high).map(coordinate).collect();
-        Start { case, point, rate: log_uniform(dice, 0.02, 0.5), focus: log_uniform(dice, 0.3, 30.0) }
+        Start { case, point, rate: log_uniform(dice, FRESH_RATE), focus: log_uniform(dice, FOCUS) }
     }
 
     fn near(&mut self, parent: &Start) -> Start {
         let (case, dice) = (parent.case.clone(), &mut self.dice);
-        let reach = log_uniform(dice, 0.01, 1.0);
+        let reach = log_uniform(dice, REACH);
         let coordinate = |(&x, (&low, &high)): (&f32, (&f32, &f32))| {
             let elsewhere = between(low, high, dice.uniform());
             between(x, elsewhere, reach).clamp(low, high)
         };
         let point = parent.point.iter().zip(case.low.iter().zip(&case.high)).map(coordinate).collect();
-        Start { case, point, rate: reach * log_uniform(dice, 0.1, 0.5), focus: log_uniform(dice, 0.3, 30.0) / reach }
+        Start { case, point, rate: reach * log_uniform(dice, CHILD_RATE), focus: log_uniform(dice, FOCUS) / reach }
     }
 }
 
@@ -111,6 +118,6 @@ fn between(from: f32, to: f32, share: f32) -> f32 {
     (f64::from(from) * (1.0 - share) + f64::from(to) * share) as f32
 }
 
-fn log_uniform(dice: &mut Dice, low: f32, high: f32) -> f32 {
+fn log_uniform(dice: &mut Dice, [low, high]: [f32; 2]) -> f32 {
     low * (high / low).powf(dice.uniform())
 }

@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 
-use super::network::Network;
 use crate::autodiff::backward;
 use crate::engine::{Device, Machine};
 use crate::error::Result;
@@ -15,17 +14,17 @@ use crate::tensor::Tensor;
 
 /// For one row: the gradient of `sum(seed · y)`.
 #[derive(Clone, Copy)]
-pub(super) struct Blurred<'g> {
-    pub seed: Value<'g>,
-    /// One over the slopes' width, which is measured in the spread of each layer. The larger, the truer.
-    pub focus: Value<'g>,
-    pub gradient: Value<'g>,
+pub(crate) struct Blurred<'g> {
+    x: Value<'g>,
+    seed: Value<'g>,
+    focus: Value<'g>,
+    gradient: Value<'g>,
 }
 
 impl<'g> Blurred<'g> {
-    /// `corners` are points of the box, `[an even number, inputs]`, which show how widely each layer varies.
-    pub fn new(Network { x, y }: Network<'g>, corners: &Tensor, device: &Device) -> Result<Self> {
-        let (graph, spreads) = (x.graph, spreads(Network { x, y }, corners, device)?);
+    /// `corners` are values of `x`, `[an even number, inputs]`, which show how widely each layer varies.
+    pub fn new(x: Value<'g>, y: Value<'g>, corners: &Tensor, device: &Device) -> Result<Self> {
+        let (graph, spreads) = (x.graph, spreads(x, y, corners, device)?);
         let (seed, focus, mut stand_ins) = (graph.input(&y.shape()), graph.input(&[1]), Vec::new());
         let soft = graph.rewrite(&[y.id], |old, operands: &[Value<'g>]| match spreads.get(&old.id) {
             Some(&spread) => {
@@ -38,12 +37,18 @@ impl<'g> Blurred<'g> {
         });
         let gradient = backward(soft[0], seed, &[x])[0].unwrap_or(graph.full(&x.shape(), 0.0));
         // The stand-ins have given their slopes. The values that those are taken at are the model's own.
-        Ok(Self { seed, focus, gradient: graph.substitute(&[gradient], &stand_ins)[0] })
+        Ok(Self { x, seed, focus, gradient: graph.substitute(&[gradient], &stand_ins)[0] })
+    }
+
+    /// The gradient for rows of `x` and of the seed. `focus`, `[rows, 1]`, is one over the slopes' width, which is
+    /// measured in the spread of each layer: the larger, the truer.
+    pub fn gradient(self, x: Value<'g>, seed: Value<'g>, focus: Value<'g>) -> Value<'g> {
+        batch(&[self.gradient], &[(self.x, x), (self.seed, seed), (self.focus, focus)])[0].broadcast(&x.shape())
     }
 }
 
 /// For each ReLU whose operand varies, the mean change of that operand from one corner to another.
-fn spreads(Network { x, y }: Network, corners: &Tensor, device: &Device) -> Result<HashMap<Id, f64>> {
+fn spreads<'g>(x: Value<'g>, y: Value<'g>, corners: &Tensor, device: &Device) -> Result<HashMap<Id, f64>> {
     let (graph, pairs) = (x.graph, corners.shape()[0] / 2);
     let nodes = graph.reachable(&[y.id]).into_iter().map(|id| graph.value(id));
     let relus: Vec<_> = nodes.filter(|node| node.op() == Op::Map(Func::Relu) && !node.is_constant()).collect();
