@@ -1,4 +1,24 @@
 //! Runs a trained network backwards: the weights stay frozen and the input is optimised.
+//!
+//! A job starts from a [`Model`], is compiled once for a [`Device`], and then runs on any GPU or on the CPU.
+//!
+//! ```
+//! use backdrive::{Adam, Device, Model, Tensor};
+//!
+//! let model = Model::load("assets/digits.onnx")?;
+//! let mut run = model
+//!     .minimize("cross_entropy(probabilities, 3)")
+//!     .input("image", Tensor::full([1, 28, 28, 1], 0.1)?)
+//!     .bounds("image", 0.0..=1.0)
+//!     .optimizer(Adam::new(0.01))
+//!     .compile(&Device::auto()?)?;
+//! run.steps(200)?;
+//! let three = run.read("image")?;
+//! # assert!(run.losses()?[199] < 0.01);
+//! # Ok::<(), backdrive::Error>(())
+//! ```
+//!
+//! [`attack`], [`falsify`], [`explain`], [`dream`] and [`style`] are whole jobs built in the same way.
 
 #![warn(missing_docs)]
 
@@ -28,7 +48,10 @@ mod tensor;
 
 pub use engine::{Device, DeviceKind, Precision};
 pub use error::{Error, ErrorKind, Result};
-pub use model::*;
-pub use session::*;
+pub use model::{Download, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo};
+pub use session::{
+    Adam, Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Lbfgs, Monitor, Optimization, Optimized,
+    Optimizer, Progress, Run, Sgd, Side, Sign, Tensors,
+};
 pub use tasks::{attack, dream, explain, falsify, style};
 pub use tensor::Tensor;

@@ -48,6 +48,7 @@ pub(super) fn emit(items: &Items, groups: &Groups, target: Target) -> Plan {
         previous = Some(group);
     }
     step.extend(copies);
+    step.retain(|kernel| kernel.len() > 0);
     Plan { buffers: Vec::new(), tensors: emitter.tensors, ports, setup, step }
 }
 

@@ -89,7 +89,7 @@ impl<'a> Groups<'a> {
 
     /// A comparison is made where its operand is, so that one bit is kept for the backward pass and not the operand.
     fn place_test(&mut self, index: Index) {
-        if self.waiting(index) == [index]
+        if !self.items.list[index].reads.iter().any(|read| self.waits(read.item))
             && let Some(group) = self.last_read(&[index])
             && self.can_join(group, &[index])
             && self.has_room(group, index)
@@ -139,13 +139,15 @@ impl<'a> Groups<'a> {
     fn waiting(&self, root: Index) -> Vec<Index> {
         let (mut pending, mut found) = (vec![root], BTreeSet::new());
         while let Some(index) = pending.pop() {
-            let item = &self.items.list[index];
-            if self.home[index].is_none() && matches!(item.kind, Kind::Map(_) | Kind::Record(_)) && found.insert(index)
-            {
-                pending.extend(item.reads.iter().map(|read| read.item));
+            if self.waits(index) && found.insert(index) {
+                pending.extend(self.items.list[index].reads.iter().map(|read| read.item));
             }
         }
         found.into_iter().collect()
+    }
+
+    fn waits(&self, index: Index) -> bool {
+        self.home[index].is_none() && matches!(self.items.list[index].kind, Kind::Map(_) | Kind::Record(_))
     }
 
     fn is_last_map(&self, group: usize) -> bool {
