@@ -125,6 +125,16 @@ impl Run {
         self.write_settings()
     }
 
+    /// The GPU buffer that the steps update in place: the input's elements as `f32`, last axis fastest. Commands that
+    /// are submitted to the device's queue after [`steps`](Self::steps) see those steps, and later steps see them.
+    ///
+    /// It holds the latest point, which is not the result under L-BFGS or when the best iterate is kept. There is none
+    /// on the CPU path, for an input that does not change, or for one that is too large for a single binding.
+    #[cfg(feature = "wgpu-31")]
+    pub fn buffer(&self, input: &str) -> Option<wgpu::Buffer> {
+        self.stepper.machine.buffer(self.step.free.get(input)?.input)
+    }
+
     /// The inputs that were asked for, as [`read`](Self::read) gives them.
     pub(super) fn results(&mut self) -> Result<Vec<Tensor>> {
         let names = self.wrt.clone();
