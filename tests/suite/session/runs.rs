@@ -130,3 +130,17 @@ fn a_standstill_is_explained() {
         [[true, true], [false, true], [false, false]]
     );
 }
+
+#[cfg(feature = "wgpu-31")]
+#[test]
+fn a_caller_with_its_own_device_works_on_the_inputs_buffer() {
+    let adapter = pollster::block_on(wgpu::Instance::default().request_adapter(&Default::default())).unwrap();
+    let (gpu, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let job = plain(&[2]).maximize("sum(x)").input("x", tensor(&[2], &[0.0; 2])).optimizer(Sign::new(1.0));
+    let mut run = job.compile(&backdrive::Device::from_wgpu(gpu, queue.clone())).unwrap();
+    run.steps(2).unwrap();
+    queue.write_buffer(&run.buffer("x").unwrap(), 4, &10f32.to_le_bytes());
+    run.steps(3).unwrap();
+    assert_eq!(run.read("x").unwrap().data(), [5.0, 13.0]);
+    assert!(job.compile(&backdrive::Device::cpu()).unwrap().buffer("x").is_none());
+}
