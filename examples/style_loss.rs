@@ -5,8 +5,9 @@
 
 use backdrive::{Adam, Device, Model, ModelBuilder, Result, Sliding, Tensor};
 
-const GOAL: &str = "0.001 * (mse(gram(fine), gram(style_fine)) + mse(gram(coarse), gram(style_coarse))) \
-                    + mse(coarse, content)";
+/// The weights are large because Adam's epsilon of 0.1 damps any gradient that is smaller.
+const GOAL: &str = "10 * (mse(gram(fine), gram(style_fine)) + mse(gram(coarse), gram(style_coarse))) \
+                    + 1000 * mse(coarse, content)";
 
 fn features() -> Result<Model> {
     let filters = |len: usize| (0..len).map(|i| (i as f32).powi(2).sin() * 0.2).collect::<Vec<_>>();

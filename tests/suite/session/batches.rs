@@ -50,19 +50,21 @@ fn batches_give_what_the_whole_job_gives() {
         let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
         assert_eq!(parts.get("probabilities").unwrap().shape(), [7, 10]);
         assert_close(parts.get("probabilities").unwrap().data(), whole.get("probabilities").unwrap().data(), 1e-5);
-
-        let job = digit_model().gradient(GOAL).inputs(arrays(7));
-        let small = too_small(device, |device| job.compile(device));
-        let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
-        assert_close(&[parts.value()], &[whole.value()], 1e-5);
-        assert_close(parts.get("image").unwrap().data(), whole.get("image").unwrap().data(), 1e-5);
-
-        let job = optimization(7);
-        let small = too_small(device, |device| job.compile(device));
-        let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
-        assert_close(&parts.losses, &whole.losses, 1e-4);
-        assert_close(parts.inputs.get("image").unwrap().data(), whole.inputs.get("image").unwrap().data(), 1e-4);
     }
+
+    // Jobs are split before a back end sees them, and a software adapter takes seconds to compile each of these.
+    let device = &Device::cpu();
+    let job = digit_model().gradient(GOAL).inputs(arrays(7));
+    let small = too_small(device, |device| job.compile(device));
+    let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
+    assert_close(&[parts.value()], &[whole.value()], 1e-5);
+    assert_close(parts.get("image").unwrap().data(), whole.get("image").unwrap().data(), 1e-5);
+
+    let job = optimization(7);
+    let small = too_small(device, |device| job.compile(device));
+    let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
+    assert_close(&parts.losses, &whole.losses, 1e-4);
+    assert_close(parts.inputs.get("image").unwrap().data(), whole.inputs.get("image").unwrap().data(), 1e-4);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Optimization, Optimized, Result};
 
 use super::batches::{optimization, too_small};
-use super::{devices, digits, refusal};
+use super::{devices, digits, plain, refusal, tensor};
 
 /// Runs until the first report of `stop` or more steps.
 fn until(stop: usize, job: &Optimization, device: &Device, path: &Path) -> Result<Optimized> {
@@ -18,7 +18,7 @@ fn until(stop: usize, job: &Optimization, device: &Device, path: &Path) -> Resul
 #[track_caller]
 fn assert_same_bits(a: &Optimized, b: &Optimized) {
     let bits = |done: &Optimized| {
-        let values = done.inputs.get("image").unwrap().data().iter().chain(&done.losses);
+        let values = done.inputs.iter().flat_map(|(_, input)| input.data()).chain(&done.losses);
         values.map(|value| value.to_bits()).collect::<Vec<_>>()
     };
     assert!(bits(a) == bits(b));
@@ -27,8 +27,9 @@ fn assert_same_bits(a: &Optimized, b: &Optimized) {
 #[test]
 fn a_resumed_run_ends_on_the_same_bits() {
     for device in devices() {
-        let adam = optimization(2).optimizer(Adam::new(0.02));
-        for job in [adam.keep_best(true), optimization(2).optimizer(Lbfgs::new(0.01).history(2))] {
+        let job = plain(&[3]).minimize("sum(x ^ 4 * (x + 3))").input("x", tensor(&[3], &[1.0, -0.7, 2.0])).l2("x", 2.0);
+        let adam = job.clone().optimizer(Adam::new(0.3)).keep_best(true);
+        for job in [adam, job.optimizer(Lbfgs::new(0.01).history(2))] {
             let (folder, job) = (tempfile::tempdir().unwrap(), job.steps(20));
             let (path, unbroken) = (folder.path().join("run"), job.run(device).unwrap());
             assert_eq!(until(1, &job, device, &path).unwrap().losses.len(), 1);
