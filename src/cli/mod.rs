@@ -70,7 +70,9 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match dispatch(Cli::parse().command) {
+    let result = dispatch(Cli::parse().command);
+    crate::engine::take_notice().into_iter().for_each(terminal::notice);
+    match result {
         Ok(()) if terminal::interrupted() => ExitCode::from(terminal::INTERRUPTED),
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
