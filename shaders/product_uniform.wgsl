@@ -2,6 +2,7 @@
 // and a load is slow unless all of them read the same address.
 // Invocations differ only in their OWN_ROWS rows, so all read the same B, and each element of A that one fetches is
 // used for all TILE_COLUMNS. The sums are named and fully unrolled, which keeps them out of indexed memory.
+// Where the workgroup is one subgroup, each invocation fetches one vector of B and hands it to the others.
 
 {% include "product.wgsl" %}
 
@@ -23,9 +24,16 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         {% for r in range(OWN_ROWS) %}
         let a{{ r }} = load_a(row{{ r }}, k);
         {% endfor %}
+        {% for j in range(4) if broadcasts %}
+        let mine{{ j }} = load_b(tile.batch, k + {{ j }}u, tile.column + thread % {{ vectors }}u * 4u);
+        {% endfor %}
         {% for c in range(vectors) %}
         {% for j in range(4) %}
+        {% if broadcasts %}
+        let b{{ c }}_{{ j }} = subgroupBroadcast(mine{{ j }}, {{ c }}u);
+        {% else %}
         let b{{ c }}_{{ j }} = load_b(tile.batch, k + {{ j }}u, tile.column + {{ 4 * c }}u);
+        {% endif %}
         {% for r in range(OWN_ROWS) %}
         sum{{ r }}_{{ c }} = fma(vec4f(a{{ r }}[{{ j }}]), b{{ c }}_{{ j }}, sum{{ r }}_{{ c }});
         {% endfor %}

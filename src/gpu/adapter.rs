@@ -78,7 +78,7 @@ impl Gpu {
             software: info.device_type == DeviceType::Cpu,
             bindings: (limits.max_storage_buffers_per_shader_stage as usize).min(24),
             binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize,
-            subgroups: features.contains(Features::SUBGROUP),
+            subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
             // Mesa 22 was seen to cut loops, and Mesa 26 not to.
             loop_limit: (info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26))
                 .then_some(60_000),

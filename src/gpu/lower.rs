@@ -67,9 +67,7 @@ impl<'a> Lowered<'a> {
     }
 
     pub fn threads(&self, invocations: usize) -> usize {
-        invocations
-            .next_power_of_two()
-            .clamp(8, if self.profile.software { super::tiles::knob("TH", 256) } else { 128 })
+        invocations.next_power_of_two().clamp(8, if self.profile.software { 256 } else { 128 })
     }
 
     /// Refuses a loop that the driver would cut short without a word.
@@ -169,7 +167,7 @@ impl<'a> Lowered<'a> {
         let threads = self.threads(teams * lanes).max(lanes);
         shader.number("LANES", lanes).number("LANE_GAP", if neighbours { 1 } else { threads / lanes });
         shader
-            .set("subgroups", self.profile.subgroups && lanes == threads)
+            .set("subgroups", self.profile.subgroup.is_some() && lanes == threads)
             .launch(teams.div_ceil(threads / lanes), threads);
     }
 

@@ -31,7 +31,8 @@ pub(crate) struct Profile {
     /// Storage buffers in one shader, and the most bytes in one.
     pub bindings: usize,
     pub binding_bytes: usize,
-    pub subgroups: bool,
+    /// The fewest invocations in a subgroup, where shaders may use them.
+    pub subgroup: Option<usize>,
     /// Iterations after which the driver cuts an invocation's loops short.
     pub loop_limit: Option<usize>,
     /// How packed weights are stored.

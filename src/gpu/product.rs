@@ -145,7 +145,7 @@ impl Lowered<'_> {
                 (inputs, Right::Packed(weights, panel)),
                 Sink::Raw(sums),
             )?);
-            let width = if tiles::knob("OW", 4) == 4 && self.profile.software { width(&[columns]) } else { 1 };
+            let width = if self.profile.software { width(&[columns]) } else { 1 };
             let mut after = transform(self, "conv2d_winograd_output.wgsl", columns);
             let threads = self.threads(tiles * columns / width);
             after.number("WIDTH", width).launch((tiles * columns / width).div_ceil(threads), threads);

@@ -25,13 +25,7 @@ pub(super) const FILES: &[(&str, &str)] = &files!(
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut templates = Environment::new();
-    templates.set_loader(|name| {
-        Ok(if let Ok(dir) = std::env::var("SHADERS") {
-            std::fs::read_to_string(format!("{dir}/{name}")).ok()
-        } else {
-            FILES.iter().find(|file| file.0 == name).map(|file| file.1.to_owned())
-        })
-    });
+    templates.set_loader(|name| Ok(FILES.iter().find(|file| file.0 == name).map(|file| file.1.to_owned())));
     templates
 });
 

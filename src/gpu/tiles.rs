@@ -20,8 +20,8 @@ const LANES: usize = 8;
 pub(super) enum Shape {
     /// `product_tiled.wgsl`: a workgroup's rows and columns, an invocation's, and the depth staged at once.
     Tiled { tile: [usize; 2], own: [usize; 2], slab: usize },
-    /// `product_uniform.wgsl`: an invocation's rows and columns.
-    Uniform { own: [usize; 2] },
+    /// `product_uniform.wgsl`: an invocation's rows and columns, and whether a subgroup shares its loads.
+    Uniform { own: [usize; 2], broadcasts: bool },
     /// `product_cooperative.wgsl`: a workgroup's rows and columns, the side of a matrix, and a subgroup's size.
     Cooperative { tile: [usize; 2], side: usize, subgroup: usize },
     /// `product_vector.wgsl`
@@ -38,29 +38,26 @@ pub(super) const TILED: [Shape; 6] = [
     Shape::Tiled { tile: [64, 16], own: [4, 4], slab: 16 },
 ];
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
-
 pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
     let (rows, columns) = (product.rows, product.columns);
     if rows <= 2 {
-        let columns = columns.next_power_of_two().clamp(4, if profile.software { 4 * knob("V", LANES) } else { 64 });
-        let lanes = if profile.software { (4 * LANES / columns).max(1) } else { 1024 / columns };
+        let columns = columns.next_power_of_two().clamp(4, if profile.software { 4 * LANES } else { 64 });
+        let lanes = if profile.software { 4 * LANES / columns } else { 1024 / columns };
         return Shape::Vector { columns, lanes: lanes.min(product.depth.div_ceil(16).next_power_of_two()).min(32) };
     }
     if profile.software {
         let least_waste = |sizes: &[usize], len: usize, unit: usize, overhead: usize| {
             sizes.iter().copied().min_by_key(|size| len.div_ceil(size * unit) * (size + overhead)).unwrap_or(1)
         };
-        let r = knob("R", 4);
-        let c = knob("C", 32);
-        return Shape::Uniform {
-            own: [
-                least_waste(&[r, r.div_ceil(2), 1], rows, knob("L", LANES), 2),
-                least_waste(&[c, c / 2, 16, 8, 4], columns, 1, 16),
-            ],
+        // Mesa 22 takes minutes to compile a large tile, above all one with many loads.
+        let broadcasts = profile.subgroup.is_some_and(|size| size >= LANES);
+        let (heights, widths): (&[usize], &[usize]) = match (profile.loop_limit.is_some(), broadcasts) {
+            (false, _) => (&[4, 2, 1], &[32, 16, 8, 4]),
+            (true, true) => (&[2, 1], &[32, 16, 8, 4]),
+            (true, false) => (&[2, 1], &[8, 4]),
         };
+        let own = [least_waste(heights, rows, LANES, 2), least_waste(widths, columns, 1, 16)];
+        return Shape::Uniform { own, broadcasts };
     }
     let halves = profile.weights == Format::F16 && matches!(product.source, Source::Frozen(_));
     if let Some([side, subgroup]) = profile.cooperative.filter(|[side, _]| halves && rows.min(columns) >= 2 * side) {
@@ -83,7 +80,7 @@ pub(super) fn winograd(product: &Product, profile: &Profile) -> Option<Winograd>
         let weights = 4 * shape.points() * channels.next_multiple_of(SLAB) * columns.next_multiple_of(64);
         weights <= profile.binding_bytes
             && channels <= LONGEST_SUM
-            && shape.tiles >= if profile.software { knob("T", 12) } else { 32 }
+            && shape.tiles >= if profile.software { 12 } else { 32 }
     };
     let wide = channels.min(columns) >= 64 && profile.weights == Format::F32;
     let shapes = [4, 2].into_iter().filter_map(|side| Winograd::new(product, side)).filter(fits);
@@ -133,7 +130,7 @@ impl Shape {
             Shape::Tiled { own, slab, .. } => {
                 shader.number("OWN_ROWS", own[0]).number("OWN_COLUMNS", own[1]).number("SLAB", slab)
             }
-            Shape::Uniform { own } => shader.number("OWN_ROWS", own[0]),
+            Shape::Uniform { own, broadcasts } => shader.number("OWN_ROWS", own[0]).set("broadcasts", broadcasts),
             Shape::Cooperative { side, .. } => {
                 shader.set("cooperative", true).number("SIDE", side).number("SLAB", SLAB)
             }
@@ -145,7 +142,7 @@ impl Shape {
     fn tile(self) -> [usize; 2] {
         match self {
             Shape::Tiled { tile, .. } | Shape::Cooperative { tile, .. } => tile,
-            Shape::Uniform { own } => [own[0] * knob("L", LANES), own[1]],
+            Shape::Uniform { own, .. } => [own[0] * LANES, own[1]],
             Shape::Vector { columns, .. } => [1, columns],
         }
     }
@@ -153,7 +150,7 @@ impl Shape {
     fn threads(self) -> usize {
         match self {
             Shape::Tiled { tile, own, .. } => tile[0] * tile[1] / (own[0] * own[1]),
-            Shape::Uniform { .. } => knob("L", LANES),
+            Shape::Uniform { .. } => LANES,
             Shape::Cooperative { subgroup, .. } => 4 * subgroup,
             Shape::Vector { columns, lanes } => columns / 4 * lanes,
         }

@@ -31,7 +31,8 @@ fn a_dreamed_digit_is_taken_for_that_digit() {
 #[test]
 fn style_writes_its_picture_its_frames_and_its_report() {
     let (folder, style) = (folder(), "style digits.onnx --content seven.png --style stripes.png --steps 10");
-    let [printed, _] = folder.expect(0, &format!("{style} --frames a/b --frame-every 5 --size 40 --out s.png --report s.json"));
+    let [printed, _] =
+        folder.expect(0, &format!("{style} --frames a/b --frame-every 5 --size 40 --out s.png --report s.json"));
     assert!(printed.contains("conv2d_7/Relu:0"), "{printed}");
     assert_eq!(folder.array("a/b/000010.png"), folder.array("s.png"));
     assert_ne!(folder.array("a/b/000005.png"), folder.array("s.png"));
