@@ -13,7 +13,7 @@ use device::Processor;
 pub use device::{Device, DeviceKind, Precision};
 
 use crate::error::{Result, ensure, error};
-#[cfg(any(test, feature = "cli"))]
+#[cfg(feature = "cli")]
 pub(crate) use crate::gpu::take_notice;
 use crate::graph::{Port, Program};
 use crate::passes::LOSS_EXPONENT;

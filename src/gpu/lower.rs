@@ -11,11 +11,13 @@ use crate::plan::{Core, Expression, Format, Kernel, Plan};
 /// Terms that one invocation may sum. More would round badly, and run into Mesa 22's limit on loops.
 pub(super) const LONGEST_SUM: usize = 8192;
 
+type Fill = Box<dyn FnOnce(&mut [f32])>;
+
 /// Data that is made when the job is compiled, once it is known to fit.
 pub(super) struct Upload {
     pub len: usize,
     pub format: Option<Format>,
-    pub fill: Box<dyn FnOnce(&mut [f32])>,
+    pub fill: Fill,
 }
 
 impl Upload {

@@ -17,7 +17,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub(crate) use arithmetic::Operand;
 pub(crate) use movement::inverse;
 pub(crate) use op::{Bits, Data, Func, Op, Reduction, RowFunc, Shared};
 pub(crate) use program::{Port, Program, Record};
