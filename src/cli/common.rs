@@ -79,7 +79,7 @@ pub(super) struct DeviceArgs {
     /// `auto` takes a hardware GPU, else the CPU; `gpu` takes a software adapter too
     #[arg(long, value_enum, default_value = "auto", help_heading = "Running")]
     device: DeviceChoice,
-    /// Width of the weights on a GPU
+    /// Width of the weights and activations on a GPU
     #[arg(long, value_enum, default_value = "f32", help_heading = "Running")]
     precision: PrecisionChoice,
     /// The most memory that the job may take, such as 2GiB [default: four fifths of the machine's]
