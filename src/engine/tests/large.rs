@@ -35,12 +35,12 @@ fn cut_graphs_match_whole_ones() {
     cut("by rows with halos", &[1, 3, 30, 9], 800, |x| {
         first(x, |x| pool(conv(conv(x, 8, [3, 1, 1], 1), 8, [3, 2, 1], 1), [3, 2, 1]))
     });
-    cut("by columns", &[1, 11, 9, 6], 60, |x| x.conv(super::weights(x, &[3, 2, 1, 6]), ODD, 6));
+    cut("by columns", &[1, 11, 9, 6], 130, |x| x.conv(super::weights(x, &[3, 2, 1, 6]), ODD, 6));
     cut("windows wholly in the padding", &[1, 8, 8, 5], 30, |x| conv(x, 5, [1, 1, 2], 1));
     cut("a Gram matrix", &[2, 15, 7, 6], 200, |x| x.reshape(&[2, 105, 6]).transposed().matmul(x.reshape(&[2, 105, 6])));
     cut("large weights", &[3, 7, 5, 4], 150, |x| dense(bias(dense(x.reshape(&[3, 140]), 30)), 11).softmax(1));
     cut("reductions", &[5, 40, 3], 50, |x| x.maximum(&[1]) * x.total() + x.mean(&[0, 2]));
-    cut("movement", &[6, 10, 4], 70, |x| {
+    cut("movement", &[6, 10, 4], 120, |x| {
         let turned = x.slice(1, 9, -2, 5).transpose(&[2, 0, 1]).reshape(&[3, 10, 4]);
         x.graph.concat(&[turned, x], 0).resample(1, Table::gather(10, [Some(2), None, Some(1), Some(9)]))
     });

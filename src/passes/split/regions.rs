@@ -53,10 +53,16 @@ pub(super) fn through_view<'h>(view: Value, region: &Region, operand: &dyn Fn(&R
             operand(&small.collect()).broadcast(&shape(region))
         }
         Op::Slice { axis, start, step, .. } => {
-            let [first, last] =
-                [region[axis].start, region[axis].end - 1].map(|i| start.wrapping_add_signed(i as isize * step));
-            let low = first.min(last);
-            operand(&with(region, axis, low..first.max(last) + 1)).slice(axis, first - low, step, region[axis].len())
+            // With steps between them, fewer positions at a time keep the operand's box as small as the result's.
+            let (range, count) = (region[axis].clone(), region[axis].len().div_ceil(step.unsigned_abs()));
+            let part = |from: usize| {
+                let len = count.min(range.end - from);
+                let [first, last] = [from, from + len - 1].map(|i| start.wrapping_add_signed(i as isize * step));
+                let low = first.min(last);
+                operand(&with(region, axis, low..first.max(last) + 1)).slice(axis, first - low, step, len)
+            };
+            let parts: Vec<_> = range.clone().step_by(count).map(part).collect();
+            parts[0].graph.concat(&parts, axis)
         }
         Op::Reshape(to) => reshaped(&source, &to, region, operand),
         _ => operand(region),
