@@ -1,0 +1,39 @@
+"""Runs a trained network backwards: the weights stay frozen and the input is optimised.
+
+    model = backdrive.load("digits.onnx")
+    done = model.optimize(image, minimize="cross_entropy(probabilities, 3)", bounds={"image": (0, 1)})
+    three = done.inputs["image"]
+
+Start from `load` or `from_torch`. `backdrive.ray` attacks a data set on many machines.
+"""
+
+from . import _native
+from ._attack import Attacked, Attacker, Tally
+from ._device import Device
+from ._model import Model, load
+from ._native import Notice, Progress, adapters
+from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
+from ._run import Run
+from ._torch import from_torch
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "Answer",
+    "Attacked",
+    "Attacker",
+    "Device",
+    "Dreamed",
+    "Explanation",
+    "Model",
+    "Notice",
+    "Optimized",
+    "Progress",
+    "Run",
+    "Styled",
+    "Tally",
+    "TensorInfo",
+    "adapters",
+    "from_torch",
+    "load",
+]

@@ -1,0 +1,80 @@
+"""A compiled attack, and what it finds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native, _options
+from ._arrays import Array, Classes, Inputs, by_name, class_numbers
+
+
+class Tally(NamedTuple):
+    """The counts at one radius.
+
+    Attributes:
+        eps: The radius, rounded to float32.
+        robust_correct: The samples that were right when clean and still are.
+        on_target: In a targeted attack, the samples that the model now puts in the target class.
+    """
+
+    eps: float
+    robust_correct: int
+    on_target: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Attacked:
+    """The result of an attack. A class of -1 stands for scores that were not finite.
+
+    Attributes:
+        clean_correct: The samples that the model got right before the attack.
+        results: The counts at each radius, in the order in which the radii were given.
+        adversarial: Each attacked input, with every sample at its best point within the last radius.
+        labels: Each sample's given label or, without labels, its clean class.
+        clean: The model's class for each sample as it was given.
+        attacked: [samples, radii], the class of the best point within each radius.
+        retired: Whether a NaN or an infinity ended the attack on each sample early.
+    """
+
+    clean_correct: int
+    results: list[Tally]
+    adversarial: dict[str, Array]
+    labels: Classes
+    clean: Classes
+    attacked: Classes
+    retired: NDArray[np.bool_]
+
+
+class Attacker:
+    """A compiled attack, from `Model.compile_attack`. It runs on any number of data sets, in one thread at a time."""
+
+    def __init__(self, model: _native.Model, attacker: _native.Attacker) -> None:
+        self._model = model
+        self._attacker = attacker
+
+    def run(
+        self, inputs: Inputs, labels: ArrayLike | None = None, *, first: int = 0, **options: Unpack[_options.Resume]
+    ) -> Attacked:
+        """Attacks the samples along the first axis of `inputs`.
+
+        Args:
+            inputs: Arrays by name, or one array for a model with one input.
+            labels: A class number for each sample. Without them, the model's own answers are taken as right.
+            first: The place of the first of these samples in the whole data set. Slices that run apart then give
+                together what the whole set gives.
+            **options: `progress`, which counts samples, and `checkpoint`.
+        """
+        given = {"inputs": by_name(self._model, inputs), "labels": None if labels is None else class_numbers(labels)}
+        found = self._attacker.run(first, {**options, **given})
+        results = [Tally(*tally) for tally in found["results"]]
+        return Attacked(
+            clean_correct=found["clean_correct"],
+            results=results,
+            adversarial=found["adversarial"],
+            labels=np.array(found["labels"], np.int64),
+            clean=np.array(found["clean"], np.int64),
+            attacked=np.array(found["attacked"], np.int64).reshape(-1, len(results)),
+            retired=np.array(found["retired"], np.bool_),
+        )

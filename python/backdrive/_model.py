@@ -1,0 +1,276 @@
+"""A model, and the jobs that start from it."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Literal, Unpack
+
+from numpy.typing import ArrayLike
+
+from . import _native, _options
+from ._arrays import Array, Inputs, by_name
+from ._attack import Attacked, Attacker
+from ._device import DeviceLike, opened
+from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
+from ._run import Run
+
+
+class Model:
+    """A trained network with frozen weights, from `load` or `from_torch`. Threads may share it.
+
+    These arguments mean the same in every method that has them:
+
+    - `inputs`: array-likes by name, or one alone for a model with one input. An array that is no input of the model
+      is data for the goal or the bounds. A missing batch axis is added.
+    - `wrt`: the name or names of the inputs to work on; by default every floating-point input.
+    - `device`: "auto", "gpu", "cpu" or a `Device`.
+    - `progress`: called with a `Progress` about ten times a second. If it raises `StopIteration`, the job returns its
+      result so far.
+    - `checkpoint`: a file that is saved every few seconds and on Ctrl-C, and resumed from if it exists.
+
+    A model is pickled as its source, so one from a path needs that path wherever it is unpickled.
+    """
+
+    def __init__(self, source: str | bytes, preprocess: _options.Preprocess) -> None:
+        self._model = _native.Model(source, preprocess)
+        is_path = isinstance(source, str) and not source.startswith("hf:")
+        self._recipe = (os.path.abspath(source) if is_path else source, preprocess)
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[str | bytes, _options.Preprocess]]:
+        return Model, self._recipe
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
+        return f"<backdrive.Model {self._model.name()}: {inputs} -> {outputs}>"
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """The inputs, as the model declares them."""
+        return [TensorInfo(*info) for info in self._model.inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """The outputs, as the model declares them."""
+        return [TensorInfo(*info) for info in self._model.outputs()]
+
+    @property
+    def tensor_names(self) -> list[str]:
+        """The names of the inputs and of every tensor that is computed, in the order in which they are."""
+        return self._model.tensor_names()
+
+    def eval(
+        self,
+        inputs: Inputs,
+        *,
+        tensors: _options.Names = None,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Watch],
+    ) -> dict[str, Array]:
+        """Computes the model's outputs or, with `tensors`, any tensors inside it."""
+        return _native.evaluate(self._model, opened(device), self._given(inputs, **options, tensors=tensors))
+
+    def grad(
+        self,
+        goal: str,
+        inputs: Inputs,
+        *,
+        wrt: _options.Names = None,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Watch],
+    ) -> dict[str, Array | None]:
+        """The gradient of `goal`, such as "sum(z)", for each input. It is None where the goal does not depend on it."""
+        return _native.gradient(self._model, opened(device), goal, self._given(inputs, **options, wrt=wrt))[1]
+
+    def value_and_grad(
+        self,
+        goal: str,
+        inputs: Inputs,
+        *,
+        wrt: _options.Names = None,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Watch],
+    ) -> tuple[float, dict[str, Array | None]]:
+        """The value of `goal`, and what `grad` returns."""
+        return _native.gradient(self._model, opened(device), goal, self._given(inputs, **options, wrt=wrt))
+
+    def jacobian(
+        self,
+        tensor: str,
+        inputs: Inputs,
+        *,
+        wrt: _options.Names = None,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Watch],
+    ) -> dict[str, Array]:
+        """The derivatives of `tensor` for each input, in the tensor's shape followed by the input's."""
+        return _native.jacobian(self._model, opened(device), tensor, self._given(inputs, **options, wrt=wrt))
+
+    def optimize(
+        self, inputs: Inputs, *, device: DeviceLike = "auto", **options: Unpack[_options.Optimize]
+    ) -> Optimized:
+        """Changes the inputs so as to lower or raise a goal.
+
+        Keyword Args:
+            minimize: The goal, such as "cross_entropy(probabilities, 3)". Give this or `maximize`.
+            maximize: The goal, to be raised.
+            steps: 100 by default.
+            optimizer: "adam" (the default), "adam-keras", "sgd", "sign" or "lbfgs".
+            lr: The learning rate, 0.01 by default. Adam also takes `beta1`, `beta2` and `epsilon`, SGD `momentum`,
+                and L-BFGS `history`.
+            linf: By input, how far any element may move from its start.
+            l2: By input, the Euclidean distance that each sample may move from its start.
+            bounds: By input, `(low, high)`. A side is a number, an array or the name of an array in `inputs`.
+            keep_best: Whether to return the best iterate rather than the last.
+
+        It also takes `wrt`, `progress` and `checkpoint`.
+        """
+        return Optimized(**_native.optimize(self._model, opened(device), self._given(inputs, **options)))
+
+    def compile(self, inputs: Inputs, *, device: DeviceLike = "auto", **options: Unpack[_options.Compile]) -> Run:
+        """Compiles an optimisation to step by hand. It takes the goal, rule and constraints of `optimize`."""
+        return Run(_native.Run(self._model, opened(device), self._given(inputs, **options)))
+
+    def attack(
+        self,
+        inputs: Inputs,
+        labels: ArrayLike | None = None,
+        *,
+        eps: ArrayLike,
+        device: DeviceLike = "auto",
+        progress: Callable[[_native.Progress], object] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **options: Unpack[_options.Attack],
+    ) -> Attacked:
+        """Looks for a small change to each sample that makes the model wrong.
+
+        `labels` has a class number for each sample. Without it, the model's own answers are taken as right.
+
+        Keyword Args:
+            eps: A radius or several, in the inputs' own units.
+            norm: "linf" (the default) or "l2".
+            method: "auto" (the default), "fgsm", "pgd" or "apgd".
+            steps: The steps in a full run, 100 by default.
+            restarts: How often the method is tried on a sample that still stands, 1 by default.
+            target: The class to aim for, rather than any wrong one.
+            confidence: The lead in logits that the wrong class must reach, 0 by default.
+            eight_bit: Whether to try only multiples of 1/255.
+            seed: Seeds the random starts.
+            scores: The tensor that holds the class scores; by default the first floating-point output.
+            bounds: `(low, high)` for every value, `(0, 1)` by default.
+            input_bounds: By input, `(low, high)` as arrays that are broadcast to one sample.
+
+        It also takes `wrt`.
+        """
+        attacker = self.compile_attack(inputs, eps=eps, device=device, **options)
+        return attacker.run(inputs, labels, progress=progress, checkpoint=checkpoint)
+
+    def compile_attack(
+        self, example: Inputs, *, eps: ArrayLike, device: DeviceLike = "auto", **options: Unpack[_options.Attack]
+    ) -> Attacker:
+        """Compiles `attack` for samples shaped like those of `example`, to run it batch after batch."""
+        settings = self._given(example, **options, eps=eps)
+        return Attacker(self._model, _native.Attacker(self._model, opened(device), settings))
+
+    def falsify(
+        self, vnnlib: str | os.PathLike[str], *, device: DeviceLike = "auto", **options: Unpack[_options.Falsify]
+    ) -> Answer:
+        """Searches for a counterexample to the property in a `.vnnlib` file.
+
+        Keyword Args:
+            timeout: The seconds after which the search gives up, 60 by default.
+            seed: Seeds the starts.
+            progress: Counts milliseconds; its loss is the closest margin.
+        """
+        return Answer(**_native.falsify(self._model, opened(device), vnnlib, options))
+
+    def explain(
+        self,
+        inputs: Inputs,
+        method: Literal["saliency", "smoothgrad", "integrated-gradients", "grad-cam"],
+        *,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Explain],
+    ) -> Explanation:
+        """Shares out the credit for a class's logit among the elements of the inputs.
+
+        Keyword Args:
+            target: The class to explain; by default each sample's predicted one.
+            scores: The tensor that holds the class scores; by default the first output.
+            layer: Grad-CAM's layer; by default the last that has a height and a width.
+            baselines: By input, where integrated gradients start; 0 by default.
+            steps: The points of integrated gradients, or SmoothGrad's noisy copies; 50 by default.
+            noise: SmoothGrad's standard deviation, as a share of each sample's range; 0.15 by default.
+            seed: Seeds that noise.
+
+        It also takes `wrt` and `progress`.
+        """
+        return Explanation(**_native.explain(self._model, opened(device), method, self._given(inputs, **options)))
+
+    def dream(self, layer: str, *, device: DeviceLike = "auto", **options: Unpack[_options.Dream]) -> Dreamed:
+        """Makes pictures that excite the tensor `layer`.
+
+        Keyword Args:
+            channels: Makes one picture for each of these channels or classes, rather than one for the whole layer.
+            photo: [height, width, channels] in RGB 0..1, to dream into instead of starting from noise.
+            size: The result's longer side.
+            steps: The steps from noise, or in each octave of a photo.
+            octaves: The most sizes that a photo is dreamed at.
+            lr: From noise, Adam's learning rate. In a photo, a pixel's change in a step.
+            seed: Seeds the noise and the random transforms.
+
+        It also takes `progress` and `checkpoint`.
+        """
+        return Dreamed(**_native.dream(self._model, opened(device), layer, options))
+
+    def style(
+        self,
+        content: ArrayLike,
+        *styles: ArrayLike,
+        weights: Sequence[float] | None = None,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Style],
+    ) -> Styled:
+        """Repaints the photo `content` in one or more styles. Pictures are [height, width, channels] in RGB 0..1.
+
+        Keyword Args:
+            weights: The share of each style; equal by default.
+            size: The result's longer side.
+            first_size: The longer side to begin at.
+            steps: The steps at each size.
+            strength: The weight of the style against the content.
+            scale: The style pictures' size as a multiple of the result's. More gives larger strokes.
+            smoothness: The weight of the total variation.
+            keep_colors: Whether the colours stay those of the photo.
+            start: "content" (the default), "noise" or a picture.
+            style_layers: The tensors that make up the style; by default the model's structure decides.
+            content_layers: The same for the content.
+            optimizer: Replaces L-BFGS by a rule of `optimize`, with that rule's options.
+            seed: Seeds a start from noise.
+
+        It also takes `progress` and `checkpoint`.
+        """
+        weights = [1.0] * len(styles) if weights is None else weights
+        if len(weights) != len(styles):
+            raise ValueError(f"there are {len(weights)} weights for {len(styles)} styles")
+        blend = list(zip(styles, weights, strict=True))
+        return Styled(**_native.style(self._model, opened(device), content, blend, options))
+
+    def _given(self, inputs: Inputs, /, **options: object) -> dict[str, object]:
+        return {**options, "inputs": by_name(self._model, inputs)}
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview, **preprocess: Unpack[_options.Preprocess]
+) -> Model:
+    """Loads an ONNX file or its bytes, a timm folder, or "hf:OWNER/NAME" from the Hugging Face hub.
+
+    The keywords turn RGB in 0..1 into what the model expects. They apply in this order and inside the computation, so
+    bounds, radii and gradients stay in RGB 0..1. A timm model starts with the values of its configuration.
+
+    Keyword Args:
+        pixel_max: Multiplies by the value that stands for white, such as 255.
+        bgr: Whether to reverse the three channels.
+        mean: Subtracts one number, or one for each channel.
+        std: Divides likewise.
+        layout: "nchw" or "nhwc", for a model whose input shape leaves that open.
+    """
+    return Model(bytes(source) if isinstance(source, bytes | bytearray | memoryview) else os.fspath(source), preprocess)

@@ -1,0 +1,107 @@
+"""The types of keyword arguments. The methods that take them say what they mean."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Literal, TypeAlias, TypedDict
+
+from numpy.typing import ArrayLike
+
+from ._native import Progress
+
+Names: TypeAlias = str | Sequence[str] | None
+Side: TypeAlias = ArrayLike | str
+
+
+class Preprocess(TypedDict, total=False):
+    pixel_max: float | None
+    bgr: bool | None
+    mean: ArrayLike | None
+    std: ArrayLike | None
+    layout: Literal["nchw", "nhwc"] | None
+
+
+class Watch(TypedDict, total=False):
+    progress: Callable[[Progress], object] | None
+
+
+class Resume(Watch, total=False):
+    checkpoint: str | PathLike[str] | None
+
+
+class Rule(TypedDict, total=False):
+    optimizer: Literal["adam", "adam-keras", "sgd", "sign", "lbfgs"] | None
+    lr: float | None
+    beta1: float | None
+    beta2: float | None
+    epsilon: float | None
+    momentum: float | None
+    history: int | None
+
+
+class Compile(Rule, total=False):
+    minimize: str | None
+    maximize: str | None
+    wrt: Names
+    bounds: Mapping[str, tuple[Side, Side]] | None
+    linf: Mapping[str, float] | None
+    l2: Mapping[str, float] | None
+    keep_best: bool | None
+
+
+class Optimize(Compile, Resume, total=False):
+    steps: int | None
+
+
+class Attack(TypedDict, total=False):
+    norm: Literal["linf", "l2"] | None
+    method: Literal["auto", "fgsm", "pgd", "apgd"] | None
+    steps: int | None
+    restarts: int | None
+    target: int | None
+    confidence: float | None
+    eight_bit: bool | None
+    seed: int | None
+    scores: str | None
+    wrt: Names
+    bounds: tuple[float, float] | None
+    input_bounds: Mapping[str, tuple[ArrayLike, ArrayLike]] | None
+
+
+class Falsify(Watch, total=False):
+    timeout: float | None
+    seed: int | None
+
+
+class Explain(Watch, total=False):
+    target: int | None
+    wrt: Names
+    scores: str | None
+    layer: str | None
+    baselines: Mapping[str, ArrayLike] | None
+    steps: int | None
+    noise: float | None
+    seed: int | None
+
+
+class Dream(Resume, total=False):
+    channels: Sequence[int] | None
+    photo: ArrayLike | None
+    size: int | None
+    steps: int | None
+    octaves: int | None
+    lr: float | None
+    seed: int | None
+
+
+class Style(Rule, Resume, total=False):
+    size: int | None
+    first_size: int | None
+    steps: int | None
+    strength: float | None
+    scale: float | None
+    smoothness: float | None
+    keep_colors: bool | None
+    start: Literal["content", "noise"] | ArrayLike | None
+    style_layers: Names
+    content_layers: Names
+    seed: int | None

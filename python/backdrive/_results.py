@@ -1,0 +1,111 @@
+"""What jobs return."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arrays import Array
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One of a model's inputs or outputs.
+
+    Attributes:
+        name: The name by which inputs and goals refer to it.
+        shape: None stands for an open axis, or for the whole if not even the rank is known.
+        is_floating: Whether it holds floating-point numbers, rather than integers or truth values.
+    """
+
+    name: str
+    shape: list[int | None] | None
+    is_floating: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Optimized:
+    """The result of `Model.optimize`.
+
+    Attributes:
+        inputs: The inputs that were free to change.
+        losses: The goal's value before each step.
+        seconds: The time that was spent on steps.
+    """
+
+    inputs: dict[str, Array]
+    losses: Array
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """The point that `Model.falsify` brought closest to the unsafe set.
+
+    Attributes:
+        violated: Whether it is a counterexample, as a float64 interpreter has confirmed. False proves nothing.
+        margin: By how much the outputs miss the unsafe set; at most 0 for a counterexample.
+        inputs: The values of X_0, X_1, ... Empty if no point had finite outputs.
+        outputs: The values of Y_0, Y_1, ... at that point.
+        starts: The descents that were begun.
+        retired: The descents that met a NaN or an infinity.
+        text: The answer in VNN-COMP's result format.
+    """
+
+    violated: bool
+    margin: float
+    inputs: Array
+    outputs: NDArray[np.float64]
+    starts: int
+    retired: int
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """The result of `Model.explain`.
+
+    Attributes:
+        attributions: An array for each input, in its shape. Grad-CAM gives one under its layer's name.
+        classes: The class that was explained in each sample.
+        logits: That class's logit in each sample.
+        baseline_logits: For integrated gradients, the logit at each sample's baseline. Else empty.
+        completeness_errors: For integrated gradients, each sample's sum of attributions minus the rise of its
+            logit from the baseline. Else empty.
+    """
+
+    attributions: dict[str, Array]
+    classes: list[int]
+    logits: Array
+    baseline_logits: Array
+    completeness_errors: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dreamed:
+    """The result of `Model.dream`.
+
+    Attributes:
+        pictures: One for each channel, or one for the whole layer, as [height, width, channels] in 0..1.
+        losses: For each step, minus the mean of what is maximised.
+    """
+
+    pictures: list[Array]
+    losses: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Styled:
+    """The result of `Model.style`.
+
+    Attributes:
+        picture: The repainted photo, as [height, width, channels] in 0..1.
+        losses: The loss at each step, through all sizes.
+        style_layers: The layers whose Gram matrices were matched.
+        content_layers: The layers whose features were kept.
+    """
+
+    picture: Array
+    losses: Array
+    style_layers: list[str]
+    content_layers: list[str]

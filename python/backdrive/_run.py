@@ -1,0 +1,86 @@
+"""An optimisation that is stepped from Python."""
+
+import operator
+import time
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array
+
+_CHUNK_SECONDS = 0.05
+
+
+class Run:
+    """A compiled optimisation, from `Model.compile`. Its state stays on the device.
+
+    Arrays, the learning rate, bounds and radii can change between steps without compiling again. One thread may use
+    it at a time.
+    """
+
+    def __init__(self, run: _native.Run) -> None:
+        self._run = run
+        self._chunk = 1
+
+    def step(self, count: int = 1) -> None:
+        """Takes `count` steps. After Ctrl-C the run is intact, and `steps_taken` tells how far it came.
+
+        A GPU may still be working when this returns, so a NaN may be reported only by the next read.
+        """
+        if operator.index(count) < 0:
+            raise ValueError(f"the number of steps must be 0 or more, not {count}")
+        # Python sees a signal only between calls, so a long wait is cut into short ones.
+        while count > self._chunk:
+            start = time.monotonic()
+            self._run.steps(self._chunk)
+            self._run.loss()
+            count -= self._chunk
+            if time.monotonic() - start < _CHUNK_SECONDS:
+                self._chunk *= 2
+        self._run.steps(count)
+
+    @property
+    def steps_taken(self) -> int:
+        """The number of steps so far."""
+        return self._run.steps_taken()
+
+    @property
+    def loss(self) -> float | None:
+        """The goal's value before the latest step, if there has been one. Waits for the device."""
+        return self._run.loss()
+
+    @property
+    def losses(self) -> Array:
+        """The goal's value before each step so far. Waits for the device."""
+        return self._run.losses()
+
+    def read(self, name: str) -> Array:
+        """A copy of an input as it now is, or at its best with `keep_best`. Waits for the device."""
+        return self._run.read(name)
+
+    def set(self, name: str, array: ArrayLike) -> None:
+        """Replaces an input, or an array that the goal or the bounds read, by one of the same shape.
+
+        An input that is free to change gets this as its new start, around which its radii then lie.
+        """
+        self._run.set(name, array)
+
+    def set_lr(self, lr: float) -> None:
+        """Sets the learning rate for the steps to come."""
+        self._run.set_lr(lr)
+
+    def set_bounds(self, name: str, low: float, high: float) -> None:
+        """Changes bounds that were compiled as numbers."""
+        self._run.set_bounds(name, low, high)
+
+    def set_linf(self, name: str, radius: float) -> None:
+        """Changes a radius that was compiled with `linf`."""
+        self._run.set_linf(name, radius)
+
+    def set_l2(self, name: str, radius: float) -> None:
+        """Changes a radius that was compiled with `l2`."""
+        self._run.set_l2(name, radius)
+
+    def restart(self) -> None:
+        """Starts again from the arrays as they were last given, with a fresh optimiser and no losses."""
+        self._run.restart()

@@ -1,0 +1,35 @@
+//! Opening a device.
+
+use backdrive::Precision;
+use pyo3::prelude::*;
+
+use crate::errors::detached;
+use crate::options::choose;
+
+type Open = fn() -> backdrive::Result<backdrive::Device>;
+
+const KINDS: [(&str, Open); 3] =
+    [("auto", backdrive::Device::auto), ("gpu", backdrive::Device::gpu), ("cpu", || Ok(backdrive::Device::cpu()))];
+
+#[pyclass(frozen)]
+pub struct Device(pub backdrive::Device);
+
+#[pymethods]
+impl Device {
+    #[new]
+    fn new(py: Python, kind: &str, precision: &str, max_memory: Option<u64>) -> PyResult<Self> {
+        let precision = choose("precision", precision, &[("f32", Precision::F32), ("f16", Precision::F16)])?;
+        let device = detached(py, choose("device", kind, &KINDS)?)?.with_precision(precision);
+        Ok(Self(max_memory.into_iter().fold(device, backdrive::Device::with_max_memory)))
+    }
+
+    fn name(&self) -> String {
+        self.0.name()
+    }
+}
+
+/// A description of each GPU adapter, with its limits and features, for people to read.
+#[pyfunction]
+pub fn adapters(py: Python) -> Vec<String> {
+    py.detach(backdrive::Device::adapters)
+}

@@ -1,0 +1,24 @@
+//! The crate's errors as Python's built-in exceptions.
+
+use backdrive::ErrorKind;
+use pyo3::exceptions::{
+    PyFloatingPointError, PyMemoryError, PyNotImplementedError, PyOSError, PyRuntimeError, PyValueError,
+};
+use pyo3::prelude::*;
+
+pub fn exception(error: backdrive::Error) -> PyErr {
+    let text = error.to_string();
+    match error.kind() {
+        ErrorKind::File => PyOSError::new_err(text),
+        ErrorKind::Unsupported => PyNotImplementedError::new_err(text),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(text),
+        ErrorKind::Device => PyRuntimeError::new_err(text),
+        ErrorKind::NonFinite => PyFloatingPointError::new_err(text),
+        _ => PyValueError::new_err(text),
+    }
+}
+
+/// Runs `work` with the GIL released.
+pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> backdrive::Result<T> + Send) -> PyResult<T> {
+    py.detach(work).map_err(exception)
+}

@@ -1,0 +1,31 @@
+//! The extension module `backdrive._native`. It turns keyword arguments into the crate's builders, and results into
+//! arrays and dictionaries. The Python package around it holds the types and the documentation.
+
+mod array;
+mod attack;
+mod device;
+mod errors;
+mod model;
+mod optimize;
+mod options;
+mod tasks;
+mod watch;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::attack::Attacker;
+    #[pymodule_export]
+    use crate::device::{Device, adapters};
+    #[pymodule_export]
+    use crate::model::{Model, evaluate, gradient};
+    #[pymodule_export]
+    use crate::optimize::{Run, optimize};
+    #[pymodule_export]
+    use crate::tasks::{dream, explain, falsify, jacobian, style};
+    #[pymodule_export]
+    use crate::watch::{Notice, Progress};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

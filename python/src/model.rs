@@ -1,0 +1,109 @@
+//! Loading a model, evaluating it and differentiating it.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use backdrive::{Differentiation, Evaluation, Layout, TensorInfo};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyBytes, PyDict};
+
+use crate::array::{Array, named};
+use crate::device::Device;
+use crate::errors::{detached, exception};
+use crate::options::{Options, apply};
+use crate::watch::watched;
+
+/// A tensor's name, its shape, and whether it is floating-point.
+type Info = (String, Option<Vec<Option<usize>>>, bool);
+
+#[pyclass(frozen)]
+pub struct Model(pub backdrive::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python, source: &Bound<PyAny>, options: Options) -> PyResult<Self> {
+        let model = match source.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
+            Ok(bytes) => detached(py, || backdrive::Model::from_bytes(bytes))?,
+            Err(_) => load(py, source.extract()?)?,
+        };
+        let mut preprocess = model.preprocess().clone();
+        apply!(options, preprocess, pixel_max: f32, bgr: bool);
+        if let Some(Array(mean)) = options.take("mean")? {
+            preprocess = preprocess.mean(mean.data());
+        }
+        if let Some(Array(std)) = options.take("std")? {
+            preprocess = preprocess.std(std.data());
+        }
+        if let Some(layout) = options.choice("layout", &[("nchw", Layout::Nchw), ("nhwc", Layout::Nhwc)])? {
+            preprocess = preprocess.layout(layout);
+        }
+        options.finish()?;
+        Ok(Self(model.with_preprocess(preprocess)))
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn inputs(&self) -> Vec<Info> {
+        self.0.inputs().iter().map(info).collect()
+    }
+
+    fn outputs(&self) -> Vec<Info> {
+        self.0.outputs().iter().map(info).collect()
+    }
+
+    fn tensor_names(&self) -> Vec<&str> {
+        self.0.tensor_names()
+    }
+}
+
+fn info(tensor: &TensorInfo) -> Info {
+    (tensor.name().into(), tensor.shape().map(<[_]>::to_vec), tensor.is_floating())
+}
+
+/// A download cannot be stopped, so it gets a thread of its own, which Ctrl-C leaves behind.
+fn load(py: Python, path: PathBuf) -> PyResult<backdrive::Model> {
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(backdrive::Model::load(path)))?;
+    py.detach(move || {
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(100)) {
+                Ok(model) => return model.map_err(exception),
+                Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())?,
+                Err(RecvTimeoutError::Disconnected) => return Err(PyRuntimeError::new_err("loading the model failed")),
+            }
+        }
+    })
+}
+
+#[pyfunction]
+pub fn evaluate<'py>(
+    py: Python<'py>,
+    model: &Model,
+    device: &Device,
+    options: Options,
+) -> PyResult<Bound<'py, PyDict>> {
+    let job = options.names("tensors")?.into_iter().fold(model.0.evaluate(), Evaluation::tensor);
+    let job = job.inputs(options.inputs()?);
+    named(py, &watched(py, options, |monitor| job.run_with(&device.0, monitor))?)
+}
+
+#[pyfunction]
+pub fn gradient<'py>(
+    py: Python<'py>,
+    model: &Model,
+    device: &Device,
+    goal: &str,
+    options: Options,
+) -> PyResult<(f32, Bound<'py, PyDict>)> {
+    let job = options.names("wrt")?.into_iter().fold(model.0.gradient(goal), Differentiation::wrt);
+    let job = job.inputs(options.inputs()?);
+    let gradients = watched(py, options, |monitor| job.run_with(&device.0, monitor))?;
+    let arrays = gradients.iter().map(|(name, gradient)| (name, gradient.cloned().map(Array)));
+    Ok((gradients.value(), arrays.into_py_dict(py)?))
+}
