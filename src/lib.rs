@@ -21,6 +21,8 @@
 //! [`attack`], [`falsify`], [`explain`], [`dream`] and [`style`] are whole jobs built in the same way.
 
 #![warn(missing_docs)]
+// Profiling and a few helpers have the command as their only caller.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 mod autodiff;
 #[cfg(feature = "cli")]
