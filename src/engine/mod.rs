@@ -145,31 +145,42 @@ impl Machine {
     }
 
     pub fn read(&self, port: Port) -> Result<Tensor> {
-        self.join(
-            port,
-            place(&self.ports, port)?.pieces.iter().map(|&(slot, len)| match &self.executor {
-                Executor::Cpu(executor) => Ok(executor.read(slot, len)),
-                Executor::Gpu(executor) => executor.read(slot, len),
-            }),
-        )
+        let pending = self.start_read(port)?;
+        if let Executor::Gpu(executor) = &self.executor {
+            executor.deliver()?;
+        }
+        pollster::block_on(pending)
     }
 
     /// Reads without blocking the calling thread. The future holds what the port has after the steps so far.
     pub fn read_async(&self, port: Port) -> impl Future<Output = Result<Tensor>> + Send + use<> {
-        let started = place(&self.ports, port).and_then(|Place { shape, pieces }| match &self.executor {
-            Executor::Cpu(_) => Ok((shape.clone(), self.read(port)?.into_data(), Vec::new())),
-            Executor::Gpu(executor) => {
-                let pending = pieces.iter().map(|&(slot, len)| executor.read_async(slot, len));
-                Ok((shape.clone(), Vec::new(), pending.collect::<Result<_>>()?))
-            }
+        let pending = self.start_read(port).and_then(|pending| match &self.executor {
+            Executor::Cpu(_) => Ok(pending),
+            Executor::Gpu(executor) => executor.deliver_in_background().map(|()| pending),
         });
-        async move {
-            let (shape, mut data, pending) = started?;
-            for piece in pending {
-                data.extend(piece.await?);
+        async move { pending?.await }
+    }
+
+    /// On a GPU, the future is ready only once the executor has been told to deliver.
+    fn start_read(&self, port: Port) -> Result<impl Future<Output = Result<Tensor>> + Send + use<>> {
+        let Place { shape, pieces } = place(&self.ports, port)?;
+        let (shape, mut ready, mut pending) = (shape.clone(), Vec::new(), Vec::new());
+        for &(slot, len) in pieces {
+            match &self.executor {
+                Executor::Cpu(executor) => ready.push(executor.read(slot, len)),
+                Executor::Gpu(executor) => pending.push(executor.start_read(slot, len)?),
             }
-            Tensor::new(shape, data)
         }
+        Ok(async move {
+            for piece in pending {
+                ready.push(piece.await?);
+            }
+            let joined = ready.into_iter().reduce(|mut all, piece| {
+                all.extend(piece);
+                all
+            });
+            Tensor::new(shape, joined.unwrap_or_default())
+        })
     }
 
     /// The buffer that holds a port, if it is on a GPU and in one piece.
@@ -221,12 +232,6 @@ impl Machine {
 
     fn restore(&mut self, state: &[(Port, Tensor)]) -> Result<()> {
         state.iter().try_for_each(|(port, tensor)| self.write(*port, tensor.data()))
-    }
-
-    fn join(&self, port: Port, mut pieces: impl Iterator<Item = Result<Vec<f32>>>) -> Result<Tensor> {
-        let mut data = pieces.next().transpose()?.unwrap_or_default();
-        pieces.try_for_each(|piece| piece.map(|piece| data.extend(piece)))?;
-        Tensor::new(place(&self.ports, port)?.shape.clone(), data)
     }
 }
 

@@ -63,21 +63,23 @@ impl Executor {
                 }
             }
             let scratch = lowered.scratch.map(|bytes| gpu.storage(bytes));
-            let uploads = lowered.uploads.into_iter().map(|upload| send(gpu, upload)).collect::<Result<Vec<_>>>()?;
+            let uploads = send(gpu, lowered.uploads)?;
             let buffer = |&(resource, _): &(Resource, bool)| match resource {
                 Resource::Tensor(slot) => tensors[slot].clone(),
                 Resource::Scratch(index) => scratch[index].clone(),
                 Resource::Upload(index) => uploads[index].clone(),
             };
-            let (mut pipelines, mut tuner, mut stages) = (Pipelines::default(), Tuner::new(gpu), Vec::new());
-            for (kernel, dispatches) in plan.kernels().zip(lowered.kernels) {
+            let (mut tuner, mut kernels, mut stages) = (Tuner::new(gpu), lowered.kernels, Vec::new());
+            kernels.iter_mut().flatten().try_for_each(|dispatch| tuner.recall(dispatch))?;
+            let mut pipelines = Pipelines::new(gpu, kernels.iter().flatten())?;
+            for (kernel, dispatches) in plan.kernels().zip(kernels) {
                 let work = (kernel.flops() + 10 * kernel.bytes(plan)) as f64 + LAUNCH_WORK * dispatches.len() as f64;
                 let mut launches = Vec::new();
                 for dispatch in dispatches {
-                    let (known, place) = (tuner.known(&dispatch)?, [stages.len(), launches.len()]);
+                    let place = [stages.len(), launches.len()];
                     let buffers: Vec<_> = dispatch.bindings.iter().map(buffer).collect();
-                    launches.push(pipelines.launch(gpu, known.as_ref().unwrap_or(&dispatch), &buffers)?);
-                    if known.is_none() && stages.len() >= plan.setup.len() {
+                    launches.push(pipelines.launch(gpu, &dispatch, &buffers)?);
+                    if !dispatch.variants.is_empty() && stages.len() >= plan.setup.len() {
                         tuner.pending.push(Candidate { dispatch, buffers, place, work });
                     }
                 }
@@ -99,17 +101,22 @@ impl Executor {
         })
     }
 
-    pub fn read(&self, slot: Slot, len: usize) -> Result<Vec<f32>> {
-        self.gpu.read(self.buffer(slot), len)
+    /// The future is ready after [`deliver`](Self::deliver) or its twin.
+    pub fn start_read(&self, slot: Slot, len: usize) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
+        self.gpu.start_read(self.buffer(slot), len)
     }
 
-    pub fn read_async(&self, slot: Slot, len: usize) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
-        self.gpu.read_async(self.buffer(slot), len)
+    pub fn deliver(&self) -> Result<()> {
+        self.gpu.guarded(|| self.gpu.wait(None))
+    }
+
+    pub fn deliver_in_background(&self) -> Result<()> {
+        self.gpu.wait_in_background()
     }
 
     pub fn wait(&mut self) -> Result<()> {
         let start = Instant::now();
-        self.gpu.guarded(|| self.gpu.wait(None))?;
+        self.deliver()?;
         self.tuner.worked += start.elapsed();
         Ok(())
     }
@@ -190,16 +197,22 @@ impl Gpu {
     }
 }
 
-/// Makes an upload's data and copies it over, before the next is made.
-fn send(gpu: &Gpu, upload: Upload) -> Result<wgpu::Buffer> {
-    let (buffer, mut data) = (gpu.storage(upload.bytes()), vec![0.0; upload.len.max(1).next_multiple_of(8)]);
-    (upload.fill)(&mut data);
-    if upload.format == Some(Format::F16) {
-        let halves: Vec<half::f16> = half::vec::HalfFloatVecExt::from_f32_slice(&data);
-        gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&halves));
-    } else {
-        gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&data));
-    }
-    gpu.wait(gpu.queue.submit([]))?;
-    Ok(buffer)
+/// Makes each upload's data and copies it over before the next is made, so that the host holds one at a time.
+fn send(gpu: &Gpu, uploads: Vec<Upload>) -> Result<Vec<wgpu::Buffer>> {
+    let mut data = Vec::new();
+    let send = |upload: Upload| {
+        let buffer = gpu.storage(upload.bytes());
+        data.clear();
+        data.resize(upload.len.max(1).next_multiple_of(8), 0.0);
+        (upload.fill)(&mut data);
+        if upload.format == Some(Format::F16) {
+            let halves: Vec<half::f16> = half::vec::HalfFloatVecExt::from_f32_slice(&data);
+            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&halves));
+        } else {
+            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&data));
+        }
+        gpu.wait(gpu.queue.submit([]))?;
+        Ok(buffer)
+    };
+    uploads.into_iter().map(send).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use rayon::prelude::*;
+
 use super::Gpu;
 use super::shader::Dispatch;
 use crate::error::{Result, error};
@@ -23,10 +25,17 @@ impl Launch {
 }
 
 /// Pipelines by their source: the repeated blocks of a network are compiled once.
-#[derive(Default)]
 pub(super) struct Pipelines(HashMap<String, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>);
 
 impl Pipelines {
+    /// Compiles on all cores, since compiling is most of the wait for a first step.
+    pub fn new<'a>(gpu: &Gpu, dispatches: impl Iterator<Item = &'a Dispatch>) -> Result<Self> {
+        let distinct: HashMap<_, _> = dispatches.map(|dispatch| (&dispatch.source, dispatch)).collect();
+        // wgpu's error scopes belong to a thread, so each needs its own.
+        let compiled = |dispatch: &Dispatch| Ok((dispatch.source.clone(), gpu.guarded(|| compile(gpu, dispatch))?));
+        distinct.into_par_iter().map(|(_, dispatch)| compiled(dispatch)).collect::<Result<_>>().map(Self)
+    }
+
     /// `buffers` has one for each binding.
     pub fn launch(&mut self, gpu: &Gpu, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<Launch> {
         if !self.0.contains_key(&dispatch.source) {

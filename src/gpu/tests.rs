@@ -99,7 +99,10 @@ fn the_tuner_waits_for_a_long_job_and_survives_a_damaged_cache() {
     let step = |executor: &mut Executor, worked| {
         executor.tuner.worked = Duration::from_secs(worked);
         executor.submit(true, 1).unwrap();
-        (executor.read(plan.ports[&Port::Output(0)].0, 256 * 124).unwrap(), executor.tuner.pending.len())
+        (
+            gpu.read::<f32>(executor.buffer(plan.ports[&Port::Output(0)].0), 256 * 124).unwrap(),
+            executor.tuner.pending.len(),
+        )
     };
     let (before, pending) = step(&mut executor, 0);
     assert_eq!(pending, 1);

@@ -48,17 +48,12 @@ impl Gpu {
     }
 
     /// A native device answers only while it is polled, so a thread of its own does the waiting.
-    pub(super) fn read_async(
-        &self,
-        buffer: &wgpu::Buffer,
-        len: usize,
-    ) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
-        let (pending, device) = (self.start_read(buffer, len)?, self.device.clone());
-        std::thread::Builder::new().spawn(move || wait(&device, None)).map_err(failed)?;
-        Ok(pending)
+    pub(super) fn wait_in_background(&self) -> Result<()> {
+        let device = self.device.clone();
+        std::thread::Builder::new().spawn(move || wait(&device, None)).map(drop).map_err(failed)
     }
 
-    fn start_read<T: bytemuck::Pod>(
+    pub(super) fn start_read<T: bytemuck::Pod>(
         &self,
         buffer: &wgpu::Buffer,
         len: usize,

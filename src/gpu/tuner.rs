@@ -75,12 +75,14 @@ impl Tuner {
         tuner
     }
 
-    /// The variant that was found best, if `dispatch` has been tuned or has no variants.
-    pub fn known(&self, dispatch: &Dispatch) -> Result<Option<Dispatch>> {
-        let choice = if dispatch.variants.is_empty() { Some(&0) } else { self.cache.choices.get(&self.key(dispatch)) };
-        let variant =
-            |&choice: &usize| dispatch.variants.get(choice.wrapping_sub(1)).map_or(Ok(dispatch.clone()), |v| v.build());
-        choice.map(variant).transpose()
+    /// If `dispatch` has been tuned, makes it the variant that was found best, with none left to try.
+    pub fn recall(&self, dispatch: &mut Dispatch) -> Result<()> {
+        if let Some(choice) = self.cache.choices.get(&self.key(dispatch))
+            && let Some(best) = std::mem::take(&mut dispatch.variants).get(choice.wrapping_sub(1))
+        {
+            *dispatch = best.build()?;
+        }
+        Ok(())
     }
 
     pub fn is_due(&self) -> bool {
@@ -90,10 +92,10 @@ impl Tuner {
     /// Tunes the heaviest launch that is left, and gives its place and its replacement.
     pub fn tune_next(&mut self, gpu: &Gpu, pipelines: &mut Pipelines) -> Result<Option<([usize; 2], Launch)>> {
         self.pending.sort_by(|a, b| a.work.total_cmp(&b.work));
-        let (Some(Candidate { dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else {
+        let (Some(Candidate { mut dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else {
             return Ok(None);
         };
-        if self.known(&dispatch)?.is_none() {
+        if !self.cache.choices.contains_key(&self.key(&dispatch)) {
             let (mut fastest, expected) = trial(gpu, pipelines, &dispatch, &buffers)?;
             let mut choice = 0;
             for (index, variant) in dispatch.variants.iter().enumerate() {
@@ -109,9 +111,9 @@ impl Tuner {
             self.cache.choices.insert(self.key(&dispatch), choice);
             self.save().unwrap_or_else(|cause| self.complain("written", cause));
         }
-        let best = self.known(&dispatch)?.unwrap_or(dispatch);
+        self.recall(&mut dispatch)?;
         self.spent += start.elapsed();
-        Ok(Some((place, gpu.guarded(|| pipelines.launch(gpu, &best, &buffers))?)))
+        Ok(Some((place, gpu.guarded(|| pipelines.launch(gpu, &dispatch, &buffers))?)))
     }
 
     fn key(&self, dispatch: &Dispatch) -> String {
