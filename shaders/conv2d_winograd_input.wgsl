@@ -1,5 +1,5 @@
 // The first stage of a 3×3 convolution by Winograd's method: v = Bᵀ d B, for the pixels d under each tile of
-// SIDE × SIDE results. One invocation per tile and WIDTH channels. v is [point, tile, channel].
+// SIDE × SIDE results. One invocation per tile and channel. v is [point, tile, channel].
 {% set n = SIDE + 2 %}
 
 alias Line = array<Value, {{ n }}>;

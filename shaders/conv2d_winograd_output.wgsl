@@ -1,5 +1,5 @@
 // The last stage of a 3×3 convolution by Winograd's method: y = Aᵀ m A, where the product core has made
-// m[point, tile, f] = Σ v[point, tile, c] · u[point, c, f]. One invocation per tile and WIDTH channels.
+// m[point, tile, f] = Σ v[point, tile, c] · u[point, c, f]. One invocation per tile and channel.
 {% set n = SIDE + 2 %}
 
 alias Line = array<Value, {{ n }}>;
@@ -29,19 +29,12 @@ fn compute(i: u32) {
     {% for x in range(n) %}
     let column{{ x }} = transform(Line({% for y in range(n) %}point({{ y * n + x }}u * LEN + i), {% endfor %}));
     {% endfor %}
-    var rows = array<Results, SIDE>({% for y in range(SIDE) %}transform(Line({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %})), {% endfor %});
-    {% if unrolled %}
     {% for y in range(SIDE) %}
+    let row{{ y }} = transform(Line({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %}));
     {% for x in range(SIDE) %}
-    store(picture, corner + vec2u({{ y }}, {{ x }}), i % CHANNELS, rows[{{ y }}][{{ x }}]);
+    store(picture, corner + vec2u({{ y }}, {{ x }}), i % CHANNELS, row{{ y }}[{{ x }}]);
     {% endfor %}
     {% endfor %}
-    {% else %}
-    for (var pixel = 0u; pixel < SIDE * SIDE; pixel++) {
-        let at = vec2u(pixel / SIDE, pixel % SIDE);
-        store(picture, corner + at, i % CHANNELS, rows[at.x][at.y]);
-    }
-    {% endif %}
 }
 
 {% include "each.wgsl" %}

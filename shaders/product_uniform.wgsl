@@ -41,9 +41,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         {% endfor %}
     }
 
-    // A loop, because a copy of the fused expression for each sum would take seconds to compile.
+    // A loop, because a copy of the fused expression for each sum would take seconds to compile. Its bound is not a
+    // constant, so the driver does not unroll it.
     var sums = array({% for r in range(OWN_ROWS) %}{% for c in range(vectors) %}sum{{ r }}_{{ c }}, {% endfor %}{% endfor %});
-    for (var i = 0u; i < {{ OWN_ROWS * vectors }}u; i++) {
+    let own_rows = (min(TILE_ROWS, ROWS - tile.row) + THREADS - 1u) / THREADS;
+    for (var i = 0u; i < own_rows * {{ vectors }}u; i++) {
         store(tile, tile.row + i / {{ vectors }}u * THREADS + thread, tile.column + i % {{ vectors }}u * 4u, sums[i]);
     }
 }

@@ -12,6 +12,7 @@ use crate::plan::Format;
 
 const HOW_TO_GET_ONE: &str = "install your GPU's Vulkan driver, or Mesa's software one (`mesa-vulkan-drivers` on Debian \
                               and Ubuntu); the CPU path (`--device cpu`) needs neither";
+const HOW_TO_LIST: &str = "`backdrive devices` lists them";
 
 /// An open device. Clones share it.
 #[derive(Clone, Debug)]
@@ -28,22 +29,37 @@ fn instance() -> wgpu::Instance {
     wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
 }
 
+fn all_adapters(instance: &wgpu::Instance) -> impl Iterator<Item = wgpu::Adapter> {
+    pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all())).into_iter()
+}
+
+/// The best adapter, unless the environment asks for another.
+fn choose(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
+    // wgpu's own helper for this variable panics when nothing matches.
+    let best = if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
+        let matches = |adapter: &wgpu::Adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase());
+        let missing = || error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint(HOW_TO_LIST);
+        all_adapters(instance).find(matches).ok_or_else(missing)?
+    } else {
+        let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
+        let request = instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() });
+        pollster::block_on(request).map_err(|_| error!(Device, "no GPU adapter was found").hint(HOW_TO_GET_ONE))?
+    };
+    let Ok(number) = std::env::var("BACKDRIVE_GPU") else { return Ok(best) };
+    // One GPU shows up once for each backend. Bus order is also that of nvidia-smi, and so of Ray.
+    let class = |adapter: &wgpu::Adapter| (adapter.get_info().backend, adapter.get_info().device_type);
+    let mut peers: Vec<_> = all_adapters(instance).filter(|adapter| class(adapter) == class(&best)).collect();
+    peers.sort_by_key(|adapter| adapter.get_info().device_pci_bus_id);
+    number.parse().ok().and_then(|number: usize| peers.get(number).cloned()).ok_or_else(|| {
+        let last = peers.len().saturating_sub(1);
+        error!(Device, "BACKDRIVE_GPU={number} is not one of the GPUs, which count from 0 to {last}").hint(HOW_TO_LIST)
+    })
+}
+
 impl Gpu {
     /// Opens the best adapter; with `hardware_only`, not if it is a software one.
     pub fn open(hardware_only: bool) -> Result<Self> {
-        let instance = instance();
-        // wgpu's own helper for this variable panics when nothing matches.
-        let adapter = if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
-            let mut all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all())).into_iter();
-            all.find(|adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase())).ok_or_else(
-                || error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint("`backdrive devices` lists them"),
-            )?
-        } else {
-            let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
-            let request =
-                instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() });
-            pollster::block_on(request).map_err(|_| error!(Device, "no GPU adapter was found").hint(HOW_TO_GET_ONE))?
-        };
+        let adapter = choose(&instance())?;
         let info = adapter.get_info();
         if hardware_only && info.device_type == DeviceType::Cpu {
             return Err(error!(Device, "{} is a software adapter", info.name));
@@ -74,14 +90,15 @@ impl Gpu {
         let (info, limits, features) = (device.adapter_info(), device.limits(), device.features());
         let mesa: Option<u32> =
             info.driver_info.strip_prefix("Mesa ").and_then(|text| text.split('.').next()?.parse().ok());
+        // Mesa 22's lavapipe was seen to cut loops and to compile slowly, and Mesa 26's to do neither.
+        let old_mesa = info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26);
         let profile = Profile {
             software: info.device_type == DeviceType::Cpu,
             bindings: (limits.max_storage_buffers_per_shader_stage as usize).min(24),
             binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
-            // Mesa 22 was seen to cut loops, and Mesa 26 not to.
-            loop_limit: (info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26))
-                .then_some(60_000),
+            loop_limit: old_mesa.then_some(60_000),
+            slow_compiler: old_mesa,
             weights: Format::F32,
             cooperative: None,
             tuning_cache: directories::ProjectDirs::from("", "", "backdrive")
@@ -171,5 +188,5 @@ pub(crate) fn describe_adapters() -> Vec<String> {
         let offered: Vec<_> = known.iter().filter(|known| features.contains(known.0)).map(|known| known.1).collect();
         text + "\n  features: " + &if offered.is_empty() { "none".into() } else { offered.join(", ") }
     };
-    pollster::block_on(instance().enumerate_adapters(wgpu::Backends::all())).into_iter().map(describe).collect()
+    all_adapters(&instance()).map(describe).collect()
 }

@@ -33,12 +33,12 @@ pub(super) struct Lowered<'a> {
     pub kernels: Vec<Vec<Dispatch>>,
     pub uploads: Vec<Upload>,
     /// The bytes of each scratch buffer.
-    pub scratch: [usize; 2],
+    pub scratch: [usize; 3],
 }
 
 impl<'a> Lowered<'a> {
     pub fn new(plan: &'a Plan, profile: &'a Profile) -> Result<Self> {
-        let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 2] };
+        let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 3] };
         for kernel in plan.kernels() {
             let dispatches = lowered.kernel(kernel).map_err(|error| error.at(kernel))?;
             lowered.kernels.push(dispatches);

@@ -35,6 +35,8 @@ pub(crate) struct Profile {
     pub subgroup: Option<usize>,
     /// Iterations after which the driver cuts an invocation's loops short.
     pub loop_limit: Option<usize>,
+    /// Whether the driver takes minutes to compile a large tile, above all one with many loads.
+    pub slow_compiler: bool,
     /// How packed weights are stored.
     pub weights: Format,
     /// The side of the cooperative matrices, and the invocations in a subgroup, where the adapter has them.

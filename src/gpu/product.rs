@@ -7,7 +7,7 @@ use super::tiles::{self, SLAB, Shape};
 use crate::error::Result;
 use crate::plan::product::{Left, Matrices, Patches, Product, Source};
 use crate::plan::winograd::Winograd;
-use crate::plan::{Expression, Format};
+use crate::plan::{Expression, Format, Plan};
 
 /// The right operand: a tensor that the product's strides describe, or weights in panels of this width.
 #[derive(Clone, Copy)]
@@ -21,6 +21,16 @@ enum Right {
 enum Sink<'a> {
     Epilogue(&'a Expression),
     Raw(Array),
+}
+
+impl Sink<'_> {
+    /// Defines `fn finish(i, core)`.
+    fn define<'s>(self, shader: &'s mut Shader, plan: &Plan, width: usize) -> &'s mut Shader {
+        match self {
+            Sink::Epilogue(epilogue) => shader.finish(plan, epilogue, width),
+            Sink::Raw(array) => shader.writes("finish", array, width),
+        }
+    }
 }
 
 impl Lowered<'_> {
@@ -73,12 +83,10 @@ impl Lowered<'_> {
         let start = |file, finishes: bool| {
             let mut shader = Shader::new(file, width);
             shader.number("BATCH", batch).number("ROWS", rows).number("COLUMNS", columns).number("SPLITS", splits);
-            match sink {
-                _ if !finishes => return shader,
-                Sink::Epilogue(epilogue) => shader.finish(plan, epilogue, width),
-                Sink::Raw(array) => shader.writes("finish", array, width),
-            };
-            shader.set("finishes", true).rows("out_row", &product.out).clone()
+            if finishes {
+                sink.define(&mut shader, plan, width).set("finishes", true).rows("out_row", &product.out);
+            }
+            shader
         };
         let results = batch * rows * columns.next_multiple_of(4);
         let partial = (splits > 1).then(|| self.scratch(0, splits * results));
@@ -125,37 +133,34 @@ impl Lowered<'_> {
             }
         });
         let (inputs, sums) = (self.scratch(0, points * tiles * depth), self.scratch(1, points * tiles * columns));
+        // A software adapter compiles slowly. With the epilogue apart, layers of one size share their transforms.
+        let results = self.profile.software.then(|| self.scratch(2, product.rows * columns));
         let mut dispatches = Vec::new();
         for first in (0..shape.tiles).step_by(tiles) {
             let tiles = tiles.min(shape.tiles - first);
             // An invocation holds a whole tile, which is too many registers for four channels.
-            let transform = |lowered: &Self, file, channels: usize| {
-                let mut shader = lowered.each(file, tiles * channels, 1);
+            let transform = |file, channels: usize| {
+                let mut shader = self.each(file, tiles * channels, 1);
                 shader.number("SIDE", shape.side).number("CHANNELS", channels).number("FIRST_TILE", first);
-                shader.pair("TILES", shape.grid).set("unrolled", !lowered.profile.software).clone()
+                shader.pair("TILES", shape.grid).clone()
             };
-            let mut before = transform(self, "conv2d_winograd_input.wgsl", depth);
+            let mut before = transform("conv2d_winograd_input.wgsl", depth);
             before.pair("SIZE", patches.size).pair("ORIGIN", patches.origin.map(isize::cast_unsigned));
-            dispatches.push(
-                before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1).build()?,
-            );
-            dispatches.extend(self.multiply(
-                &stage(tiles),
-                tile,
-                (inputs, Right::Packed(weights, panel)),
-                Sink::Raw(sums),
-            )?);
-            let width = if self.profile.software { width(&[columns]) } else { 1 };
-            let mut after = transform(self, "conv2d_winograd_output.wgsl", columns);
-            let threads = self.threads(tiles * columns / width);
-            after.number("WIDTH", width).launch((tiles * columns / width).div_ceil(threads), threads);
-            dispatches.push(
-                after
-                    .pair("GRID", patches.grid)
-                    .reads("point", sums, width)
-                    .finish(self.plan, epilogue, width)
-                    .build()?,
-            );
+            before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1);
+            let mut after = transform("conv2d_winograd_output.wgsl", columns);
+            after.pair("GRID", patches.grid).reads("point", sums, 1);
+            results.map_or(Sink::Epilogue(epilogue), Sink::Raw).define(&mut after, self.plan, 1);
+
+            let operands = (inputs, Right::Packed(weights, panel));
+            dispatches.push(before.build()?);
+            dispatches.extend(self.multiply(&stage(tiles), tile, operands, Sink::Raw(sums))?);
+            dispatches.push(after.build()?);
+        }
+        if let Some(results) = results {
+            let (len, width) = (product.rows * columns, width(&[product.rows * columns]));
+            let mut shader = self.each("map.wgsl", len, width);
+            shader.set("has_core", true).reads("core", results, width);
+            dispatches.push(shader.finish(self.plan, epilogue, width).build()?);
         }
         Ok(dispatches)
     }

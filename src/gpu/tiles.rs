@@ -16,6 +16,10 @@ const BUSY: usize = 1 << 15;
 /// Invocations that a software adapter runs as one vector.
 const LANES: usize = 8;
 
+/// Multiplications from which a software adapter gets its tallest tile, which is a fifth faster than the next but
+/// takes twice as long to compile.
+const TALL_TILE_WORK: usize = 1 << 26;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
     /// `product_tiled.wgsl`: a workgroup's rows and columns, an invocation's, and the depth staged at once.
@@ -49,13 +53,12 @@ pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
         let least_waste = |sizes: &[usize], len: usize, unit: usize, overhead: usize| {
             sizes.iter().copied().min_by_key(|size| len.div_ceil(size * unit) * (size + overhead)).unwrap_or(1)
         };
-        // Mesa 22 takes minutes to compile a large tile, above all one with many loads.
+        let work = product.batch * rows * product.depth * columns;
         let broadcasts = profile.subgroup.is_some_and(|size| size >= LANES);
-        let (heights, widths): (&[usize], &[usize]) = match (profile.loop_limit.is_some(), broadcasts) {
-            (false, _) => (&[4, 2, 1], &[32, 16, 8, 4]),
-            (true, true) => (&[2, 1], &[32, 16, 8, 4]),
-            (true, false) => (&[2, 1], &[8, 4]),
-        };
+        let (heights, widths): (&[usize], &[usize]) = (
+            if profile.slow_compiler || work < TALL_TILE_WORK { &[2, 1] } else { &[4, 2, 1] },
+            if profile.slow_compiler && !broadcasts { &[8, 4] } else { &[32, 16, 8, 4] },
+        );
         let own = [least_waste(heights, rows, LANES, 2), least_waste(widths, columns, 1, 16)];
         return Shape::Uniform { own, broadcasts };
     }
