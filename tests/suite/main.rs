@@ -10,3 +10,4 @@ mod io;
 mod model;
 mod pictures;
 mod session;
+mod stored;
