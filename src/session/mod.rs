@@ -22,6 +22,7 @@ mod tensors;
 pub use constraints::Side;
 pub use evaluate::{Evaluation, Evaluator};
 pub use gradient::{Differentiation, Differentiator, Gradients};
+pub(crate) use monitor::REPORT_INTERVAL;
 pub use monitor::{Monitor, Progress};
 pub use optimize::{Optimization, Optimized};
 pub use optimizer::{Adam, Lbfgs, Optimizer, Sgd, Sign};

@@ -3,6 +3,10 @@
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// How long a job works between two reports: short enough for a progress bar and for Ctrl-C.
+pub(crate) const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How far a job has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

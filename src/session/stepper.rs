@@ -1,9 +1,9 @@
 //! Drives a machine through many steps, with nothing returning to the host between them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Monitor;
 use super::checkpoint::{Checkpoint, MachineState};
+use super::{Monitor, REPORT_INTERVAL};
 use crate::engine::{Device, Machine};
 use crate::error::{Error, Result, error};
 use crate::graph::{Port, Program, Value};
@@ -11,8 +11,6 @@ use crate::tensor::Tensor;
 
 /// Steps that the device can log before the host must collect them.
 const RING: usize = 1 << 14;
-/// How long the host leaves the device alone: short enough for a progress bar and for Ctrl-C.
-const CHUNK: Duration = Duration::from_millis(100);
 
 pub(super) const DOMAIN_HINT: &str =
     "look for an overflow, a division by 0, or the logarithm or root of a number that is not positive";
@@ -33,7 +31,7 @@ impl Pace {
     pub fn chunk(&mut self, remaining: usize, work: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
         let (steps, start) = (self.steps.min(remaining), Instant::now());
         work(steps)?;
-        let fitting = steps as f64 * CHUNK.as_secs_f64() / start.elapsed().as_secs_f64();
+        let fitting = steps as f64 * REPORT_INTERVAL.as_secs_f64() / start.elapsed().as_secs_f64();
         self.steps = (fitting as usize).clamp(1, self.steps.saturating_mul(16).min(RING));
         Ok(steps)
     }

@@ -6,6 +6,9 @@ pub mod explain;
 pub mod falsify;
 pub mod style;
 
+mod blur;
+mod dice;
 pub(crate) mod picture;
+mod rows;
 mod stages;
 pub(crate) mod vision;

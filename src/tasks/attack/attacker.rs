@@ -1,6 +1,6 @@
 //! A compiled attack, and the loop that feeds a data set through its slots.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::campaign::{Campaign, HALF_PRECISION_SAFETY, Rules, SAFETY};
 use super::journal::{Journal, Keep};
@@ -8,20 +8,19 @@ use super::queue::Queue;
 use super::sample::{Arrays, Row, Sample, Source, borrowed, shape_of};
 use super::slots::Slots;
 use super::step::Classifier;
-use super::{Attack, Blurred, Method, Outcome};
+use super::{Attack, Method, Outcome};
 use crate::engine::{Device, Precision};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::model::Model;
-use crate::session::Monitor;
 use crate::session::checkpoint::Checkpoint;
 use crate::session::fingerprint::Fingerprint;
+use crate::session::{Monitor, REPORT_INTERVAL};
+use crate::tasks::blur::Blurred;
 use crate::tensor::Tensor;
 
 /// The elements of the samples that may wait for an earlier one to finish.
 const WAITING: usize = 1 << 23;
-
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// An [`Attack`] that is compiled for one model and device. It can run on any number of data sets.
 pub struct Attacker {

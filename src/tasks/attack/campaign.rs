@@ -3,7 +3,8 @@
 use super::sample::{PROBE, Row, Sample, level};
 use super::slots::{Reached, Report, Run};
 use super::step::Orders;
-use super::{Attack, Dice, Method, Norm, Verdict};
+use super::{Attack, Method, Norm, Verdict};
+use crate::tasks::dice::Dice;
 
 /// The wrong classes that `auto` tries in a short run each, the likeliest first.
 const RIVALS: usize = 9;

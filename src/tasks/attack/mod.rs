@@ -15,13 +15,10 @@
 
 mod attacker;
 mod ball;
-mod blur;
 mod campaign;
-mod dice;
 mod journal;
 mod outcome;
 mod queue;
-mod rows;
 mod sample;
 mod slots;
 mod step;
@@ -29,10 +26,7 @@ mod step;
 use std::ops::RangeInclusive;
 
 pub use attacker::Attacker;
-pub(crate) use blur::Blurred;
-pub(crate) use dice::Dice;
 pub use outcome::{Outcome, Tally, Verdict};
-pub(crate) use rows::compile_rows;
 #[cfg(feature = "cli")]
 pub(crate) use {
     journal::{Journal, Keep},

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use super::{Attack, Dice};
+use super::Attack;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Func, Graph, Op, Value};
 use crate::model::{Model, TensorInfo};
 use crate::objective::class_scores;
 use crate::reference;
+use crate::tasks::dice::Dice;
 use crate::tensor::{Tensor, checked_len};
 
 /// How far a value may lie outside a bound, as a share of the bound or of 1, and still count as on it.

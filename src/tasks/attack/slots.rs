@@ -1,12 +1,12 @@
 //! The device's side of an attack: a fixed number of slots, which the host fills with runs as they fall free.
 
 use super::Attack;
-use super::rows::compile_rows;
 use super::sample::Row;
 use super::step::{Classifier, FAR, Orders, Ports, step};
 use crate::engine::{Device, DeviceKind, Machine};
 use crate::error::Result;
 use crate::graph::Port;
+use crate::tasks::rows::compile_rows;
 use crate::tensor::Tensor;
 
 /// The operations in a step of all slots on a CPU, and the most slots. More would idle while the last samples finish.

@@ -2,10 +2,11 @@
 
 use super::ball::Ball;
 use super::sample::{Row, level};
-use super::{Attack, Blurred, Method};
+use super::{Attack, Method};
 use crate::autodiff::backward;
 use crate::graph::{Port, Program, Value};
 use crate::passes::batch;
+use crate::tasks::blur::Blurred;
 
 /// Stands for infinity, which shaders need not support.
 pub(super) const FAR: f32 = f32::MAX;

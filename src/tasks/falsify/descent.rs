@@ -7,7 +7,8 @@ use crate::engine::{Device, Machine};
 use crate::error::Result;
 use crate::graph::{Port, Program, Table};
 use crate::passes::batch;
-use crate::tasks::attack::{Blurred, compile_rows};
+use crate::tasks::blur::Blurred;
+use crate::tasks::rows::compile_rows;
 use crate::tensor::Tensor;
 
 /// Stands for infinity, which shaders need not support.

@@ -10,8 +10,8 @@ use crate::engine::Device;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::model::Model;
-use crate::session::Monitor;
-use crate::tasks::attack::Blurred;
+use crate::session::{Monitor, REPORT_INTERVAL};
+use crate::tasks::blur::Blurred;
 
 /// The steps of each round of an epoch. An epoch begins without parents, so that no early find holds the search.
 const EPOCH: [usize; 12] = [16, 32, 32, 64, 64, 64, 128, 128, 128, 256, 256, 512];
@@ -26,8 +26,6 @@ const STRETCH: usize = 8;
 /// another engine's rounding. For one that is less deep, the search goes on for [`DEEPENING`] more looks.
 const DEPTH: f64 = 1e-5;
 const DEEPENING: usize = 16;
-
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) fn search(
     settings: &Falsify,

@@ -6,7 +6,7 @@ use super::Property;
 use super::descent::Reached;
 use super::property::Case;
 use crate::error::Result;
-use crate::tasks::attack::Dice;
+use crate::tasks::dice::Dice;
 use crate::tensor::Tensor;
 
 /// How many cases are drawn in search of a box that is not empty, before there is any to fall back on.
@@ -34,7 +34,7 @@ pub(super) struct Start {
     pub point: Vec<f32>,
     /// The length of the first step, as a share of the box's width.
     pub rate: f32,
-    /// See [`Blurred::gradient`](crate::tasks::attack::Blurred::gradient).
+    /// See [`Blurred::gradient`](crate::tasks::blur::Blurred::gradient).
     pub focus: f32,
 }
 

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A stream of numbers that depends only on its key.
-pub(crate) struct Dice {
+pub(super) struct Dice {
     key: u64,
     thrown: u64,
 }

@@ -14,7 +14,7 @@ use crate::tensor::Tensor;
 
 /// For one row: the gradient of `sum(seed · y)`.
 #[derive(Clone, Copy)]
-pub(crate) struct Blurred<'g> {
+pub(super) struct Blurred<'g> {
     x: Value<'g>,
     seed: Value<'g>,
     focus: Value<'g>,

@@ -11,7 +11,7 @@ const GPU_FACTOR: usize = 16;
 /// is short. The number depends on the model and the device alone, so that no result depends on the amount of data.
 ///
 /// `elements` is the size of a row's own state. Returns the machine, what `step` gave beside it, and the rows.
-pub(crate) fn compile_rows<'g, T>(
+pub(super) fn compile_rows<'g, T>(
     device: &Device,
     (work, most): (u64, usize),
     elements: usize,
