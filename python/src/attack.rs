@@ -4,9 +4,9 @@ use std::sync::{Mutex, PoisonError};
 
 use backdrive::attack::{Attack, Method, Norm};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::PyDict;
 
-use crate::array::{Array, fields};
+use crate::array::{Array, fields, named};
 use crate::device::Device;
 use crate::errors::detached;
 use crate::model::Model;
@@ -26,7 +26,7 @@ impl Attacker {
     #[new]
     fn new(py: Python, model: &Model, device: &Device, options: Options) -> PyResult<Self> {
         let radii = options.take("eps")?.map(|Array(radii)| radii.into_data()).unwrap_or_default();
-        let mut job = Attack::new(options.choice("norm", &NORMS)?.unwrap_or(Norm::Linf), radii);
+        let mut job = Attack::new(&model.0, options.choice("norm", &NORMS)?.unwrap_or(Norm::Linf), radii);
         job = job.method(options.choice("method", &METHODS)?.unwrap_or_default());
         job = options.names("wrt")?.into_iter().fold(job, Attack::wrt);
         apply!(options, job, steps: usize, restarts: usize, target: usize, confidence: f32);
@@ -37,22 +37,21 @@ impl Attacker {
         for (input, [low, high]) in options.by_name::<[Array; 2]>("input_bounds")? {
             job = job.input_bounds(input, low, high);
         }
-        let example = options.inputs()?;
+        job = job.inputs(options.inputs()?);
         options.finish()?;
-        detached(py, || job.compile(&model.0, &example, &device.0)).map(|attacker| Self(attacker.into()))
+        detached(py, || job.compile(&device.0)).map(|attacker| Self(attacker.into()))
     }
 
     fn run<'py>(&mut self, py: Python<'py>, first: usize, options: Options) -> PyResult<Bound<'py, PyDict>> {
         let (inputs, labels) = (options.inputs()?, options.take::<Vec<usize>>("labels")?);
         let attacker = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let outcome = watched(py, options, |monitor| attacker.run(&inputs, labels.as_deref(), first, monitor))?;
+        let outcome = watched(py, options, |monitor| attacker.run_with(&inputs, labels.as_deref(), first, monitor))?;
 
-        let adversarial = outcome.adversarial().iter().map(|(name, points)| (name, Array(points.clone())));
         let results = outcome.results().into_iter().map(|tally| (tally.eps, tally.robust_correct, tally.on_target));
         let (verdicts, number) = (outcome.verdicts().iter(), |class: Option<usize>| class.map_or(-1, |c| c as i64));
         fields!(
             py,
-            adversarial: adversarial.into_py_dict(py)?,
+            adversarial: named(py, outcome.adversarial())?,
             clean_correct: outcome.clean_correct(),
             results: results.collect::<Vec<_>>(),
             labels: verdicts.clone().map(|verdict| number(verdict.label)).collect::<Vec<_>>(),

@@ -30,14 +30,13 @@ const METHODS: [(&str, Method); 4] = [
 
 #[pyfunction]
 pub fn falsify<'py>(py: Python<'py>, model: &Model, device: &Device, path: PathBuf, options: Options) -> Fields<'py> {
-    let mut job = Falsify::new();
+    let mut job = Falsify::new(&model.0, detached(py, || Property::load(path))?);
     apply!(options, job, seed: u64);
     if let Some(seconds) = options.take::<f64>("timeout")? {
         let refusal = |_| PyValueError::new_err(format!("`timeout` must be a number of seconds, not {seconds}"));
         job = job.timeout(Duration::try_from_secs_f64(seconds).map_err(refusal)?);
     }
-    let property = detached(py, || Property::load(path))?;
-    let answer = watched(py, options, |monitor| job.run(&model.0, &property, &device.0, monitor))?;
+    let answer = watched(py, options, |monitor| job.run_with(&device.0, monitor))?;
     fields!(
         py,
         violated: answer.violated,

@@ -5,8 +5,8 @@ mod command;
 mod faults;
 mod sets;
 
-use backdrive::attack::{Attack, Method, Norm, Outcome};
-use backdrive::{Device, ErrorKind, Layer, Model, ModelBuilder, Monitor, Tensor};
+use backdrive::attack::{Attack, Attacked, Method, Norm};
+use backdrive::{Device, ErrorKind, Layer, Model, ModelBuilder, Tensor};
 
 const METHODS: [Method; 4] = [Method::Auto, Method::Fgsm, Method::Pgd, Method::Apgd];
 
@@ -31,17 +31,16 @@ fn rows<const N: usize>(rows: &[[f32; N]]) -> Tensor {
     Tensor::new([rows.len(), N], rows.concat()).unwrap()
 }
 
-fn run(attack: &Attack, model: &Model, x: &Tensor, labels: Option<&[usize]>, device: &Device) -> Outcome {
-    let data = [("x", x.clone())];
-    attack.compile(model, &data, device).unwrap().run(&data, labels, 0, &mut Monitor::new()).unwrap()
+fn run(attack: &Attack, x: &Tensor, labels: Option<&[usize]>, device: &Device) -> Attacked {
+    labels.into_iter().fold(attack.clone().input("x", x.clone()), Attack::labels).run(device).unwrap()
 }
 
-fn standing(outcome: &Outcome) -> Vec<usize> {
+fn standing(outcome: &Attacked) -> Vec<usize> {
     outcome.results().iter().map(|result| result.robust_correct).collect()
 }
 
-fn points(outcome: &Outcome) -> &[f32] {
-    outcome.adversarial()[0].1.data()
+fn points(outcome: &Attacked) -> &[f32] {
+    outcome.adversarial().get("x").unwrap().data()
 }
 
 #[track_caller]
@@ -61,7 +60,7 @@ fn every_method_falls_just_past_the_boundary() {
         for (norm, radii, corner) in
             [(Norm::Linf, [0.144, 0.14], [0.64, 0.36]), (Norm::L2, [0.202, 0.195], [0.617, 0.344])]
         {
-            let outcome = run(&Attack::new(norm, radii).method(method), &plane(), &rows(&[[0.5; 2]]), None, device);
+            let outcome = run(&Attack::new(&plane(), norm, radii).method(method), &rows(&[[0.5; 2]]), None, device);
             assert_eq!(standing(&outcome), [0, 1], "{method:?} in {norm:?}");
             // The last radius is too small, so its result is the best point in it.
             assert_near(points(&outcome), &corner, 0.02);
@@ -74,7 +73,7 @@ fn an_l2_attack_spends_nothing_on_features_at_their_bounds() {
     // The first feature cannot fall and the second only by 0.3, which leaves 0.4 of the radius for the third.
     let model = model(3, |x| x.dense(&[-9.0, -3.0, 1.0], &[-5.0]));
     for device in devices() {
-        let outcome = run(&Attack::new(Norm::L2, [0.5]), &model, &rows(&[[0.0, 0.3, 0.1]]), None, &device);
+        let outcome = run(&Attack::new(&model, Norm::L2, [0.5]), &rows(&[[0.0, 0.3, 0.1]]), None, &device);
         assert_near(points(&outcome), &[0.0, 0.0, 0.5], 1e-3);
     }
 }
@@ -84,8 +83,8 @@ fn targeted_runs_find_the_class_that_the_cross_entropy_hides() {
     // Class 1 is closer, and draws the gradient to the right, but only class 2 can win, far to the left.
     let model = model(1, |x| x.dense(&[0.0, 0.5, -300.0], &[0.0, -1.0, 120.3]));
     for device in devices() {
-        let attack = Attack::new(Norm::Linf, [0.1]);
-        let count = |attack: Attack| standing(&run(&attack, &model, &rows(&[[0.5]]), None, &device));
+        let attack = Attack::new(&model, Norm::Linf, [0.1]);
+        let count = |attack: Attack| standing(&run(&attack, &rows(&[[0.5]]), None, &device));
         assert_eq!((count(attack.clone().method(Method::Fgsm)), count(attack)), (vec![1], vec![0]));
     }
 }
@@ -95,7 +94,7 @@ fn apgd_narrows_its_step_onto_an_inner_peak() {
     // Class 1 wins only within 0.001 of 0.537, which steps of twice the radius jump over.
     let model = model(1, |x| x.dense(&[1.0, -1.0], &[-0.537, 0.537]).relu().dense(&[-1.0, -1.0], &[0.001]));
     for device in devices() {
-        let outcome = run(&Attack::new(Norm::Linf, [0.1]).method(Method::Apgd), &model, &rows(&[[0.5]]), None, &device);
+        let outcome = run(&Attack::new(&model, Norm::Linf, [0.1]).method(Method::Apgd), &rows(&[[0.5]]), None, &device);
         assert_eq!(standing(&outcome), [0]);
         assert_near(points(&outcome), &[0.537], 0.001);
     }
@@ -106,7 +105,7 @@ fn a_sample_keeps_the_best_point_that_it_reached() {
     // The one step overshoots the peak at 0.51, and ends worse than it began.
     let model = model(1, |x| x.dense(&[1.0, -1.0], &[-0.51, 0.51]).relu().dense(&[-1.0, -1.0], &[-1.0]));
     for device in devices() {
-        let outcome = run(&Attack::new(Norm::Linf, [0.1]).method(Method::Fgsm), &model, &rows(&[[0.5]]), None, &device);
+        let outcome = run(&Attack::new(&model, Norm::Linf, [0.1]).method(Method::Fgsm), &rows(&[[0.5]]), None, &device);
         assert_eq!(points(&outcome), [0.5]);
     }
 }
@@ -115,8 +114,8 @@ fn a_sample_keeps_the_best_point_that_it_reached() {
 fn a_target_is_reached_with_the_confidence_asked_for() {
     let model = model(3, |x| x.dense(&[9.0, 0.0, 0.0, 0.0, 9.0, 0.0, 0.0, 0.0, 9.0], &[0.0; 3]).softmax());
     for device in devices() {
-        let attack = Attack::new(Norm::Linf, [0.1, 0.4]).target(2).confidence(1.5).method(Method::Pgd);
-        let outcome = run(&attack, &model, &rows(&[[0.7, 0.6, 0.2]]), None, &device);
+        let attack = Attack::new(&model, Norm::Linf, [0.1, 0.4]).target(2).confidence(1.5).method(Method::Pgd);
+        let outcome = run(&attack, &rows(&[[0.7, 0.6, 0.2]]), None, &device);
         let reached: Vec<_> = outcome.results().iter().map(|result| result.on_target).collect();
         assert_eq!(reached, [Some(0), Some(1)]);
         let x = points(&outcome);
@@ -130,21 +129,21 @@ fn only_the_chosen_inputs_and_features_move() {
     (net.input("a", [2]) + net.input("b", [2])).dense(&[1.0, 1.0], &[-100.0]).output("y");
     let (model, data) = (net.build().unwrap(), [("a", rows(&[[5.0, 5.0]])), ("b", rows(&[[-7.0, 7.0]]))]);
     let [low, high] = [[0.0, 5.0], [5.5, 5.0]].map(|side| Tensor::new([2], side).unwrap());
-    let attack = Attack::new(Norm::Linf, [1.0]).wrt("a").input_bounds("a", low, high);
+    let attack = Attack::new(&model, Norm::Linf, [1.0]).wrt("a").input_bounds("a", low, high);
     for device in devices() {
-        let outcome = attack.compile(&model, &data, &device).unwrap().run(&data, None, 0, &mut Monitor::new());
-        assert_eq!(outcome.unwrap().adversarial(), [("a".into(), rows(&[[5.5, 5.0]]))]);
+        let outcome = attack.clone().inputs(data.clone()).run(&device).unwrap();
+        assert_eq!(outcome.adversarial().iter().collect::<Vec<_>>(), [("a", &rows(&[[5.5, 5.0]]))]);
     }
 }
 
 #[test]
 fn bad_settings_and_data_are_refused() {
-    let (data, linf) = ([("x", rows(&[[0.5; 2]]))], || Attack::new(Norm::Linf, [0.1]));
-    let compile = |attack: Attack| attack.compile(&plane(), &data, &Device::cpu());
+    let (data, linf) = ([("x", rows(&[[0.5; 2]]))], || Attack::new(&plane(), Norm::Linf, [0.1]));
+    let compile = |attack: Attack| attack.inputs(data.clone()).compile(&Device::cpu());
     for (attack, kind, words) in [
-        (Attack::new(Norm::L2, []), ErrorKind::Options, "radius"),
-        (Attack::new(Norm::L2, [f32::NAN]), ErrorKind::Options, "NaN"),
-        (Attack::new(Norm::L2, [0.1; 1001]), ErrorKind::Limit, "1000"),
+        (Attack::new(&plane(), Norm::L2, []), ErrorKind::Options, "radius"),
+        (Attack::new(&plane(), Norm::L2, [f32::NAN]), ErrorKind::Options, "NaN"),
+        (Attack::new(&plane(), Norm::L2, [0.1; 1001]), ErrorKind::Limit, "1000"),
         (linf().steps(0), ErrorKind::Options, "step"),
         (linf().target(2), ErrorKind::Options, "0 to 1"),
         (linf().bounds(1.0..=0.0), ErrorKind::Options, "empty"),
@@ -161,7 +160,7 @@ fn bad_settings_and_data_are_refused() {
         (rows(&[[0.5; 3]]), &[0], "[1, 3]"),
         (rows(&[[0.5; 2], [f32::NAN; 2]]), &[0, 0], "sample 1"),
     ] {
-        let error = attacker.run(&[("x", x)], Some(labels), 0, &mut Monitor::new()).unwrap_err();
+        let error = attacker.run(&[("x", x)], Some(labels), 0).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
     }
 }

@@ -29,14 +29,14 @@ fn identity(len: usize) -> Model {
 /// Searches for a violation that exists.
 #[track_caller]
 fn find(model: &Model, text: &str, device: &Device) -> Answer {
-    let answer = Falsify::new().run(model, &text.parse().unwrap(), device, &mut Monitor::new()).unwrap();
+    let answer = Falsify::new(model, text.parse().unwrap()).run(device).unwrap();
     assert!(answer.violated && answer.margin <= 0.0, "{answer:?}");
     answer
 }
 
 /// Judges the first starts, which include the centre and corners, and stops.
 fn glance(model: &Model, text: &str, device: &Device) -> Answer {
-    Falsify::new().timeout(Duration::ZERO).run(model, &text.parse().unwrap(), device, &mut Monitor::new()).unwrap()
+    Falsify::new(model, text.parse().unwrap()).timeout(Duration::ZERO).run(device).unwrap()
 }
 
 #[test]
@@ -127,7 +127,8 @@ fn a_safe_property_is_unknown_with_its_closest_margin() {
             Some(_) => ControlFlow::Break(()),
             None => ControlFlow::Continue(()),
         });
-        let answer = Falsify::new().timeout(Duration::MAX).run(&identity(2), &property, &device, &mut monitor).unwrap();
+        let search = Falsify::new(&identity(2), property.clone()).timeout(Duration::MAX);
+        let answer = search.run_with(&device, &mut monitor).unwrap();
         assert_eq!((answer.violated, answer.margin, &answer.inputs[..]), (false, 0.25, &[1.0; 2][..]));
     }
 }
@@ -158,8 +159,7 @@ fn a_property_that_does_not_suit_the_model_is_refused() {
         (text(2, 1, &unit_box(2)), ErrorKind::Shape, "1 outputs, but test has 2"),
         (text(2, 2, &(unit_box(2) + "(assert (>= X_1 2))")), ErrorKind::Goal, "X_1 must be at least 2 and at most 1"),
     ] {
-        let error = Falsify::new().run(&identity(2), &text.parse().unwrap(), &Device::cpu(), &mut Monitor::new());
-        let error = error.unwrap_err();
+        let error = Falsify::new(&identity(2), text.parse().unwrap()).run(&Device::cpu()).unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
     }
 }

@@ -5,31 +5,44 @@ use std::time::Instant;
 use super::campaign::{Campaign, HALF_PRECISION_SAFETY, Rules, SAFETY};
 use super::journal::{Journal, Keep};
 use super::queue::Queue;
-use super::sample::{Arrays, Row, Sample, Source, borrowed, shape_of};
+use super::sample::{Arrays, Row, Sample, Source, shape_of};
 use super::slots::Slots;
 use super::step::Classifier;
-use super::{Attack, Method, Outcome};
+use super::{Attacked, Method, Settings};
 use crate::engine::{Device, Precision};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::model::Model;
 use crate::session::checkpoint::Checkpoint;
 use crate::session::fingerprint::Fingerprint;
-use crate::session::{Monitor, REPORT_INTERVAL};
+use crate::session::{Monitor, REPORT_INTERVAL, Tensors};
 use crate::tasks::blur::Blurred;
 use crate::tensor::Tensor;
 
 /// The elements of the samples that may wait for an earlier one to finish.
 const WAITING: usize = 1 << 23;
 
-/// An [`Attack`] that is compiled for one model and device. It can run on any number of data sets.
+/// An [`Attack`](super::Attack) that is compiled for one device. It can run on any number of data sets.
+///
+/// ```
+/// use backdrive::attack::{Attack, Norm};
+/// use backdrive::{Device, Model, Tensor};
+///
+/// let model = Model::load("assets/digits.onnx")?;
+/// let batch = [("image", Tensor::full([2, 28, 28, 1], 0.5)?)];
+/// let mut attacker = Attack::new(&model, Norm::L2, [1.0]).steps(5).inputs(batch.clone()).compile(&Device::cpu())?;
+/// for first in [0, 2] {
+///     assert_eq!(attacker.run(&batch, Some(&[3, 8]), first)?.verdicts().len(), 2);
+/// }
+/// # Ok::<(), backdrive::Error>(())
+/// ```
 pub struct Attacker {
     job: Job,
     slots: Slots,
 }
 
 struct Job {
-    attack: Attack,
+    attack: Settings,
     model: Model,
     device: Device,
     row: Row,
@@ -38,7 +51,7 @@ struct Job {
 
 impl Attacker {
     pub(super) fn compile(
-        attack: &Attack,
+        attack: &Settings,
         model: &Model,
         example: &[(&str, &Tensor)],
         device: &Device,
@@ -56,7 +69,7 @@ impl Attacker {
     }
 
     /// Attacks the samples along the first axis of `inputs`. Without `labels`, the model's own answers are taken as
-    /// right. The monitor's progress counts samples.
+    /// right.
     ///
     /// `first` is the place of the first of these samples in the whole data set. A sample's result depends on its
     /// place and not on its company, so slices that run apart give together what the whole set gives.
@@ -65,9 +78,20 @@ impl Attacker {
         inputs: &[(impl AsRef<str>, Tensor)],
         labels: Option<&[usize]>,
         first: usize,
+    ) -> Result<Attacked> {
+        self.run_with(inputs, labels, first, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run), with progress in samples, notices and the monitor's checkpoint.
+    pub fn run_with(
+        &mut self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        labels: Option<&[usize]>,
+        first: usize,
         monitor: &mut Monitor,
-    ) -> Result<Outcome> {
-        let (job, inputs) = (&self.job, borrowed(inputs));
+    ) -> Result<Attacked> {
+        let job = &self.job;
+        let inputs: Vec<_> = inputs.iter().map(|(name, array)| (name.as_ref(), array)).collect();
         inputs.iter().try_for_each(|(name, _)| job.model.input(name).map(drop))?;
         let mut source = Arrays::new(&job.row, &inputs, labels, first)?;
         let journal =
@@ -79,7 +103,7 @@ impl Attacker {
                 data.extend(journal.point(sample, part.place.clone())?);
             }
             let points = Tensor::new(shape_of(&part.input, array.shape(), done), data)?;
-            outcome.adversarial.push((part.input.name().into(), points));
+            outcome.adversarial.0.push((part.input.name().into(), points));
         }
         Ok(outcome)
     }
@@ -98,7 +122,7 @@ impl Attacker {
         source: &mut dyn Source,
         keep: Keep,
         monitor: &mut Monitor,
-    ) -> Result<(Outcome, Journal)> {
+    ) -> Result<(Attacked, Journal)> {
         let journal = self.job.stream(&mut self.slots, source, keep, monitor)?;
         Ok((self.job.outcome(&journal), journal))
     }
@@ -112,9 +136,9 @@ impl std::fmt::Debug for Attacker {
 }
 
 impl Job {
-    fn outcome(&self, journal: &Journal) -> Outcome {
+    fn outcome(&self, journal: &Journal) -> Attacked {
         let (radii, target) = (self.attack.radii.clone(), self.attack.target);
-        Outcome { radii, target, verdicts: journal.verdicts.clone(), adversarial: Vec::new() }
+        Attacked { radii, target, verdicts: journal.verdicts.clone(), adversarial: Tensors(Vec::new()) }
     }
 
     fn stream(&self, slots: &mut Slots, source: &mut dyn Source, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {

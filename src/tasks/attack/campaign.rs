@@ -3,7 +3,7 @@
 use super::sample::{PROBE, Row, Sample, level};
 use super::slots::{Reached, Report, Run};
 use super::step::Orders;
-use super::{Attack, Method, Norm, Verdict};
+use super::{Method, Norm, Settings, Verdict};
 use crate::tasks::dice::Dice;
 
 /// The wrong classes that `auto` tries in a short run each, the likeliest first.
@@ -42,7 +42,7 @@ pub(super) const HALF_PRECISION_SAFETY: f32 = 1e-2;
 /// What every sample's campaign shares.
 #[derive(Clone, Copy)]
 pub(super) struct Rules<'a> {
-    pub attack: &'a Attack,
+    pub attack: &'a Settings,
     pub row: &'a Row,
     pub safety: f32,
 }
@@ -176,7 +176,7 @@ impl<'a> Campaign<'a> {
     }
 
     fn plan(&self) -> Option<Plan> {
-        let Attack { method, steps, target, .. } = *self.rules.attack;
+        let Settings { method, steps, target, .. } = *self.rules.attack;
         let full = Plan { start: Start::Random, steps, stride: 2.0, rival: None, sharpness: 1.0, focus: SHARP };
         let scouts = self.rivals.len();
         match (method, self.runs) {

@@ -2,13 +2,13 @@
 //!
 //! ```
 //! use backdrive::attack::{Attack, Norm};
-//! use backdrive::{Device, Model, Monitor, Tensor};
+//! use backdrive::{Device, Model, Tensor};
 //!
 //! let model = Model::load("assets/digits.onnx")?;
-//! let data = [("image", Tensor::full([1, 28, 28, 1], 0.5)?)];
-//! let mut attacker = Attack::new(Norm::Linf, [0.0, 0.3]).compile(&model, &data, &Device::cpu())?;
-//! let outcome = attacker.run(&data, None, 0, &mut Monitor::new())?;
-//! let standing: Vec<_> = outcome.results().iter().map(|result| result.robust_correct).collect();
+//! let attacked = Attack::new(&model, Norm::Linf, [0.0, 0.3])
+//!     .input("image", Tensor::full([1, 28, 28, 1], 0.5)?)
+//!     .run(&Device::cpu())?;
+//! let standing: Vec<_> = attacked.results().iter().map(|result| result.robust_correct).collect();
 //! assert_eq!(standing, [1, 0]);
 //! # Ok::<(), backdrive::Error>(())
 //! ```
@@ -26,7 +26,7 @@ mod step;
 use std::ops::RangeInclusive;
 
 pub use attacker::Attacker;
-pub use outcome::{Outcome, Tally, Verdict};
+pub use outcome::{Attacked, Tally, Verdict};
 #[cfg(feature = "cli")]
 pub(crate) use {
     journal::{Journal, Keep},
@@ -36,6 +36,8 @@ pub(crate) use {
 use crate::engine::Device;
 use crate::error::{Result, ensure};
 use crate::model::Model;
+use crate::session::Monitor;
+use crate::session::job::{Job, input_methods};
 use crate::tensor::Tensor;
 
 /// Steps in one run. The device counts them in `f32`.
@@ -46,7 +48,7 @@ const RADII: usize = 1000;
 const RADIUS: f32 = 1e30;
 
 /// How the size of a change is measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Norm {
     /// The largest change of any element.
@@ -56,7 +58,7 @@ pub enum Norm {
 }
 
 /// How an attack searches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
     /// APGD on the cross-entropy, then targeted runs on a margin loss for the samples that still stand: the closer
@@ -71,10 +73,18 @@ pub enum Method {
     Apgd,
 }
 
-/// The settings of an attack. [`compile`](Self::compile) binds them to a model and a device.
+/// An attack and its options. The samples lie along the first axis of each input.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Attack {
+    job: Job,
+    labels: Option<Vec<usize>>,
+    settings: Settings,
+}
+
+/// What decides a sample's result, apart from the model and the sample.
+#[derive(Clone, Debug)]
+struct Settings {
     norm: Norm,
     radii: Vec<f32>,
     method: Method,
@@ -92,8 +102,8 @@ pub struct Attack {
 
 impl Attack {
     /// An attack within each of `radii`, which are in the inputs' own units.
-    pub fn new(norm: Norm, radii: impl Into<Vec<f32>>) -> Self {
-        Self {
+    pub fn new(model: &Model, norm: Norm, radii: impl Into<Vec<f32>>) -> Self {
+        let settings = Settings {
             norm,
             radii: radii.into(),
             method: Method::Auto,
@@ -107,74 +117,106 @@ impl Attack {
             wrt: Vec::new(),
             bounds: [0.0, 1.0],
             input_bounds: Vec::new(),
-        }
+        };
+        Self { job: Job::new(model), labels: None, settings }
+    }
+
+    input_methods!();
+
+    /// Gives each sample's class. Without labels, the model's own answers are taken as right.
+    pub fn labels(self, labels: impl Into<Vec<usize>>) -> Self {
+        Self { labels: Some(labels.into()), ..self }
     }
 
     /// Sets the method.
-    pub fn method(self, method: Method) -> Self {
-        Self { method, ..self }
+    pub fn method(mut self, method: Method) -> Self {
+        self.settings.method = method;
+        self
     }
 
     /// Sets the steps in a full run; 100 by default. FGSM always takes one.
-    pub fn steps(self, steps: usize) -> Self {
-        Self { steps, ..self }
+    pub fn steps(mut self, steps: usize) -> Self {
+        self.settings.steps = steps;
+        self
     }
 
     /// Sets how many times the method is tried, from new starts, on a sample that still stands; 1 by default.
-    pub fn restarts(self, restarts: usize) -> Self {
-        Self { restarts, ..self }
+    pub fn restarts(mut self, restarts: usize) -> Self {
+        self.settings.restarts = restarts;
+        self
     }
 
     /// Aims for this class, rather than for any wrong one.
-    pub fn target(self, class: usize) -> Self {
-        Self { target: Some(class), ..self }
+    pub fn target(mut self, class: usize) -> Self {
+        self.settings.target = Some(class);
+        self
     }
 
     /// Goes on with a sample until the wrong class leads by this much in logits; 0 by default.
-    pub fn confidence(self, lead: f32) -> Self {
-        Self { confidence: lead, ..self }
+    pub fn confidence(mut self, lead: f32) -> Self {
+        self.settings.confidence = lead;
+        self
     }
 
     /// Tries only multiples of 1/255, so that a result saved as an 8-bit picture is the one that was judged.
-    pub fn eight_bit(self, eight_bit: bool) -> Self {
-        Self { eight_bit, ..self }
+    pub fn eight_bit(mut self, eight_bit: bool) -> Self {
+        self.settings.eight_bit = eight_bit;
+        self
     }
 
     /// Sets the seed of the random starts.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.settings.seed = seed;
+        self
     }
 
     /// Names the tensor that holds the class scores. By default it is the first floating-point output.
-    pub fn scores(self, tensor: impl Into<String>) -> Self {
-        Self { scores: Some(tensor.into()), ..self }
+    pub fn scores(mut self, tensor: impl Into<String>) -> Self {
+        self.settings.scores = Some(tensor.into());
+        self
     }
 
     /// Adds an input to those that may change. By default every floating-point input may, within one radius.
     pub fn wrt(mut self, input: impl Into<String>) -> Self {
-        self.wrt.push(input.into());
+        self.settings.wrt.push(input.into());
         self
     }
 
     /// Sets the range of valid values; `0.0..=1.0` by default. Either end may be infinite.
-    pub fn bounds(self, range: RangeInclusive<f32>) -> Self {
-        Self { bounds: range.into_inner().into(), ..self }
+    pub fn bounds(mut self, range: RangeInclusive<f32>) -> Self {
+        self.settings.bounds = range.into_inner().into();
+        self
     }
 
     /// Gives one input bounds of its own, which are broadcast to one sample. Equal sides freeze a feature.
     pub fn input_bounds(mut self, input: impl Into<String>, low: impl Into<Tensor>, high: impl Into<Tensor>) -> Self {
-        self.input_bounds.push((input.into(), [low.into(), high.into()]));
+        self.settings.input_bounds.push((input.into(), [low.into(), high.into()]));
         self
     }
 
-    /// Compiles the attack for samples shaped like those of `example`, which may hold any number of them.
-    ///
-    /// An integer input, or one that a shape depends on, keeps the value that it has here for every sample.
-    pub fn compile(&self, model: &Model, example: &[(impl AsRef<str>, Tensor)], device: &Device) -> Result<Attacker> {
-        self.check()?;
-        Attacker::compile(self, model, &sample::borrowed(example), device)
+    /// Attacks every sample.
+    pub fn run(&self, device: &Device) -> Result<Attacked> {
+        self.run_with(device, &mut Monitor::new())
     }
 
+    /// [`run`](Self::run), with progress in samples, notices and the monitor's checkpoint.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Attacked> {
+        let inputs: Vec<_> = self.job.arrays.clone().into_iter().collect();
+        self.compile(device)?.run_with(&inputs, self.labels.as_deref(), 0, monitor)
+    }
+
+    /// Compiles the attack, to run it on batch after batch. The inputs only show the samples' shape, so one sample
+    /// is enough, and the labels are not used.
+    ///
+    /// An integer input, or one that a shape depends on, keeps the value that it has here for every sample.
+    pub fn compile(&self, device: &Device) -> Result<Attacker> {
+        self.settings.check()?;
+        let example: Vec<_> = self.job.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        Attacker::compile(&self.settings, &self.job.model, &example, device)
+    }
+}
+
+impl Settings {
     fn check(&self) -> Result<()> {
         let Self { steps, confidence, .. } = *self;
         ensure!(!self.radii.is_empty(), Options, "an attack needs a radius");

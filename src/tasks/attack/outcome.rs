@@ -1,6 +1,6 @@
 //! What an attack found.
 
-use crate::tensor::Tensor;
+use crate::session::Tensors;
 
 /// What became of one sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,13 +28,13 @@ pub struct Tally {
     pub on_target: Option<usize>,
 }
 
-/// The result of [`Attacker::run`](super::Attacker::run). After an interruption it covers the samples that were begun.
+/// The result of an [`Attack`](super::Attack). After an interruption it covers the samples that were begun.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
+pub struct Attacked {
     pub(super) radii: Vec<f32>,
     pub(super) target: Option<usize>,
     pub(super) verdicts: Vec<Verdict>,
-    pub(super) adversarial: Vec<(String, Tensor)>,
+    pub(super) adversarial: Tensors,
 }
 
 impl Verdict {
@@ -44,7 +44,7 @@ impl Verdict {
     }
 }
 
-impl Outcome {
+impl Attacked {
     /// One for each sample, in order.
     pub fn verdicts(&self) -> &[Verdict] {
         &self.verdicts
@@ -71,7 +71,7 @@ impl Outcome {
     }
 
     /// Each attacked input by name, with every sample at its best point within the last radius.
-    pub fn adversarial(&self) -> &[(String, Tensor)] {
+    pub fn adversarial(&self) -> &Tensors {
         &self.adversarial
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Attack;
+use super::Settings;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Func, Graph, Op, Value};
 use crate::model::{Model, TensorInfo};
@@ -29,10 +29,6 @@ pub(crate) trait Source {
     fn indices(&self) -> Range<usize>;
 
     fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<Sample>> + '_>>;
-}
-
-pub(super) fn borrowed(arrays: &[(impl AsRef<str>, Tensor)]) -> Vec<(&str, &Tensor)> {
-    arrays.iter().map(|(name, array)| (name.as_ref(), array)).collect()
 }
 
 /// The number of samples in an array for `input`, and the shape in which the model takes one of them.
@@ -75,7 +71,7 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub fn new(attack: &Attack, model: &Model, example: &[(&str, &Tensor)]) -> Result<Self> {
+    pub fn new(attack: &Settings, model: &Model, example: &[(&str, &Tensor)]) -> Result<Self> {
         let output = model.outputs().iter().find(|output| output.is_floating()).map(TensorInfo::name);
         let scores = attack.scores.as_deref().or(output);
         let scores = scores.ok_or_else(|| error!(Model, "{} has no floating-point output to attack", model.name()))?;
@@ -176,7 +172,7 @@ impl Row {
 }
 
 impl Part {
-    fn bounds(&self, attack: &Attack) -> Result<[Vec<f32>; 2]> {
+    fn bounds(&self, attack: &Settings) -> Result<[Vec<f32>; 2]> {
         let own = attack.input_bounds.iter().rfind(|bounds| bounds.0 == self.input.name());
         let sides = match own {
             _ if !self.free => [f32::NEG_INFINITY, f32::INFINITY].map(Tensor::from),

@@ -1,6 +1,6 @@
 //! The device's side of an attack: a fixed number of slots, which the host fills with runs as they fall free.
 
-use super::Attack;
+use super::Settings;
 use super::sample::Row;
 use super::step::{Classifier, FAR, Orders, Ports, step};
 use crate::engine::{Device, DeviceKind, Machine};
@@ -44,7 +44,7 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    pub fn compile(attack: &Attack, row: &Row, model: Classifier, device: &Device) -> Result<Self> {
+    pub fn compile(attack: &Settings, row: &Row, model: Classifier, device: &Device) -> Result<Self> {
         let (machine, ports, slots) = compile_rows(device, SIZE, row.len(), |slots| step(attack, row, model, slots))?;
         // A look costs a round trip to a GPU, and the step after a run's end costs a slot.
         let patience = if device.kind() == DeviceKind::Cpu { slots.div_ceil(8).min(4) } else { slots.min(4) };

@@ -2,7 +2,7 @@
 
 use super::ball::Ball;
 use super::sample::{Row, level};
-use super::{Attack, Method};
+use super::{Method, Settings};
 use crate::autodiff::backward;
 use crate::graph::{Port, Program, Value};
 use crate::passes::batch;
@@ -68,7 +68,7 @@ pub(super) struct Classifier<'g> {
     pub blurred: Option<Blurred<'g>>,
 }
 
-pub(super) fn step<'g>(attack: &Attack, row: &Row, model: Classifier<'g>, slots: usize) -> (Program<'g>, Ports) {
+pub(super) fn step<'g>(attack: &Settings, row: &Row, model: Classifier<'g>, slots: usize) -> (Program<'g>, Ports) {
     let (graph, classes) = (model.input.graph, model.logits.len());
     let mut program = Program::new(graph);
     let [origin, point, best] = [(); 3].map(|()| program.zeros(&[slots, row.len()]));
@@ -126,7 +126,7 @@ pub(super) fn step<'g>(attack: &Attack, row: &Row, model: Classifier<'g>, slots:
 }
 
 /// The bounds in the device's units. An input that is not attacked is bound to where it is.
-fn bounds<'g>(attack: &Attack, row: &Row, origin: Value<'g>) -> [Value<'g>; 2] {
+fn bounds<'g>(attack: &Settings, row: &Row, origin: Value<'g>) -> [Value<'g>; 2] {
     let constant = |values: Vec<f64>| match values[..] {
         [value, ..] if values.iter().all(|&other| other == value) => origin.graph.scalar(value),
         _ => origin.graph.exact(&[values.len()], values),

@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use backdrive::falsify::{Falsify, Property};
-//! use backdrive::{Device, Model, Monitor};
+//! use backdrive::{Device, Model};
 //!
 //! // Is there a picture, no brighter than 0.3 anywhere, that the model takes for a 7 with 90% probability?
 //! let mut text = String::new();
@@ -13,7 +13,7 @@
 //! let property: Property = (text + "(assert (>= Y_7 0.9))").parse()?;
 //!
 //! let model = Model::load("assets/digits.onnx")?;
-//! let answer = Falsify::new().run(&model, &property, &Device::cpu(), &mut Monitor::new())?;
+//! let answer = Falsify::new(&model, property).run(&Device::cpu())?;
 //! assert!(answer.violated && answer.outputs[7] >= 0.9);
 //! # Ok::<(), backdrive::Error>(())
 //! ```
@@ -35,24 +35,20 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::session::Monitor;
 
-/// The settings of a search.
+/// A search and its options.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Falsify {
+    model: Model,
+    property: Property,
     timeout: Duration,
     seed: u64,
 }
 
-impl Default for Falsify {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(60), seed: 0 }
-    }
-}
-
 impl Falsify {
-    /// A search of up to a minute.
-    pub fn new() -> Self {
-        Self::default()
+    /// A search of up to a minute for inputs at which `model` meets the unsafe set that `property` describes.
+    pub fn new(model: &Model, property: Property) -> Self {
+        Self { model: model.clone(), property, timeout: Duration::from_secs(60), seed: 0 }
     }
 
     /// Sets the time, compiling included, after which the search gives up. It always takes one step.
@@ -65,11 +61,15 @@ impl Falsify {
         Self { seed, ..self }
     }
 
-    /// Searches until a counterexample is confirmed, the time is up or the monitor stops it.
-    ///
-    /// The monitor's progress counts milliseconds, and its loss is the closest margin. Its checkpoint is not used.
-    pub fn run(&self, model: &Model, property: &Property, device: &Device, monitor: &mut Monitor) -> Result<Answer> {
-        search::search(self, model, property, device, monitor)
+    /// Searches until a counterexample is confirmed or the time is up.
+    pub fn run(&self, device: &Device) -> Result<Answer> {
+        self.run_with(device, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run) under a monitor, whose progress counts milliseconds and whose loss is the closest margin.
+    /// Its checkpoint is not used.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Answer> {
+        search::search(self, device, monitor)
     }
 }
 

@@ -9,7 +9,6 @@ use super::{Answer, Falsify, Property};
 use crate::engine::Device;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::model::Model;
 use crate::session::{Monitor, REPORT_INTERVAL};
 use crate::tasks::blur::Blurred;
 
@@ -27,17 +26,12 @@ const STRETCH: usize = 8;
 const DEPTH: f64 = 1e-5;
 const DEEPENING: usize = 16;
 
-pub(super) fn search(
-    settings: &Falsify,
-    model: &Model,
-    property: &Property,
-    device: &Device,
-    monitor: &mut Monitor,
-) -> Result<Answer> {
+pub(super) fn search(job: &Falsify, device: &Device, monitor: &mut Monitor) -> Result<Answer> {
+    let Falsify { ref model, ref property, timeout, seed } = *job;
     let (began, graph) = (Instant::now(), Graph::new());
-    monitor.begin(settings.timeout.as_millis().try_into().unwrap_or(0));
+    monitor.begin(timeout.as_millis().try_into().unwrap_or(0));
     let network = Network::new(&graph, model, property)?;
-    let mut source = Starts::new(property, settings.seed)?;
+    let mut source = Starts::new(property, seed)?;
     let blurred = Blurred::new(network.x, network.y, &source.corners()?, device)?;
     let mut descent = Descent::compile(network, blurred, property, device)?;
     let answer =
@@ -60,7 +54,7 @@ pub(super) fn search(
                 monitor.advance((elapsed.as_millis() - reported.as_millis()) as usize, loss);
                 reported = elapsed;
             }
-            over = elapsed >= settings.timeout || monitor.interrupted();
+            over = elapsed >= timeout || monitor.interrupted();
             if over || step % STRETCH == 0 || step == 1 {
                 over |= judge.look(&descent, &starts)?;
             }

@@ -7,9 +7,9 @@ fn success_is_judged_on_the_picture_as_written() {
     let model = model(1, |x| x.dense(&[255.0], &[-100.3]));
     let x = rows(&[[100.0 / 255.0]]);
     for (device, norm) in devices().iter().flat_map(|device| [(device, Norm::Linf), (device, Norm::L2)]) {
-        let attack = Attack::new(norm, [0.4 / 255.0, 0.99 / 255.0, 1.0 / 255.0]);
-        assert_eq!(standing(&run(&attack, &model, &x, None, device)), [0, 0, 0]);
-        let outcome = run(&attack.eight_bit(true), &model, &x, None, device);
+        let attack = Attack::new(&model, norm, [0.4 / 255.0, 0.99 / 255.0, 1.0 / 255.0]);
+        assert_eq!(standing(&run(&attack, &x, None, device)), [0, 0, 0]);
+        let outcome = run(&attack.eight_bit(true), &x, None, device);
         assert_eq!((standing(&outcome), points(&outcome)), (vec![1, 1, 0], &[101.0 / 255.0][..]));
     }
 }
@@ -19,8 +19,8 @@ fn an_eight_bit_l2_attack_fills_its_radius_with_whole_levels() {
     // Spread evenly, the change would be 0.3 of a level and round to nothing. Nine whole levels fit.
     let model = model(100, |x| x.dense(&[255.0; 100], &[-10_008.5]));
     for device in devices() {
-        let attack = Attack::new(Norm::L2, [2.9 / 255.0, 3.0 / 255.0]).eight_bit(true);
-        let outcome = run(&attack, &model, &rows(&[[100.0 / 255.0; 100]]), None, &device);
+        let attack = Attack::new(&model, Norm::L2, [2.9 / 255.0, 3.0 / 255.0]).eight_bit(true);
+        let outcome = run(&attack, &rows(&[[100.0 / 255.0; 100]]), None, &device);
         let count = |level: f32| points(&outcome).iter().filter(|&&x| x == level / 255.0).count();
         assert_eq!((standing(&outcome), count(100.0), count(101.0)), (vec![1, 0], 91, 9));
     }
@@ -30,8 +30,8 @@ fn an_eight_bit_l2_attack_fills_its_radius_with_whole_levels() {
 fn a_radius_that_reaches_no_picture_breaks_nothing() {
     let model = model(2, |x| x.dense(&[255.0, 0.0], &[-100.5]));
     let x = rows(&[[100.45 / 255.0, 7.5 / 255.0]]);
-    let attack = Attack::new(Norm::Linf, [0.49 / 255.0, 0.6 / 255.0]).eight_bit(true);
-    assert_eq!(standing(&run(&attack, &model, &x, None, &Device::cpu())), [1, 0]);
+    let attack = Attack::new(&model, Norm::Linf, [0.49 / 255.0, 0.6 / 255.0]).eight_bit(true);
+    assert_eq!(standing(&run(&attack, &x, None, &Device::cpu())), [1, 0]);
 }
 
 #[test]
@@ -41,8 +41,8 @@ fn a_saturated_softmax_still_gives_a_direction() {
     let probabilities = model(2, |x| x.dense(&weights, &[0.0, -5e3, -9e3]).softmax());
     for (device, method) in devices().iter().flat_map(|device| METHODS.map(|method| (device, method))) {
         for model in [&logits, &probabilities] {
-            let attack = Attack::new(Norm::Linf, [0.144]).method(method);
-            assert_eq!(standing(&run(&attack, model, &rows(&[[0.5; 2]]), None, device)), [0], "{method:?}");
+            let attack = Attack::new(model, Norm::Linf, [0.144]).method(method);
+            assert_eq!(standing(&run(&attack, &rows(&[[0.5; 2]]), None, device)), [0], "{method:?}");
         }
     }
 }
@@ -51,7 +51,7 @@ fn a_saturated_softmax_still_gives_a_direction() {
 fn a_gradient_whose_norm_underflows_gives_a_full_l2_step() {
     let model = model(4, |x| x.dense(&[1e-25; 4], &[0.0]));
     for (device, method) in devices().iter().flat_map(|device| [(device, Method::Fgsm), (device, Method::Auto)]) {
-        let outcome = run(&Attack::new(Norm::L2, [0.2]).method(method), &model, &rows(&[[0.5; 4]]), None, device);
+        let outcome = run(&Attack::new(&model, Norm::L2, [0.2]).method(method), &rows(&[[0.5; 4]]), None, device);
         assert_near(points(&outcome), &[0.4; 4], 1e-3);
         assert_eq!(outcome.retired(), 0);
     }
@@ -63,7 +63,7 @@ fn a_sample_that_is_not_finite_is_retired_alone() {
     let model = model(1, |x| x.dense(&[1.0], &[-0.2]).sqrt().dense(&[1.0], &[-0.7]));
     for (device, norm) in devices().iter().flat_map(|device| [(device, Norm::Linf), (device, Norm::L2)]) {
         let x = rows(&[[0.1], [0.65], [0.2], [0.5]]);
-        let outcome = run(&Attack::new(norm, [0.1]), &model, &x, Some(&[0; 4]), device);
+        let outcome = run(&Attack::new(&model, norm, [0.1]), &x, Some(&[0; 4]), device);
         let each: Vec<_> = outcome.verdicts().iter().map(|verdict| (verdict.retired, verdict.attacked[0])).collect();
         assert_eq!(each, [(true, None), (false, Some(1)), (true, Some(0)), (false, Some(0))]);
         assert_eq!((outcome.retired(), outcome.clean_correct()), (2, 3));
@@ -77,7 +77,7 @@ fn one_logit_or_one_probability_is_two_classes() {
     let probability = model(1, |x| x.dense(&[4000.0], &[-2000.0]).sigmoid());
     for (device, model) in devices().iter().flat_map(|device| [(device, &logit), (device, &probability)]) {
         let x = rows(&[[0.45], [0.65]]);
-        let outcome = run(&Attack::new(Norm::Linf, [0.04, 0.1, 0.2]), model, &x, Some(&[0, 1]), device);
+        let outcome = run(&Attack::new(model, Norm::Linf, [0.04, 0.1, 0.2]), &x, Some(&[0, 1]), device);
         assert_eq!(standing(&outcome), [2, 1, 0]);
     }
 }
@@ -86,7 +86,7 @@ fn one_logit_or_one_probability_is_two_classes() {
 fn radius_zero_returns_the_input_and_wrong_samples_are_counted_apart() {
     let x = rows(&[[0.5, 0.5], [0.9, 0.1], [0.123, 0.456]]);
     for (device, norm) in devices().iter().flat_map(|device| [(device, Norm::Linf), (device, Norm::L2)]) {
-        let outcome = run(&Attack::new(norm, [1.0, 0.0]), &plane(), &x, Some(&[0, 0, 0]), device);
+        let outcome = run(&Attack::new(&plane(), norm, [1.0, 0.0]), &x, Some(&[0, 0, 0]), device);
         assert_eq!((outcome.clean_correct(), standing(&outcome), points(&outcome)), (2, vec![0, 2], x.data()));
         assert_eq!(outcome.verdicts()[1].attacked, [Some(1); 2]);
     }
@@ -95,8 +95,8 @@ fn radius_zero_returns_the_input_and_wrong_samples_are_counted_apart() {
 #[test]
 fn normalised_data_is_an_error_but_rounding_is_not() {
     let data = |x: f32| [("x", rows(&[[0.5, 0.5], [0.5, x]]))];
-    let mut attacker = Attack::new(Norm::Linf, [0.0]).compile(&plane(), &data(0.0), &Device::cpu()).unwrap();
-    let error = attacker.run(&data(-1.7), None, 0, &mut Monitor::new()).unwrap_err().to_string();
+    let mut attacker = Attack::new(&plane(), Norm::Linf, [0.0]).inputs(data(0.0)).compile(&Device::cpu()).unwrap();
+    let error = attacker.run(&data(-1.7), None, 0).unwrap_err().to_string();
     assert!(["sample 1", "-1.7", "bounds 0..1", "normalised"].iter().all(|word| error.contains(word)), "{error}");
-    assert_eq!(points(&attacker.run(&data(-3e-8), None, 0, &mut Monitor::new()).unwrap())[3], 0.0);
+    assert_eq!(points(&attacker.run(&data(-3e-8), None, 0).unwrap())[3], 0.0);
 }

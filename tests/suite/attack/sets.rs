@@ -3,6 +3,8 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use backdrive::Monitor;
+
 use super::*;
 
 const LEN: usize = 24;
@@ -19,19 +21,19 @@ fn slice(start: usize, end: usize) -> [(&'static str, Tensor); 1] {
 }
 
 fn attack() -> Attack {
-    Attack::new(Norm::L2, [0.1, 0.25]).method(Method::Apgd).steps(10).restarts(2)
+    Attack::new(&network(), Norm::L2, [0.1, 0.25]).method(Method::Apgd).steps(10).restarts(2)
 }
 
 #[test]
 fn slices_give_the_same_bits_as_the_whole_set() {
     for device in devices() {
-        let compile = |attack: Attack, samples| attack.compile(&network(), &slice(0, samples), &device).unwrap();
-        let whole = compile(attack(), SAMPLES).run(&slice(0, SAMPLES), None, 0, &mut Monitor::new()).unwrap();
+        let compile = |attack: Attack, samples| attack.inputs(slice(0, samples)).compile(&device).unwrap();
+        let whole = compile(attack(), SAMPLES).run(&slice(0, SAMPLES), None, 0).unwrap();
         let [near, far] = standing(&whole)[..] else { panic!() };
         assert!(SAMPLES > near && near > far && far > 0, "{near} and {far}");
         let (mut attacker, x) = (compile(attack(), 1), &slice(0, SAMPLES)[0].1);
         for (start, end) in [(100, SAMPLES), (0, 1), (1, 1), (1, 100)] {
-            let part = attacker.run(&slice(start, end), None, start, &mut Monitor::new()).unwrap();
+            let part = attacker.run(&slice(start, end), None, start).unwrap();
             assert_eq!(part.verdicts(), &whole.verdicts()[start..end]);
             assert_eq!(points(&part), &points(&whole)[start * LEN..end * LEN]);
         }
@@ -39,19 +41,19 @@ fn slices_give_the_same_bits_as_the_whole_set() {
             let distance = point.iter().zip(x).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
             assert!(distance <= 0.250_001 && point.iter().all(|x| (0.0..=1.0).contains(x)), "{distance}");
         }
-        let other = compile(attack().seed(1), 1).run(&slice(0, SAMPLES), None, 0, &mut Monitor::new()).unwrap();
+        let other = compile(attack().seed(1), 1).run(&slice(0, SAMPLES), None, 0).unwrap();
         assert_ne!(points(&other), points(&whole));
     }
 }
 
 /// Runs with a checkpoint until `stop` samples are done. Also returns the first progress that was reported.
-fn resumable(attack: Attack, path: &Path, stop: usize) -> backdrive::Result<(Outcome, usize)> {
+fn resumable(attack: Attack, path: &Path, stop: usize) -> backdrive::Result<(Attacked, usize)> {
     let (data, mut first) = (slice(0, SAMPLES), usize::MAX);
     let mut monitor = Monitor::new().checkpoint(path).on_progress(|progress| {
         first = first.min(if progress.done > 0 { progress.done } else { first });
         if progress.done >= stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    let outcome = attack.compile(&network(), &data, &Device::cpu())?.run(&data, None, 0, &mut monitor)?;
+    let outcome = attack.inputs(data).run_with(&Device::cpu(), &mut monitor)?;
     drop(monitor);
     Ok((outcome, first))
 }
@@ -92,11 +94,11 @@ fn a_foreign_or_damaged_checkpoint_is_refused_and_left_alone() {
 fn the_batch_shrinks_to_fit_the_memory() {
     let model = model(20_000, |x| x.dense(&[1.0; 20_000], &[-10_100.0]));
     let data = [("x", Tensor::full([3, 20_000], 0.5).unwrap())];
-    let attack = Attack::new(Norm::Linf, [0.004, 0.006]).steps(2);
+    let attack = Attack::new(&model, Norm::Linf, [0.004, 0.006]).steps(2).inputs(data.clone());
     for device in devices() {
         // The state of one sample takes about 0.6 MB, and a full batch has 32 or more.
-        let compile = |bytes| attack.compile(&model, &data, &device.clone().with_max_memory(bytes));
-        let outcome = compile(4 << 20).unwrap().run(&data, None, 0, &mut Monitor::new()).unwrap();
+        let compile = |bytes| attack.compile(&device.clone().with_max_memory(bytes));
+        let outcome = compile(4 << 20).unwrap().run(&data, None, 0).unwrap();
         assert_eq!(standing(&outcome), [3, 0]);
         assert_eq!(compile(100_000).unwrap_err().kind(), ErrorKind::OutOfMemory);
     }

@@ -47,7 +47,7 @@ fn a_file_may_be_saved_as_editors_and_solvers_save_it() {
         b"(check-sat) ; no line break follows",
     ];
     std::fs::write(&path, lines.join(&b"\r\n"[..])).unwrap();
-    let search = Falsify::new().run(&identity(1), &Property::load(&path).unwrap(), &Device::cpu(), &mut Monitor::new());
+    let search = Falsify::new(&identity(1), Property::load(&path).unwrap()).run(&Device::cpu());
     assert_eq!(search.unwrap().inputs, [-0.5]);
 }
 
