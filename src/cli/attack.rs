@@ -11,7 +11,7 @@ use std::time::Instant;
 use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
 use crate::attack::{Attack, Method, Norm};
 use crate::error::{Result, error};
-use crate::{Tensor, io};
+use crate::{Model, Tensor, io};
 use data::{Files, Shard};
 use results::Results;
 
@@ -107,10 +107,10 @@ pub(super) fn run(args: Args) -> Result<()> {
 
     let model = args.model.load()?;
     let mut files = Files::open(&model, &args.input)?;
-    let attack = args.attack(&mut files)?.eight_bit(results.are_pictures());
+    let attack = args.attack(&model, &mut files)?.eight_bit(results.are_pictures());
     let (labels, example) = (labels::read(args.labels.as_deref(), &mut files)?, files.example()?);
     let device = common.device.open()?;
-    let mut attacker = attack.compile(&model, &example, &device)?;
+    let mut attacker = attack.inputs(example).compile(&device)?;
     let mut data = files.select(attacker.parts(), labels, args.shard)?;
     let keep = results.check(&data)?;
 
@@ -123,7 +123,7 @@ pub(super) fn run(args: Args) -> Result<()> {
 
 impl Args {
     /// Takes the arrays that the bounds name out of `files`.
-    fn attack(&self, files: &mut Files) -> Result<Attack> {
+    fn attack(&self, model: &Model, files: &mut Files) -> Result<Attack> {
         let norm = match self.norm {
             NormChoice::Linf => Norm::Linf,
             NormChoice::L2 => Norm::L2,
@@ -134,7 +134,7 @@ impl Args {
             MethodChoice::Pgd => Method::Pgd,
             MethodChoice::Apgd => Method::Apgd,
         };
-        let mut attack = Attack::new(norm, self.eps.iter().map(|&eps| eps as f32).collect::<Vec<_>>())
+        let mut attack = Attack::new(model, norm, self.eps.iter().map(|&eps| eps as f32).collect::<Vec<_>>())
             .method(method)
             .steps(self.steps)
             .restarts(self.restarts)

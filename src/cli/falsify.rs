@@ -35,8 +35,8 @@ pub(super) fn run(Args { model, property, timeout, common }: Args) -> Result<()>
     let began = Instant::now();
     common.check_writable()?;
     let (property, model, device) = (Property::load(property)?, model.load()?, common.device.open()?);
-    let search = Falsify::new().seed(common.seed).timeout(timeout.saturating_sub(began.elapsed()));
-    let answer = search.run(&model, &property, &device, &mut terminal::monitor())?;
+    let search = Falsify::new(&model, property).seed(common.seed).timeout(timeout.saturating_sub(began.elapsed()));
+    let answer = search.run_with(&device, &mut terminal::monitor())?;
 
     let seconds = began.elapsed().as_secs_f64();
     let found =

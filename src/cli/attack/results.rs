@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::data::Data;
 use super::summary::class;
-use crate::attack::{Journal, Keep, Outcome, Part, Source};
+use crate::attack::{Attacked, Journal, Keep, Part, Source};
 use crate::cli::output::{as_pictures, check_fits};
 use crate::cli::sheet;
 use crate::cli::terminal::number;
@@ -70,7 +70,7 @@ impl<'a> Results<'a> {
         Ok(Keep { samples, in_memory: self.out.is_none() })
     }
 
-    pub fn write(&self, data: &mut Data, outcome: &Outcome, journal: &Journal) -> Result<()> {
+    pub fn write(&self, data: &mut Data, outcome: &Attacked, journal: &Journal) -> Result<()> {
         let samples = outcome.verdicts().len();
         let attacked = data.attacked(samples);
         let (model, part) = (data.model, &attacked[0].0);
@@ -146,7 +146,7 @@ fn as_picture(model: &Model, part: &Part, values: Vec<f32>) -> Result<Tensor> {
 }
 
 /// For each of the first samples: the original, the change stretched around grey, and the result.
-fn compose(data: &mut Data, part: &Part, outcome: &Outcome, journal: &Journal) -> Result<Tensor> {
+fn compose(data: &mut Data, part: &Part, outcome: &Attacked, journal: &Journal) -> Result<Tensor> {
     let (model, mut cells) = (data.model, Vec::new());
     for ((sample, verdict), original) in outcome.verdicts().iter().enumerate().take(SHOWN).zip(data.read()?) {
         let (original, result) =

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::Args;
-use crate::attack::{Outcome, Tally, Verdict};
+use crate::attack::{Attacked, Tally, Verdict};
 use crate::cli::plot::Plot;
 use crate::cli::terminal::{self, number};
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub(super) fn class(class: Option<usize>) -> String {
     class.map_or("none".into(), |class| class.to_string())
 }
 
-fn percent(count: usize, outcome: &Outcome) -> f64 {
+fn percent(count: usize, outcome: &Attacked) -> f64 {
     100.0 * count as f64 / outcome.verdicts().len().max(1) as f64
 }
 
@@ -31,7 +31,7 @@ fn radius(eps: f64) -> String {
     if is_level { format!("{}/255", levels.round()) } else { decimal }
 }
 
-pub(super) fn print(args: &Args, outcome: &Outcome) -> Result<()> {
+pub(super) fn print(args: &Args, outcome: &Attacked) -> Result<()> {
     let (samples, right) = (outcome.verdicts().len(), outcome.clean_correct());
     terminal::print(match outcome.verdicts() {
         [only] => format!("1 sample: label {}, class {} when clean", class(only.label), class(only.clean)),
@@ -51,7 +51,7 @@ pub(super) fn print(args: &Args, outcome: &Outcome) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn report(args: &Args, outcome: &Outcome, first: usize, time: Duration) -> serde_json::Value {
+pub(super) fn report(args: &Args, outcome: &Attacked, first: usize, time: Duration) -> serde_json::Value {
     let each = |class: &dyn Fn(&Verdict) -> Option<usize>| outcome.verdicts().iter().map(class).collect::<Vec<_>>();
     let result = |(at, (tally, eps)): (usize, (Tally, &f64))| {
         json!({
@@ -78,7 +78,7 @@ pub(super) fn report(args: &Args, outcome: &Outcome, first: usize, time: Duratio
     })
 }
 
-pub(super) fn plot(args: &Args, outcome: &Outcome, path: &Path) -> Result<()> {
+pub(super) fn plot(args: &Args, outcome: &Attacked, path: &Path) -> Result<()> {
     let mut tallies = outcome.results();
     tallies.sort_by(|a, b| a.eps.total_cmp(&b.eps));
     let point = |eps: f32, count| (f64::from(eps), percent(count, outcome));
