@@ -1,14 +1,9 @@
 """An optimisation that is stepped from Python."""
 
-import operator
-import time
-
 from numpy.typing import ArrayLike
 
 from . import _native
 from ._arrays import Array
-
-_CHUNK_SECONDS = 0.05
 
 
 class Run:
@@ -20,23 +15,12 @@ class Run:
 
     def __init__(self, run: _native.Run) -> None:
         self._run = run
-        self._chunk = 1
 
     def step(self, count: int = 1) -> None:
         """Takes `count` steps. After Ctrl-C the run is intact, and `steps_taken` tells how far it came.
 
-        A GPU may still be working when this returns, so a NaN may be reported only by the next read.
+        A GPU may still be working on a single step when this returns, so a NaN may be reported only by the next read.
         """
-        if operator.index(count) < 0:
-            raise ValueError(f"the number of steps must be 0 or more, not {count}")
-        # Python sees a signal only between calls, so a long wait is cut into short ones.
-        while count > self._chunk:
-            start = time.monotonic()
-            self._run.steps(self._chunk)
-            self._run.loss()
-            count -= self._chunk
-            if time.monotonic() - start < _CHUNK_SECONDS:
-                self._chunk *= 2
         self._run.steps(count)
 
     @property

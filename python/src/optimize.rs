@@ -111,7 +111,12 @@ impl Run {
     }
 
     fn steps(&mut self, py: Python, steps: usize) -> PyResult<()> {
-        self.with(py, |run| run.steps(steps))
+        // A single step cannot be cut short, so a loop of them need not wait for the device.
+        if steps == 1 {
+            return self.with(py, |run| run.steps(1));
+        }
+        let run = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        watched(py, Options::none(py), |monitor| run.steps_with(steps, monitor))
     }
 
     fn steps_taken(&mut self, py: Python) -> PyResult<usize> {

@@ -19,6 +19,10 @@ impl<'py> FromPyObject<'_, 'py> for Options<'py> {
 }
 
 impl<'py> Options<'py> {
+    pub fn none(py: Python<'py>) -> Self {
+        Self(PyDict::new(py))
+    }
+
     pub fn take<T: FromPyObjectOwned<'py>>(&self, key: &str) -> PyResult<Option<T>> {
         let value = self.0.call_method1("pop", (key, self.0.py().None()))?;
         if value.is_none() { Ok(None) } else { convert(key, &value).map(Some) }

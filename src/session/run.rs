@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::Side;
 use super::constraints::Constraints;
 use super::job::{Inputs, Lowered};
 use super::optimize::Rule;
 use super::optimizer::check_size;
 use super::step::{FreePorts, Step};
 use super::stepper::{Stepper, Wait, not_finite};
+use super::{Monitor, Side};
 use crate::engine::Device;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -50,6 +50,17 @@ impl Run {
     /// finite may be reported only by the next read.
     pub fn steps(&mut self, steps: usize) -> Result<()> {
         self.stepper.submit(steps)
+    }
+
+    /// [`steps`](Self::steps), which waits for them and reports their progress. If the monitor stops it, the run is
+    /// intact and [`steps_taken`](Self::steps_taken) tells how far it came. The monitor's checkpoint is not used.
+    pub fn steps_with(&mut self, steps: usize, monitor: &mut Monitor) -> Result<()> {
+        let until = self.steps_taken().saturating_add(steps);
+        monitor.begin(steps);
+        while self.steps_taken() < until && !monitor.interrupted() {
+            self.stepper.take_chunk(until - self.steps_taken(), monitor)?;
+        }
+        Ok(())
     }
 
     /// The number of steps so far.

@@ -175,15 +175,21 @@ impl Stepper {
             monitor.advance(self.taken(), self.losses.last().copied());
         }
         while self.taken() < until && !monitor.interrupted() {
-            let mut pace = self.pace;
-            let steps = pace.chunk(until - self.taken(), |steps| self.submit(steps).and_then(|_| self.collect()))?;
-            self.pace = pace;
-            monitor.advance(steps, self.losses.last().copied());
+            self.take_chunk(until - self.taken(), monitor)?;
             if checkpoint.due() {
                 self.save(checkpoint)?;
             }
         }
         if monitor.interrupted() { self.save(checkpoint) } else { Ok(()) }
+    }
+
+    /// Takes as many of `remaining` steps as fit between two reports, waits for them and reports them.
+    pub(super) fn take_chunk(&mut self, remaining: usize, monitor: &mut Monitor) -> Result<()> {
+        let mut pace = self.pace;
+        let steps = pace.chunk(remaining, |steps| self.submit(steps).and_then(|_| self.collect()))?;
+        self.pace = pace;
+        monitor.advance(steps, self.losses.last().copied());
+        Ok(())
     }
 
     /// Saves the machine now, with `checkpoint.host`.

@@ -144,3 +144,20 @@ fn a_caller_with_its_own_device_works_on_the_inputs_buffer() {
     assert_eq!(run.read("x").unwrap().data(), [5.0, 13.0]);
     assert!(job.compile(&backdrive::Device::cpu()).unwrap().buffer("x").is_none());
 }
+
+#[test]
+fn watched_steps_stop_when_asked_and_the_run_goes_on() {
+    let job = plain(&[1]).maximize("x").input("x", tensor(&[1], &[0.0])).optimizer(Sign::new(1.0));
+    for device in devices() {
+        let (mut run, mut last) = (job.compile(device).unwrap(), None);
+        run.steps_with(usize::MAX, &mut Monitor::new().on_progress(|_| ControlFlow::Break(()))).unwrap();
+        assert_eq!(run.steps_taken(), 1);
+        let note = |progress: backdrive::Progress| {
+            last = Some((progress.done, progress.total, progress.loss));
+            ControlFlow::Continue(())
+        };
+        run.steps_with(40, &mut Monitor::new().on_progress(note)).unwrap();
+        assert_eq!(last, Some((40, 40, Some(40.0))));
+        assert_eq!(run.read("x").unwrap().data(), [41.0]);
+    }
+}
