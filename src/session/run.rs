@@ -79,7 +79,7 @@ impl Run {
         Ok(pollster::block_on(self.fetch(&[name], Wait::Blocking))?.remove(0))
     }
 
-    /// [`read`](Self::read), without blocking the calling thread.
+    /// [`read`](Self::read), without blocking the calling thread. Dropping the future leaves the run as it was.
     pub async fn read_async(&mut self, name: &str) -> Result<Tensor> {
         Ok(self.fetch(&[name], Wait::Yielding).await?.remove(0))
     }

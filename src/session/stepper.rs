@@ -1,5 +1,7 @@
 //! Drives a machine through many steps, with nothing returning to the host between them.
 
+use std::future::ready;
+use std::pin::Pin;
 use std::time::Instant;
 
 use super::checkpoint::{Checkpoint, MachineState};
@@ -63,6 +65,8 @@ pub(super) enum Wait {
     Blocking,
     Yielding,
 }
+
+type Reading = Pin<Box<dyn Future<Output = Result<Tensor>> + Send>>;
 
 /// A machine with a [`Trace`], and the history that has been collected from it.
 pub(crate) struct Stepper {
@@ -130,10 +134,11 @@ impl Stepper {
         Ok(())
     }
 
-    pub(super) async fn read(&mut self, port: Port, wait: Wait) -> Result<Tensor> {
+    /// Starts a read. It gives what the port holds now, whatever is written before it is awaited.
+    fn read(&mut self, port: Port, wait: Wait) -> Reading {
         match wait {
-            Wait::Blocking => self.machine.read(port),
-            Wait::Yielding => self.machine.read_async(port).await,
+            Wait::Blocking => Box::pin(ready(self.machine.read(port))),
+            Wait::Yielding => Box::pin(self.machine.read_async(port)),
         }
     }
 
@@ -141,9 +146,14 @@ impl Stepper {
     pub(super) async fn read_ahead(&mut self, ports: &[Port], wait: Wait) -> Result<Vec<Tensor>> {
         let inputs = self.machine.inputs();
         let state = self.read_all(&inputs, wait).await?;
+        // Nothing is awaited between the step and its undoing, because the caller may drop the future there.
         self.machine.submit(1)?;
-        let ahead = self.read_all(ports, wait).await?;
+        let reads: Vec<_> = ports.iter().map(|&port| self.read(port, wait)).collect();
         inputs.into_iter().zip(state).try_for_each(|(port, saved)| self.machine.write(port, saved.data()))?;
+        let mut ahead = Vec::new();
+        for read in reads {
+            ahead.push(read.await?);
+        }
         Ok(ahead)
     }
 

@@ -1,6 +1,7 @@
 //! Compiled jobs: changing them between steps, reading them, and how they stop.
 
 use std::ops::ControlFlow;
+use std::task::Poll;
 
 use backdrive::{Differentiator, ErrorKind, Evaluator, Lbfgs, ModelBuilder, Monitor, Run, Sgd, Sign};
 
@@ -160,4 +161,21 @@ fn watched_steps_stop_when_asked_and_the_run_goes_on() {
         assert_eq!(last, Some((40, 40, Some(40.0))));
         assert_eq!(run.read("x").unwrap().data(), [41.0]);
     }
+}
+
+#[test]
+fn a_read_that_is_dropped_part_way_leaves_the_run_as_it_was() {
+    // The best iterate is found by a trial step, which must be undone.
+    let job = plain(&[1]).maximize("x").input("x", tensor(&[1], &[0.0])).optimizer(Sign::new(1.0)).keep_best(true);
+    let mut run = job.compile(&devices()[1]).unwrap();
+    for most_waits in 0..24 {
+        run.steps(1).unwrap();
+        let (mut read, mut waits) = (Box::pin(run.read_async("x")), 0);
+        pollster::block_on(std::future::poll_fn(|context| {
+            waits += 1;
+            if read.as_mut().poll(context).is_ready() || waits > most_waits { Poll::Ready(()) } else { Poll::Pending }
+        }));
+    }
+    assert!(run.losses().unwrap().iter().copied().eq((0..24).map(|step| step as f32)));
+    assert_eq!(run.read("x").unwrap().data(), [24.0]);
 }
