@@ -203,7 +203,7 @@ fn style_options_do_what_they_say() {
 #[test]
 fn frames_come_at_the_full_size_through_all_sizes() {
     let mut frames = Vec::new();
-    let keep = |step, frame: &Tensor| {
+    let keep = |step, frame: &Tensor| -> Result<()> {
         frames.push((step, frame.clone()));
         Ok(())
     };
@@ -211,6 +211,10 @@ fn frames_come_at_the_full_size_through_all_sizes() {
     let styled = job.run_with_frames(&Device::cpu(), &mut Monitor::new(), 4, keep).unwrap();
     assert_eq!(frames.iter().map(|frame| frame.0).collect::<Vec<_>>(), [4, 8, 12]);
     assert!(frames[0].1.shape() == [45, 68, 3] && frames[2].1 == styled.picture);
+
+    let refuse = |step, _: &Tensor| Err(Box::<dyn std::error::Error>::from(format!("no room for frame {step}")));
+    let error = job.run_with_frames(&Device::cpu(), &mut Monitor::new(), 4, refuse).unwrap_err();
+    assert_eq!(error.to_string(), "no room for frame 4");
 }
 
 /// Stops `job` at every chance and resumes it, which must end on the bits of an unbroken run.

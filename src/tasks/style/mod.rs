@@ -4,7 +4,7 @@ mod layers;
 mod step;
 mod transfer;
 
-use crate::error::Result;
+use crate::error::{Error, Result, error};
 use crate::{Device, Lbfgs, Model, Monitor, Optimizer, Tensor};
 
 /// A style transfer and its options. Pictures are `[height, width, channels]` in RGB 0..1.
@@ -176,18 +176,25 @@ impl Style {
 
     /// [`run`](Self::run) under a monitor. If it is stopped, the result is the picture so far, at the full size.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Styled> {
-        self.run_with_frames(device, monitor, usize::MAX, |_, _| Ok(()))
+        transfer::run(self, device, monitor, usize::MAX, &mut |_, _| Ok(()))
     }
 
-    /// [`run_with`](Self::run_with), which gives `frame` the number of steps so far and the picture, at the full size, after
-    /// each `every` steps. An error from `frame` ends the job.
-    pub fn run_with_frames(
+    /// [`run_with`](Self::run_with), which gives `frame` the number of steps so far and the picture, at the full
+    /// size, after each `every` steps. An error from `frame`, which may be of your own type, ends the job.
+    pub fn run_with_frames<E: From<Error>>(
         &self,
         device: &Device,
         monitor: &mut Monitor,
         every: usize,
-        mut frame: impl FnMut(usize, &Tensor) -> Result<()>,
-    ) -> Result<Styled> {
-        transfer::run(self, device, monitor, every, &mut frame)
+        mut frame: impl FnMut(usize, &Tensor) -> Result<(), E>,
+    ) -> Result<Styled, E> {
+        let mut failure = None;
+        let styled = transfer::run(self, device, monitor, every, &mut |steps, picture| {
+            frame(steps, picture).map_err(|cause| {
+                failure = Some(cause);
+                error!(File, "a frame was not taken")
+            })
+        });
+        styled.map_err(|error| failure.unwrap_or_else(|| error.into()))
     }
 }
