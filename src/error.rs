@@ -6,7 +6,7 @@ use std::fmt;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for programs that react differently to different failures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A file could not be read, decoded, fetched or written.
@@ -38,6 +38,12 @@ pub enum ErrorKind {
 }
 
 /// A failure. Its text names the file, node or tensor, the cause and, on a second line, the way out.
+///
+/// ```
+/// let error = backdrive::Model::load("absent.onnx").unwrap_err();
+/// assert_eq!(error.kind(), backdrive::ErrorKind::File);
+/// assert!(error.to_string().contains("absent.onnx"));
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}{}", .hint.as_ref().map(|hint| format!("\n  {hint}")).unwrap_or_default())]
 pub struct Error {

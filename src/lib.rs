@@ -18,9 +18,17 @@
 //! # Ok::<(), backdrive::Error>(())
 //! ```
 //!
-//! [`attack`], [`falsify`], [`explain`], [`dream`] and [`style`] are whole jobs built in the same way.
+//! [`attack`], [`falsify`], [`explain`], [`dream`] and [`style`] are whole jobs. Each has a builder that is made from
+//! a model, and ends in `run(&device)`, or in `run_with(&device, &mut monitor)` for progress under a [`Monitor`].
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `io` | the `io` module: `.npy`, `.npz` and picture files |
+//! | `hub` | `hf:OWNER/NAME` as a model's source |
+//! | `cli` (default) | the command, with `io` and `hub` |
+//! | `wgpu-31` | `Device::from_wgpu` and `Run::buffer`, for a program that uses wgpu 31 itself |
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 // Profiling and a few helpers have the command as their only caller.
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 

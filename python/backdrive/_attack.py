@@ -1,7 +1,7 @@
 """A compiled attack, and what it finds."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +10,8 @@ from . import _native, _options
 from ._arrays import Array, Classes, Inputs, by_name, class_numbers
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True)
+class Tally:
     """The counts at one radius.
 
     Attributes:

@@ -98,7 +98,7 @@ fn program<'g>(job: &Lowered<'g>) -> Program<'g> {
     Program { outputs: ids(&job.roots), ..job.program() }
 }
 
-/// A compiled forward pass.
+/// A compiled forward pass. See [`Evaluation::compile`].
 pub struct Evaluator {
     machine: Machine,
     inputs: Inputs,

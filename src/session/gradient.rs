@@ -134,7 +134,7 @@ impl Gradients {
     }
 }
 
-/// A compiled forward and backward pass.
+/// A compiled forward and backward pass. See [`Differentiation::compile`].
 pub struct Differentiator {
     machine: Machine,
     inputs: Inputs,

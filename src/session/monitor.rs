@@ -36,6 +36,7 @@ type OnNotice<'a> = Box<dyn FnMut(&str) + Send + 'a>;
 ///     });
 /// ```
 #[derive(Default)]
+#[must_use]
 pub struct Monitor<'a> {
     on_progress: Option<OnProgress<'a>>,
     on_notice: Option<OnNotice<'a>>,

@@ -71,7 +71,7 @@ pub(super) struct Rule {
 }
 
 /// The result of [`Optimization::run`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Optimized {
     /// The inputs that were free to change.

@@ -25,6 +25,7 @@ pub enum Optimizer {
 /// let for_style_transfer = backdrive::Adam::keras(5.0).beta1(0.99).epsilon(0.1);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
 pub struct Adam {
     pub(super) rate: f64,
     pub(super) beta1: f64,
@@ -62,6 +63,7 @@ impl Adam {
 
 /// Gradient descent, with momentum as in PyTorch.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
 pub struct Sgd {
     pub(super) rate: f64,
     pub(super) momentum: f64,
@@ -81,6 +83,7 @@ impl Sgd {
 
 /// Moves every element by the learning rate, against the sign of its gradient.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
 pub struct Sign {
     rate: f64,
 }
@@ -97,6 +100,7 @@ impl Sign {
 /// A step is one evaluation of the gradient at a trial point. The iterate moves there only if the goal improves,
 /// so the losses of a run never get worse.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
 pub struct Lbfgs {
     rate: f64,
     pub(super) history: usize,

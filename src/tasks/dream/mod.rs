@@ -56,7 +56,7 @@ struct Options {
 }
 
 /// The result of a [`Dream`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Dreamed {
     /// One picture for each channel, or one for the whole layer.

@@ -23,7 +23,7 @@ const STEPS: usize = 10_000;
 const BATCH_BYTES: u64 = 1 << 30;
 
 /// How credit for a class's logit is shared out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
     /// The absolute gradient.
@@ -66,7 +66,7 @@ pub struct Explain {
 }
 
 /// The result of an [`Explain`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Explanation {
     /// An array for each input, in its shape. Grad-CAM gives one array under its layer's name, with one channel.
@@ -113,8 +113,8 @@ impl Explain {
     }
 
     /// Where integrated gradients start for the input `name`, broadcast to its shape. The default is 0.
-    pub fn baseline(mut self, name: impl Into<String>, baseline: Tensor) -> Self {
-        self.baselines.push((name.into(), baseline));
+    pub fn baseline(mut self, name: impl Into<String>, baseline: impl Into<Tensor>) -> Self {
+        self.baselines.push((name.into(), baseline.into()));
         self
     }
 

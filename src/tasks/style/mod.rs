@@ -45,7 +45,7 @@ struct Options {
 }
 
 /// The picture that a [`Style`] starts from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Start {
     /// The content photo.
@@ -57,7 +57,7 @@ pub enum Start {
 }
 
 /// The result of a [`Style`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Styled {
     /// The repainted photo.

@@ -4,13 +4,22 @@ use std::ops::ControlFlow;
 use std::task::Poll;
 
 use backdrive::{Differentiator, ErrorKind, Evaluator, Lbfgs, ModelBuilder, Monitor, Run, Sgd, Sign};
+use backdrive::{attack, dream, explain, falsify, style};
 
 use super::{assert_close, devices, plain, refusal, tensor};
 
 #[test]
 fn compiled_jobs_can_move_between_threads() {
     fn send<T: Send>() {}
-    send::<(Run, Evaluator, Differentiator, Monitor)>();
+    send::<(Run, Evaluator, Differentiator, attack::Attacker, Monitor)>();
+}
+
+#[test]
+fn models_builders_and_results_can_be_shared_between_threads() {
+    fn share<T: Send + Sync + Clone>() {}
+    share::<(backdrive::Model, backdrive::Device, backdrive::Error, backdrive::Tensors)>();
+    share::<(backdrive::Evaluation, backdrive::Differentiation, backdrive::Optimization)>();
+    share::<(attack::Attack, attack::Attacked, falsify::Falsify, explain::Explain, dream::Dream, style::Style)>();
 }
 
 #[test]
