@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Monitor;
 use super::job::Lowered;
 use super::samples::Role;
+use super::sizes::largest;
 use crate::engine::{Device, Machine};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::graph::Program;
@@ -42,14 +43,8 @@ impl<'g> Lowered<'g> {
         if bytes(&one)? > device.max_memory() {
             return Err(one.too_large(bytes(&one)?, device, None).at("even one sample at a time"));
         }
-        let (mut fits, mut too_many) = (1, all);
-        while too_many - fits > 1 {
-            let middle = fits.midpoint(too_many);
-            match first(middle).map(|job| bytes(&job)).transpose()? {
-                Some(bytes) if bytes <= device.max_memory() => fits = middle,
-                _ => too_many = middle,
-            }
-        }
+        let within = |job: Self| bytes(&job).is_ok_and(|bytes| bytes <= device.max_memory());
+        let fits = largest(all, |samples| first(samples).is_some_and(within)).max(1);
         Ok((all.div_ceil(all.div_ceil(fits)), None))
     }
 
@@ -68,23 +63,7 @@ impl<'g> Lowered<'g> {
     }
 
     fn too_large(&self, bytes: u64, device: &Device, coupled: Option<&str>) -> Error {
-        let (model, allowed) = (&self.inputs.model, device.max_memory());
-        // The weights are held once for each direction, and the rest grows with the input.
-        let weights = (model.parameters() as u64 * if self.wrt.is_empty() { 4 } else { 8 }).min(bytes - 1);
-        let share = allowed.saturating_sub(weights) as f64 / (bytes - weights) as f64;
-        let picture = model.inputs().iter().find_map(|input| {
-            let picture = model.picture(input).filter(|picture| picture.size == [None; 2])?;
-            let value = self.values.get(input.name()).filter(|value| value.rank() == 4)?;
-            let [_, height, width] = picture.layout.axes().map(|axis| (value.dim(axis) as f64 * share.sqrt()) as usize);
-            (height.min(width) > 0).then(|| format!("pictures of about {width}×{height} would fit; or "))
-        });
-        let samples = (self.samples() as f64 * share) as usize;
-        let smaller = if samples > 0 { Some(format!("about {samples} samples would fit; or ")) } else { picture };
-        let why = coupled.map(|reason| format!(", and it cannot run in smaller batches because {reason}"));
-        let [needed, allowed] = [bytes, allowed].map(|bytes| bytes as f64 / f64::from(1 << 20));
-        let (why, smaller) = (why.unwrap_or_default(), smaller.unwrap_or_default());
-        error!(OutOfMemory, "the job needs {needed:.1} MiB of memory but may take {allowed:.1} MiB{why}")
-            .hint(format_args!("{smaller}allow more, with --max-memory {}MiB", needed.ceil()))
+        self.sizes().out_of_memory(bytes, if self.wrt.is_empty() { 1 } else { 2 }, device, coupled)
     }
 }
 

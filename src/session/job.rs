@@ -74,7 +74,7 @@ impl Job {
         }
         self.check_arrays(&[])?;
         let mut lowered = self.bind(graph, wanted)?;
-        lowered.roots = lowered.lower(wanted)?;
+        lowered.roots = lowered.lower(wanted).map_err(|error| lowered.with_size_in_limits(error, wanted))?;
         Ok(lowered)
     }
 
@@ -93,7 +93,8 @@ impl Job {
         // The outputs only help to tell layouts, so a model that cannot compute them is no failure.
         let with_outputs = parsed.needs_layouts().then(|| lowered.lower(&[&wanted[..], &outputs].concat()).ok());
         let _ = graph.check();
-        let values = with_outputs.flatten().map_or_else(|| lowered.lower(&wanted), Ok)?;
+        let values = with_outputs.flatten().map_or_else(|| lowered.lower(&wanted), Ok);
+        let values = values.map_err(|error| lowered.with_size_in_limits(error, &wanted))?;
         let data = data.iter().map(|&name| (name, lowered.values[name]));
         let tensors: HashMap<_, _> = wanted.iter().copied().zip(values.iter().copied()).chain(data).collect();
 
@@ -177,7 +178,7 @@ impl<'g> Lowered<'g> {
         self.wrt.iter().map(|name| if self.values[name].is_constant() { None } else { slopes.next()? }).collect()
     }
 
-    fn lower(&self, wanted: &[&str]) -> Result<Vec<Value<'g>>> {
+    pub(super) fn lower(&self, wanted: &[&str]) -> Result<Vec<Value<'g>>> {
         let model = &self.inputs.model;
         let given = model.inputs().iter().filter_map(|input| Some((input.name(), *self.values.get(input.name())?)));
         model.lower(self.graph, &given.collect::<Vec<_>>(), wanted)

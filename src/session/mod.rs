@@ -15,6 +15,7 @@ pub(crate) mod region;
 pub(crate) mod rules;
 mod run;
 mod samples;
+pub(crate) mod sizes;
 mod step;
 pub(crate) mod stepper;
 mod tensors;

@@ -1,7 +1,7 @@
 //! Runs a job on pictures as a row of compiled stages, such as octaves, under one checkpoint.
 
 use crate::engine::{Device, Machine};
-use crate::error::{Result, ensure, error};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Port, Program};
 use crate::session::Monitor;
 use crate::session::checkpoint::{Checkpoint, HostState};
@@ -105,24 +105,36 @@ pub(super) fn check_size_and_steps(size: usize, steps: usize) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a job whose largest stage, which takes `bytes(size)`, does not fit, and names a size that would.
+/// Refuses a job whose largest stage, which takes `bytes(size)`, is past the memory or a limit, and names a size
+/// that is not.
 pub(super) fn check_memory(device: &Device, size: usize, bytes: impl Fn(usize) -> Result<u64>) -> Result<()> {
-    let (needed, allowed) = (bytes(size)?, device.max_memory());
-    if needed <= allowed {
-        return Ok(());
-    }
-    let mib = |bytes: u64| bytes.div_ceil(1 << 20);
-    let error = error!(OutOfMemory, "a size of {size} needs {} MiB, and {} MiB are allowed", mib(needed), mib(allowed));
-    // Memory grows no faster than the pixels, so this is an upper bound.
-    let mut smaller = (size as f64 * (allowed as f64 / needed as f64).sqrt()) as usize;
-    while smaller >= 16 {
-        match bytes(smaller) {
-            Ok(needed) if needed > allowed => smaller = smaller * 9 / 10,
-            Ok(_) => return Err(error.hint(format_args!("a size of {smaller} fits; or raise --max-memory"))),
-            Err(_) => break,
+    let (allowed, mib) = (device.max_memory(), |bytes: u64| bytes.div_ceil(1 << 20));
+    let (mut smaller, mut outcome) = (size, bytes(size));
+    let (error, otherwise) = match outcome.clone() {
+        Ok(needed) if needed <= allowed => return Ok(()),
+        Ok(needed) => {
+            let (needed, allowed) = (mib(needed), mib(allowed));
+            let error = error!(OutOfMemory, "a size of {size} needs {needed} MiB, and {allowed} MiB are allowed");
+            (error.hint("raise --max-memory"), "; or raise --max-memory")
         }
+        Err(error) => (error, ""),
+    };
+    loop {
+        let factor = match outcome {
+            Ok(needed) if needed <= allowed => {
+                return Err(error.hint(format_args!("a size of {smaller} fits{otherwise}")));
+            }
+            // Memory grows no faster than the pixels, so the root never shrinks the picture too far.
+            Ok(needed) => (allowed as f64 / needed as f64).sqrt().min(0.9),
+            Err(cause) if cause.kind() == ErrorKind::Limit => 0.7,
+            Err(_) => return Err(error),
+        };
+        smaller = (smaller as f64 * factor) as usize;
+        if smaller < 16 {
+            return Err(error);
+        }
+        outcome = bytes(smaller);
     }
-    Err(error.hint("raise --max-memory"))
 }
 
 /// The outputs of a program for one array in its port. The program's memory is free again afterwards.

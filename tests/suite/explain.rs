@@ -97,6 +97,9 @@ fn smaller_batches_give_the_same_and_a_stop_keeps_finished_samples() {
     let finished = stopped.classes.len();
     assert!((1..20_000).contains(&finished), "{finished}");
     assert_close(values(&stopped.attributions, "x"), &values(&whole.attributions, "x")[..2 * finished], 1e-5);
+
+    let error = job.run(&Device::cpu().with_max_memory(1)).unwrap_err();
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("--max-memory"), "{error}");
 }
 
 #[test]

@@ -258,15 +258,31 @@ fn another_jobs_checkpoint_is_refused() {
     }
 }
 
+fn advised_size(error: &backdrive::Error) -> usize {
+    let text = error.to_string();
+    text.rsplit("a size of ").next().and_then(|rest| rest.split(' ').next()?.parse().ok()).expect(&text)
+}
+
 #[test]
 fn a_job_that_is_too_large_names_a_size_that_fits() {
     let device = Device::cpu().with_max_memory(20 << 20);
     let error = transfer().size(4000).run(&device).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-    let text = error.to_string();
-    let size = text.rsplit("a size of ").next().and_then(|rest| rest.split(' ').next()?.parse().ok()).expect(&text);
-    assert!(size > 100, "{text}");
+    let size = advised_size(&error);
+    assert!(size > 100, "{error}");
     transfer().size(size).steps(1).run(&device).unwrap();
+}
+
+#[test]
+fn a_job_past_the_limit_of_elements_names_a_size_that_fits() {
+    // At this size the first layer has 2³² elements.
+    let net = ModelBuilder::new("wide");
+    net.input("x", [3, 16, 16]).conv2d([16, 3, 1, 1], &[0.1; 48], &[], Sliding::new()).relu().output("y");
+    let dream = Dream::new(&net.build().unwrap(), "y").photo(stripes()).steps(1).octaves(1);
+    let device = Device::cpu().with_max_memory(20 << 20);
+    let error = dream.clone().size(16_384).run(&device).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Limit);
+    dream.size(advised_size(&error)).run(&device).unwrap();
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::graph::{Graph, Port, Program, Value};
 use crate::model::Lowering;
 use crate::objective::{channel_axis, class_axis, class_scores, one_hot};
 use crate::session::rules::advance;
+use crate::session::sizes::Sizes;
 use crate::session::stepper::Pace;
 use crate::tasks::picture::key;
 use crate::{Monitor, Tensor};
@@ -62,6 +63,16 @@ impl Batch<'_> {
 
     pub fn bytes(&self, device: &Device) -> Result<u64> {
         Ok(Machine::cost(&self.step(&Graph::new())?.program, device)?.bytes)
+    }
+
+    /// Refuses a batch that does not fit, and names a size that would.
+    pub fn check_memory(&self, device: &Device) -> Result<()> {
+        let bytes = self.bytes(device)?;
+        if bytes <= device.max_memory() {
+            return Ok(());
+        }
+        let shapes = self.feed.iter().map(|fed| (fed.name, fed.array.shape().to_vec())).collect();
+        Err(Sizes { model: &self.explain.job.model, shapes }.out_of_memory(bytes, 2, device, None))
     }
 
     /// The explanation, unless the monitor stops it first.

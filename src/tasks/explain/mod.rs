@@ -153,7 +153,7 @@ impl Explain {
         let mut together = samples.unwrap_or(1);
         let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };
         let bytes = |together| part(0, together)?.bytes(device);
-        bytes(1)?;
+        part(0, 1)?.check_memory(device)?;
         while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= device.max_memory().min(BATCH_BYTES)) {
             together = together.div_ceil(2);
         }

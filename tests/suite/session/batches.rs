@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use backdrive::{Device, ErrorKind, Lbfgs, Monitor, Optimization, Result, Sgd, Tensor};
+use backdrive::{Device, ErrorKind, Lbfgs, ModelBuilder, Monitor, Optimization, Result, Sgd, Tensor};
 
 use super::{assert_close, devices, digit_model, digits, refusal, tensor};
 
@@ -97,4 +97,15 @@ fn a_stopped_job_keeps_the_samples_that_it_did_not_reach() {
     let done = job.run_with(&small, &mut Monitor::new().on_progress(|progress| stop(progress.done))).unwrap();
     let (image, start) = (done.inputs.get("image").unwrap().data(), digits(7));
     assert!(image[..784] != start.data()[..784] && image[6 * 784..] == start.data()[6 * 784..]);
+}
+
+#[test]
+fn a_batch_past_the_limit_of_elements_names_the_samples_that_fit() {
+    // A sample's outer product has 2²⁴ elements, and a tensor may have 2³¹ − 1.
+    let net = ModelBuilder::new("outer");
+    let x = net.input("x", [4096]);
+    (x.reshape(&[4096, 1]) * x.reshape(&[1, 4096])).output("y");
+    let (model, x) = (net.build().unwrap(), Tensor::full([200, 4096], 1.0).unwrap());
+    refusal(model.evaluate().input("x", x.clone()).run(&Device::cpu()), &["limit", "127 samples"]);
+    refusal(model.gradient("sum(y)").input("x", x).run(&Device::cpu()), &["limit", "127 samples"]);
 }
