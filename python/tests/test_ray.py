@@ -28,7 +28,15 @@ def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
         patch.setenv("PYTHONUSERBASE", site.getuserbase())
         patch.setenv("HOME", str(home))
         patch.setenv("USERPROFILE", str(home))
-        ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=100 << 20)
+        # Where it finds a TPU it asks Google's metadata service too, and it does not look if the count is given.
+        ray.init(
+            "local",
+            num_cpus=2,
+            num_gpus=0,
+            resources={"TPU": 0},
+            include_dashboard=False,
+            object_store_memory=100 << 20,
+        )
         yield
         ray.shutdown()
 
