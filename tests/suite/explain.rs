@@ -113,7 +113,7 @@ fn mistakes_are_named() {
         (explain(Method::SmoothGrad).steps(0), ErrorKind::Options, "steps"),
         (explain(Method::GradCam), ErrorKind::Options, "no layer"),
         (explain(Method::GradCam).layer("logits"), ErrorKind::Shape, "positions"),
-        (explain(Method::IntegratedGradients).baseline("x", f32::NAN.into()), ErrorKind::Input, "baseline"),
+        (explain(Method::IntegratedGradients).baseline("x", f32::NAN), ErrorKind::Input, "baseline"),
         (explain(Method::IntegratedGradients).baseline("x", tensor(&[3], &[0.0; 3])), ErrorKind::Shape, "[3]"),
     ];
     for (job, kind, words) in cases {
