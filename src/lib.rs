@@ -29,12 +29,11 @@
 //! | `wgpu-31` | `Device::from_wgpu` and `Run::buffer`, for a program that uses wgpu 31 itself |
 
 #![warn(missing_docs, missing_debug_implementations)]
-// Profiling and a few helpers have the command as their only caller.
-#![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 mod autodiff;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+#[expect(missing_debug_implementations)]
 pub mod benchmark;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -22,6 +22,7 @@ mod windows;
 mod winograd;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+#[cfg(feature = "cli")]
 use std::time::Instant;
 
 use rayon::prelude::*;
@@ -156,6 +157,7 @@ impl Executor {
     }
 
     /// Takes one step, and gives the seconds of each of its kernels.
+    #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Vec<f64> {
         let time = |stage: &Stage| {
             let start = Instant::now();

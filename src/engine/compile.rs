@@ -14,6 +14,7 @@ pub(crate) struct Cost {
     pub bytes: u64,
     pub flops: u64,
     /// Kernels on the CPU, dispatches on a GPU.
+    #[cfg_attr(not(any(test, feature = "cli")), expect(dead_code))]
     pub kernels: usize,
 }
 

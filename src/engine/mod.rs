@@ -6,6 +6,7 @@ mod device;
 mod tests;
 
 use std::collections::{BTreeMap, HashSet};
+#[cfg(feature = "cli")]
 use std::time::Instant;
 
 pub(crate) use compile::Cost;
@@ -22,6 +23,7 @@ use crate::tensor::Tensor;
 use crate::{cpu, gpu};
 
 /// One kernel's share of a step.
+#[cfg(feature = "cli")]
 #[derive(Clone, Debug)]
 pub(crate) struct KernelTime {
     pub name: String,
@@ -52,6 +54,7 @@ pub(crate) struct Machine {
     unscaled: bool,
     /// Whether the program has no state, so that each step may meet quite other gradients.
     stateless: bool,
+    #[cfg(feature = "cli")]
     kernels: Vec<KernelTime>,
 }
 
@@ -82,6 +85,7 @@ impl Machine {
         };
         let piece = |port: &Port| (plan.ports[port].0, plan.ports[port].1.iter().product());
         let place = |(ports, shape): (Vec<Port>, _)| Place { shape, pieces: ports.iter().map(piece).collect() };
+        #[cfg(feature = "cli")]
         let kernels = plan.step.iter().map(|kernel| KernelTime {
             name: kernel.to_string(),
             seconds: 0.0,
@@ -95,6 +99,7 @@ impl Machine {
             stale: true,
             unscaled: true,
             stateless: program.updates.is_empty(),
+            #[cfg(feature = "cli")]
             kernels: kernels.collect(),
         };
         for (input, start) in &program.inputs {
@@ -193,6 +198,7 @@ impl Machine {
     }
 
     /// Times each kernel of a step: the median of a few. The state is put back afterwards.
+    #[cfg(feature = "cli")]
     pub fn profile(&mut self) -> Result<Vec<KernelTime>> {
         let (state, unscaled) = (self.save(|_| true)?, self.unscaled);
         self.run(1)?;

@@ -163,6 +163,7 @@ impl Executor {
     }
 
     /// Takes one step with a pass for each kernel, and gives their seconds: from timestamps where the adapter has them.
+    #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Result<Vec<f64>> {
         self.step.iter().map(|stage| self.gpu.time(&stage.launches)).collect()
     }

@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 static NOTICE: Mutex<Option<String>> = Mutex::new(None);
 
 /// What went wrong with the cache, if anything did since the last call. It never stops a job.
+#[cfg(any(test, feature = "cli"))]
 pub(crate) fn take_notice() -> Option<String> {
     NOTICE.lock().unwrap_or_else(PoisonError::into_inner).take()
 }

@@ -26,6 +26,7 @@ type Archive = ZipArchive<BufReader<File>>;
 pub(crate) struct StoredArray {
     /// `None` for an `.npy` file, and for the only array of an archive if it was saved without a name.
     pub name: Option<String>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub shape: Vec<usize>,
     path: PathBuf,
     /// Its place in an archive.

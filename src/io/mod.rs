@@ -28,7 +28,9 @@ use std::path::Path;
 pub(crate) use arrays::{ArrayStream, StoredArray};
 pub use heat::heat_map;
 pub use pictures::{fit_picture, is_picture};
-pub(crate) use whole::{check_writable, write_bytes};
+pub(crate) use whole::check_writable;
+#[cfg(feature = "cli")]
+pub(crate) use whole::write_bytes;
 
 use crate::error::{Error, Result, ensure, error};
 use crate::tensor::Tensor;

@@ -61,6 +61,7 @@ pub(super) fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io:
     written.map_err(unwritable)
 }
 
+#[cfg(feature = "cli")]
 pub(crate) fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
     write(path, |file| file.write_all(bytes)).map_err(|error| error.at(path.display()))
 }

@@ -101,6 +101,7 @@ pub(super) fn bicubic(from: usize, to: usize) -> Table {
 }
 
 /// The picture as a batch of one: `[1, c, h, w]` or `[1, h, w, c]`.
+#[cfg(feature = "cli")]
 pub(crate) fn to_batch(picture: &Tensor, channels_first: bool) -> Result<Tensor> {
     let [height, width, channels] = dimensions(picture)?;
     if channels_first {
