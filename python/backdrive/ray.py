@@ -27,6 +27,9 @@ class _Worker:
 
     def __init__(self, threads: int, model: Model, settings: Mapping[str, Any]) -> None:
         os.environ["RAYON_NUM_THREADS"] = str(threads)
+        # Ray hides the other GPUs from CUDA alone, so the one that it has chosen is passed on.
+        for number in filter(str.isdigit, ray.get_runtime_context().get_accelerator_ids().get("GPU", [])):
+            os.environ["BACKDRIVE_GPU"] = number
         self._model = model
         self._settings = settings
 
@@ -60,8 +63,8 @@ def attack(
         labels: As for `Model.attack`.
         eps: As for `Model.attack`.
         device: What each actor opens. "auto" takes the machines with a GPU if Ray knows of any.
-        workers: The number of actors; by default one for each machine.
-        cores: The cores that each actor reserves and uses; by default its share of the smallest machine.
+        workers: The number of actors; by default one for each GPU or, without GPUs, for each machine.
+        cores: The cores that each actor reserves and uses; by default as many as every actor can have.
         chunk: The samples in one task, which is what a dead actor loses.
         progress: Called after each chunk, counting samples. Any exception from it ends the attack.
         **options: As for `Model.attack`.
@@ -127,19 +130,20 @@ class _DataSet:
 def _share(device: Device, workers: int | None, cores: int | None) -> tuple[int, dict[str, float]]:
     """The number of actors, and what each asks Ray for."""
     machines = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    with_gpu = [machine for machine in machines if machine.get("GPU") and device.kind != "cpu"]
-    machines = with_gpu or machines
+    with_gpu = [machine for machine in machines if machine.get("GPU", 0) >= 1 and device.kind != "cpu"]
     if not machines:
         raise RuntimeError("no machine in the Ray cluster offers a CPU")
-    workers = workers or len(machines)
+    # The cores that come with each device: a GPU's share of its machine's, or else a whole machine's.
+    devices = [machine["CPU"] / int(machine["GPU"]) for machine in with_gpu for _ in range(int(machine["GPU"]))]
+    devices = devices or [machine["CPU"] for machine in machines]
+    workers = workers or len(devices)
+    on_each = math.ceil(workers / len(devices))
 
-    def part(resource: str) -> float:
-        amount: float = min(machine[resource] for machine in machines) / math.ceil(workers / len(machines))
+    def part(amount: float) -> float:
         # Ray takes fractions only below 1.
-        return math.floor(amount) or math.floor(amount * 1000) / 1000
+        return math.floor(amount / on_each) or math.floor(amount / on_each * 1000) / 1000
 
-    # Vulkan does not heed Ray's choice of GPU, so the actors of a machine reserve all of its GPUs between them.
-    return workers, {"num_cpus": cores or part("CPU"), "num_gpus": part("GPU") if with_gpu else 0}
+    return workers, {"num_cpus": cores or part(min(devices)), "num_gpus": part(1) if with_gpu else 0}
 
 
 def _joined(parts: Sequence[Attacked]) -> Attacked:

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from numpy.typing import NDArray
 
-from backdrive import Model, Progress
+from backdrive import Device, Model, Progress
 
 # Ray reads these on import. They keep it on the loopback interface, and stop its usage reports.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
@@ -78,3 +78,12 @@ def test_mistakes_reach_the_caller_as_themselves(linear: Model) -> None:
         backdrive.ray.attack(linear, [[0.5, 0.5]], eps=-1)
     with pytest.raises(ValueError, match="numbers of samples differ"):
         backdrive.ray.attack(linear, [[0.5, 0.5]], [0, 1], eps=0.1)
+
+
+def test_each_device_gets_an_actor(monkeypatch: pytest.MonkeyPatch) -> None:
+    machines = [{"CPU": 32.0, "GPU": 4.0}, {"CPU": 12.0, "GPU": 1.0}, {"CPU": 6.0}]
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": machine} for machine in machines])
+    share = backdrive.ray._share
+    assert share(Device("auto"), None, None) == (5, {"num_cpus": 8, "num_gpus": 1})
+    assert share(Device("auto"), 10, None) == (10, {"num_cpus": 4, "num_gpus": 0.5})
+    assert share(Device("cpu"), None, None) == (3, {"num_cpus": 6, "num_gpus": 0})
