@@ -9,9 +9,10 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
+use super::constraints::{bounds, radius};
 use crate::attack::{Attack, Method, Norm};
 use crate::error::{Result, error};
-use crate::{Model, Tensor, io};
+use crate::{Model, Side, Tensor, io};
 use data::{Files, Shard};
 use results::Results;
 
@@ -47,8 +48,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "LEAD", default_value_t = 0.0)]
     confidence: f32,
     /// The valid values; each side is a number, a given array's name, or empty for none [default: 0:1]
-    #[arg(long, value_name = "[NAME=]LO:HI", allow_hyphen_values = true)]
-    bounds: Vec<String>,
+    #[arg(long, value_name = "[NAME=]LO:HI", value_parser = bounds, allow_hyphen_values = true)]
+    bounds: Vec<(Option<String>, [Side; 2])>,
     /// An input that may change [default: every floating-point input]
     #[arg(long, value_name = "NAME")]
     wrt: Vec<String>,
@@ -82,14 +83,6 @@ enum MethodChoice {
     Fgsm,
     Pgd,
     Apgd,
-}
-
-fn radius(text: &str) -> Result<f64, &'static str> {
-    let (above, below) = text.split_once('/').unwrap_or((text, "1"));
-    match [above, below].map(|number| number.trim().parse::<f64>()) {
-        [Ok(above), Ok(below)] if above >= 0.0 && below > 0.0 && (above / below).is_finite() => Ok(above / below),
-        _ => Err("a radius is a number of 0 or more, such as 0.03 or 8/255"),
-    }
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
@@ -143,28 +136,25 @@ impl Args {
         attack = self.target.into_iter().fold(attack, Attack::target);
         attack = self.tensor.iter().fold(attack, Attack::scores);
         attack = self.wrt.iter().fold(attack, Attack::wrt);
-        for text in &self.bounds {
-            let malformed =
-                || error!(Options, "--bounds {text} is malformed").hint("write LO:HI with numbers, or NAME=LO:HI");
-            let (name, range) = text.rsplit_once('=').map_or((None, &text[..]), |(name, range)| (Some(name), range));
-            let (low, high) = range.split_once(':').ok_or_else(malformed)?;
-            let [low, high] = [(low.trim(), "-inf"), (high.trim(), "inf")]
-                .map(|(side, open)| if side.is_empty() { open } else { side });
-            attack = match (name, low.parse(), high.parse()) {
-                (None, Ok(low), Ok(high)) => attack.bounds(low..=high),
-                (None, ..) => return Err(malformed()),
-                (Some(name), ..) => attack.input_bounds(name, side(low, files)?, side(high, files)?),
+        for (name, sides) in &self.bounds {
+            attack = match (name, sides) {
+                (Some(name), [low, high]) => attack.input_bounds(name, side(low, files)?, side(high, files)?),
+                (None, &[Side::Number(low), Side::Number(high)]) => attack.bounds(low..=high),
+                (None, _) => {
+                    let error = error!(Options, "--bounds names no input, so its sides must be numbers");
+                    return Err(error.hint("to take a side from a given array, write NAME=LO:HI"));
+                }
             };
         }
         Ok(attack)
     }
 }
 
-fn side(text: &str, files: &mut Files) -> Result<Tensor> {
-    match text.parse::<f32>() {
-        Ok(number) => Ok(number.into()),
-        Err(_) => {
-            files.data(text)?.ok_or_else(|| error!(Options, "the bound `{text}` is no number and no given array"))
+fn side(side: &Side, files: &mut Files) -> Result<Tensor> {
+    match side {
+        &Side::Number(number) => Ok(number.into()),
+        Side::Array(name) => {
+            files.data(name)?.ok_or_else(|| error!(Options, "the bound `{name}` is no number and no given array"))
         }
     }
 }

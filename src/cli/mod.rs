@@ -3,6 +3,7 @@
 mod attack;
 mod bench;
 mod common;
+mod constraints;
 mod demo;
 mod dream;
 mod eval;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
+use super::constraints::{named_bounds, named_radius};
 use super::grad::GoalArgs;
 use super::inputs::InputArgs;
 use super::output;
@@ -117,33 +118,14 @@ impl RuleArgs {
 #[derive(clap::Args)]
 struct ConstraintArgs {
     /// After each step, bring every element back within R of its start; R may be a fraction such as 8/255
-    #[arg(long, value_name = "NAME=R", value_parser = radius, help_heading = "Constraints")]
+    #[arg(long, value_name = "NAME=R", value_parser = named_radius, help_heading = "Constraints")]
     linf: Vec<(String, f32)>,
     /// After each step, bring each sample back within a distance R of its start
-    #[arg(long, value_name = "NAME=R", value_parser = radius, help_heading = "Constraints")]
+    #[arg(long, value_name = "NAME=R", value_parser = named_radius, help_heading = "Constraints")]
     l2: Vec<(String, f32)>,
     /// Then clamp; each side is a number, a given array's name, or empty for no limit
-    #[arg(long, value_name = "NAME=LO:HI", value_parser = bounds, help_heading = "Constraints")]
+    #[arg(long, value_name = "NAME=LO:HI", value_parser = named_bounds, help_heading = "Constraints")]
     bounds: Vec<(String, [Side; 2])>,
-}
-
-fn radius(text: &str) -> Result<(String, f32), &'static str> {
-    let usage = "write the input's name and a number, as in image=0.03";
-    let (name, size) = text.rsplit_once('=').ok_or(usage)?;
-    let (above, below) = size.split_once('/').unwrap_or((size, "1"));
-    let number = |text: &str| text.trim().parse::<f64>().map_err(|_| usage);
-    Ok((name.into(), (number(above)? / number(below)?) as f32))
-}
-
-fn bounds(text: &str) -> Result<(String, [Side; 2]), &'static str> {
-    let usage = "write the input's name and two bounds, as in image=0:1";
-    let (name, sides) = text.rsplit_once('=').ok_or(usage)?;
-    let &[low, high] = &sides.split(':').map(str::trim).collect::<Vec<_>>()[..] else { return Err(usage) };
-    let side = |text: &str, open: f32| match text {
-        "" => Side::Number(open),
-        _ => text.parse().map_or_else(|_| text.into(), Side::Number),
-    };
-    Ok((name.into(), [side(low, f32::NEG_INFINITY), side(high, f32::INFINITY)]))
 }
 
 impl Args {

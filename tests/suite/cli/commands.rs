@@ -65,6 +65,8 @@ fn a_failure_names_its_cause_and_leaves_the_output_alone() {
     for (status, flags, words) in [
         (2, "--maximize sum(image)", "cannot be used with"),
         (2, "--bounds image=1", "image=0:1"),
+        (2, "--bounds 0:1", "input's name"),
+        (2, "--linf image=-1/-2", "0 or more"),
         (2, "--bounds image=1:0", "bounds"),
         (2, "--l2 image=1 --l2 image=2", "twice"),
         (2, "--lr -1", "learning rate"),
