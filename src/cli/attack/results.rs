@@ -60,8 +60,7 @@ impl<'a> Results<'a> {
                     .hint("give --out a folder, as in `pictures/`, or an .npz file; --sheet shows the first samples"));
             }
             Some(Out::Folder(folder)) => {
-                let source = data.path(0).and_then(|path| path.canonicalize().ok());
-                let same = source.is_some_and(|path| path.parent() == folder.canonicalize().ok().as_deref());
+                let same = (0..samples).filter_map(|sample| data.path(sample)).any(|path| holds(folder, path));
                 ensure!(!same, Options, "--out {} holds the originals, which would be lost", folder.display());
             }
             _ => {}
@@ -116,6 +115,10 @@ impl<'a> Out<'a> {
             ensure!(!name.exists(), File, "{} is no folder", name.display());
             return io::check_writable(&name).map(|()| Self::Folder(path));
         }
+        if path.extension().is_none() {
+            let error = error!(Options, "{} has no extension, and is no folder", path.display());
+            return Err(error.hint("write .npz, .npy or .png, or end the name with `/` to make a folder of pictures"));
+        }
         io::check_output(path)?;
         match io::extension(path).as_str() {
             "npz" | "npy" => Ok(Self::Arrays(path)),
@@ -124,6 +127,13 @@ impl<'a> Out<'a> {
                 .hint("write a .png file")),
         }
     }
+}
+
+/// Whether the file at `path` is in `folder`, itself or as a link. A result would be written through either.
+fn holds(folder: &Path, path: &Path) -> bool {
+    let Ok(folder) = folder.canonicalize() else { return false };
+    let places = [std::path::absolute(path), path.canonicalize()];
+    places.iter().flatten().filter_map(|file| file.parent()?.canonicalize().ok()).any(|parent| parent == folder)
 }
 
 /// `cat.png` keeps its name, `cat.jpg` becomes `cat.jpg.png`, and an array's sample is named by its index.

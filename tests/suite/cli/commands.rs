@@ -92,3 +92,21 @@ fn an_output_that_cannot_be_written_is_found_before_the_work() {
     assert!(folder.expect(1, &format!("{endless} --out absent/x.npz"))[1].contains("absent"));
     assert!(folder.expect(2, &format!("{endless} --out x.txt"))[1].contains(".npz"));
 }
+
+#[cfg(unix)]
+#[test]
+fn an_attack_does_not_overwrite_its_originals_through_links() {
+    let folder = Folder::new();
+    for name in ["all", "chosen"] {
+        fs::create_dir(folder.path(name)).unwrap();
+    }
+    io::write_picture(folder.path("all/7.png"), &seven()).unwrap();
+    std::os::unix::fs::symlink(folder.path("all/7.png"), folder.path("chosen/7.png")).unwrap();
+    let attack = "attack digits.onnx --input chosen --norm linf --eps 0.3 --method fgsm --device cpu --out";
+    for out in ["chosen", "all"] {
+        assert!(folder.expect(2, &format!("{attack} {out}"))[1].contains("originals"));
+    }
+    assert!(folder.expect(2, &format!("{attack} new"))[1].contains("end the name with `/`"));
+    folder.expect(0, &format!("{attack} new/"));
+    assert_eq!(folder.array("all/7.png"), seven());
+}
