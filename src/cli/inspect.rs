@@ -22,7 +22,15 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<()> {
     let model = args.model.load()?;
-    let given = args.inputs.read(&model)?;
+    let (given, others): (Vec<_>, Vec<_>) =
+        args.inputs.read(&model)?.into_iter().partition(|(name, _)| model.input(name).is_ok());
+    for (name, _) in others {
+        notice(format_args!("the array `{name}` is no input of {}, and is left out", model.name()));
+    }
+    for (name, array) in &given {
+        // Any height and width will do, as for `dream` and `style`.
+        model.check_shape(model.input(name)?, array.shape(), true)?;
+    }
     let shapes: Vec<_> = given.iter().map(|(name, array)| (name.as_str(), array.shape())).collect();
     let tensors = model.tensors(&shapes)?;
     print(format_args!("{}: {} parameters", model.name(), model.parameters()))?;

@@ -33,14 +33,19 @@ impl Model {
     /// Every tensor of [`tensor_names`](Self::tensor_names) with the shape that it has for inputs of these shapes.
     ///
     /// An input that is not listed has its declared shape, where an open axis counts as 1, or as 224 if it is a
-    /// picture's height or width. A shape is unknown behind a node that cannot run.
+    /// picture's height or width. An input that is declared with one sample has one, since such a model runs once for
+    /// each. A shape is unknown behind a node that cannot run.
     pub fn tensors(&self, inputs: &[(&str, &[usize])]) -> Result<Vec<TensorInfo>> {
         let (graph, mut scope) = (Graph::new(), Scope::new());
         inputs.iter().try_for_each(|(name, _)| self.input(name).map(drop))?;
         for input in self.inputs() {
             let given = inputs.iter().find(|(name, _)| *name == input.name()).map(|(_, shape)| shape.to_vec());
             if let Some(shape) = given.or_else(|| self.usual_shape(input)) {
-                let value = graph.input(&input.with_batch_axis(&shape));
+                let mut shape = input.with_batch_axis(&shape);
+                if let (Some([Some(1), ..]), Some(samples)) = (input.shape(), shape.first_mut()) {
+                    *samples = 1;
+                }
+                let value = graph.input(&shape);
                 graph.check().map_err(|error| error.at(format_args!("input `{}`", input.name)))?;
                 scope.insert(input.name(), Typed { value, kind: input.kind });
             }

@@ -25,6 +25,17 @@ fn inspect_devices_and_completions_describe_what_there_is() {
 }
 
 #[test]
+fn inspect_takes_a_labelled_set_but_no_array_that_does_not_fit() {
+    let folder = Folder::new();
+    let full = |shape: &[usize]| Tensor::full(shape, 0.0).unwrap();
+    io::write_arrays(folder.path("set.npz"), &[("image", full(&[5, 28, 28, 1])), ("label", full(&[5]))]).unwrap();
+    let [shown, notices] = folder.expect(0, "inspect digits.onnx --input set.npz --device cpu");
+    assert!(shown.contains("probabilities [5, 10]") && notices.contains("`label`"), "{shown}{notices}");
+    io::write_arrays(folder.path("rgb.npy"), &[("image", full(&[1, 28, 28, 3]))]).unwrap();
+    assert!(folder.expect(1, "inspect digits.onnx --input rgb.npy --device cpu")[1].contains("[?, 28, 28, 1]"));
+}
+
+#[test]
 fn an_optimised_picture_is_read_back_as_its_class() {
     let folder = Folder::new();
     io::write_picture(folder.path("large=1.PNG"), &io::fit_picture(&seven(), [56, 56, 3]).unwrap()).unwrap();

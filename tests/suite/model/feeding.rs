@@ -25,6 +25,12 @@ fn each_sample_gets_what_it_would_get_alone() {
 }
 
 #[test]
+fn a_model_that_declares_one_sample_is_described_for_one() {
+    let tensors = model("input x 1,2; y = Reshape x [1,-1]").tensors(&[("x", &[5, 2])]).unwrap();
+    assert_eq!(tensors.last().unwrap().to_string(), "y [1, 2]");
+}
+
+#[test]
 fn an_open_batch_axis_that_is_fixed_inside() {
     let model = model("input x ?,1,2; f = Reshape x [1,-1]; y = MatMul f [1.,10.]@2,1");
     assert_eq!(run(&model, &[("x", "[1,2,3,4]@2,1,2")]).unwrap(), array("[21,43]@2,1"));
