@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::common::{Common, ModelArgs};
-use super::inputs::InputArgs;
+use super::inputs::{InputArgs, varied};
 use super::profile::ProfileArgs;
 use super::{output, terminal};
 use crate::error::Result;
@@ -48,10 +48,9 @@ impl GoalArgs {
     /// The name and shape of each array that the command will write.
     pub fn shapes<'a>(&self, model: &Model, arrays: &'a [(String, Tensor)]) -> Vec<(&'a str, Vec<usize>)> {
         let result = |(name, array): &'a (String, Tensor)| {
-            let input = model.input(name).ok().filter(|input| input.is_floating())?;
-            (self.wrt.is_empty() || self.wrt.contains(name)).then(|| (&name[..], input.with_batch_axis(array.shape())))
+            Some((&name[..], model.input(name).ok()?.with_batch_axis(array.shape())))
         };
-        arrays.iter().filter_map(result).collect()
+        varied(model, arrays, &self.wrt).into_iter().filter_map(result).collect()
     }
 }
 

@@ -43,6 +43,12 @@ impl InputArgs {
     }
 }
 
+/// The arrays that a command differentiates by: the floating-point inputs that `wrt` names, or all if it is empty.
+pub(super) fn varied<'a>(model: &Model, arrays: &'a [(String, Tensor)], wrt: &[String]) -> Vec<&'a (String, Tensor)> {
+    let is_floating = |name: &str| model.input(name).is_ok_and(TensorInfo::is_floating);
+    arrays.iter().filter(|(name, _)| is_floating(name) && (wrt.is_empty() || wrt.contains(name))).collect()
+}
+
 /// A file's name may hold `=` too, so the split that names an existing file wins.
 pub(super) fn split(argument: &Path) -> (Option<&str>, &Path) {
     let text = argument.to_str().filter(|_| !argument.exists()).unwrap_or_default();

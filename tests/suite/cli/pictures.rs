@@ -60,6 +60,15 @@ fn a_heat_map_is_hot_on_the_strokes() {
 }
 
 #[test]
+fn explain_blames_a_misspelt_input_and_not_the_output() {
+    let (folder, explain) = (folder(), "explain digits.onnx --input seven.png --method saliency --wrt imag --out");
+    for out in ["heat.png", "heat.npy"] {
+        let [_, message] = folder.expect(1, &format!("{explain} {out}"));
+        assert!(message.contains("did you mean `image`"), "{message}");
+    }
+}
+
+#[test]
 fn a_jacobian_goes_to_an_array_and_not_to_a_picture() {
     let (folder, jacobian) = (folder(), "jacobian digits.onnx --input seven.npy --tensor probabilities --out");
     folder.expect(0, &format!("{jacobian} j.npy"));

@@ -1,0 +1,70 @@
+//! An explanation as heat maps over the pictures that it explains.
+
+use std::path::Path;
+
+use crate::cli::inputs::{InputArgs, split};
+use crate::cli::{output, sheet};
+use crate::error::{Result, error};
+use crate::explain::Explanation;
+use crate::tasks::picture::{from_batch, resized, scaled};
+use crate::{Layout, Model, Tensor, io};
+
+/// The longer side that a photo is scaled down to under a heat map.
+const PHOTO_SIDE: usize = 1024;
+
+/// The explained input that a heat map is painted on.
+pub(super) struct Photos<'a> {
+    name: &'a str,
+    channels_first: bool,
+    shape: [usize; 4],
+    pictures: Vec<Tensor>,
+}
+
+impl<'a> Photos<'a> {
+    /// The first of the `explained` inputs that holds pictures. Fails if none does, since `out` is a picture.
+    pub fn new(files: &InputArgs, out: &Path, model: &Model, explained: &[&'a (String, Tensor)]) -> Result<Self> {
+        for (name, array) in explained {
+            let batched = model.input(name)?.with_batch_axis(array.shape());
+            let Some((shape, layout)) = output::as_pictures(model, name, &batched) else { continue };
+            let channels_first = layout == Layout::Nchw;
+            let pictures = match original(files, name)? {
+                Some(photo) => vec![photo],
+                None => from_batch(&array.reshape(shape)?, channels_first)?,
+            };
+            return Ok(Self { name, channels_first, shape, pictures });
+        }
+        Err(error!(Options, "{}: no explained input is a picture; write .npz or .npy", out.display()))
+    }
+
+    /// One picture, or a contact sheet of several.
+    pub fn heat_maps(&self, explanation: &Explanation) -> Result<Tensor> {
+        let arrays = &explanation.attributions.0;
+        let heat = match arrays.iter().find(|array| array.0 == self.name).unwrap_or(&arrays[0]) {
+            (name, array) if name == self.name => {
+                let [_, a, b, c] = self.shape;
+                from_batch(&array.reshape([array.data().len() / (a * b * c), a, b, c])?, self.channels_first)?
+            }
+            (_, layer) => from_batch(layer, layer.shape().get(1) == Some(&1))?,
+        };
+        let cell = |((photo, heat), class)| Ok((io::heat_map(photo, heat)?, format!("class {class}")));
+        let mut cells =
+            self.pictures.iter().zip(&heat).zip(&explanation.classes).map(cell).collect::<Result<Vec<_>>>()?;
+        if cells.len() == 1 {
+            Ok(cells.remove(0).0)
+        } else {
+            sheet::compose(&cells, sheet::square_columns(cells.len()))
+        }
+    }
+}
+
+/// The picture file that the input `name` came from, in its own proportions, which the model's may not be.
+fn original(files: &InputArgs, name: &str) -> Result<Option<Tensor>> {
+    for (given, path) in files.input.iter().map(|argument| split(argument)) {
+        if given.is_none_or(|given| given == name) && io::list_arrays(path)?.is_none() {
+            let photo = io::read_picture(path)?;
+            let size = [photo.shape()[0], photo.shape()[1]];
+            return resized(&photo, scaled(size, size[0].max(size[1]).min(PHOTO_SIDE))).map(Some);
+        }
+    }
+    Ok(None)
+}
