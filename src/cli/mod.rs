@@ -74,7 +74,10 @@ pub fn main() -> ExitCode {
     let result = dispatch(Cli::parse().command);
     crate::engine::take_notice().into_iter().for_each(terminal::notice);
     match result {
-        Ok(()) if terminal::interrupted() => ExitCode::from(terminal::INTERRUPTED),
+        Ok(()) if terminal::interrupted() => {
+            terminal::notice("interrupted, so these are only the results so far");
+            ExitCode::from(terminal::INTERRUPTED)
+        }
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::complain(&error);

@@ -11,6 +11,9 @@ use crate::{Layout, Model, Tensor, io};
 /// Arrays up to this long are printed in full.
 const SHOWN: usize = 16;
 
+/// What rounding to 8 bits may change a pixel by in any case.
+const HALF_LEVEL: f32 = 0.5 / 255.0;
+
 /// Fails unless the format of `path` can hold arrays of these shapes. Call it before the work.
 pub(super) fn check_fits(path: &Path, model: &Model, shapes: &[(&str, &[usize])]) -> Result<()> {
     if io::extension(path) == "npz" {
@@ -33,6 +36,9 @@ pub(super) fn write(path: &Path, model: &Model, arrays: &[(&str, Tensor)]) -> Re
     else {
         return io::write_arrays(path, arrays);
     };
+    if array.data().iter().any(|value| !(-HALF_LEVEL..=1.0 + HALF_LEVEL).contains(value)) {
+        terminal::notice(format_args!("{}: values outside 0..1 are clamped; .npy keeps them", path.display()));
+    }
     let pictures = from_batch(&array.reshape(shape)?, layout == Layout::Nchw)?;
     if let [only] = &pictures[..] {
         return io::write_picture(path, only);

@@ -48,6 +48,9 @@ pub(super) fn print(args: &Args, outcome: &Attacked) -> Result<()> {
         let accuracy = format!("{:.1}%", percent(tally.robust_correct, outcome));
         row([&radius(eps), &tally.robust_correct.to_string(), &accuracy, &last])?;
     }
+    if terminal::interrupted() {
+        terminal::notice("a sample that had not fallen yet counts as still right, so the accuracy may be too high");
+    }
     Ok(())
 }
 

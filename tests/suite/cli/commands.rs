@@ -121,3 +121,10 @@ fn an_attack_does_not_overwrite_its_originals_through_links() {
     folder.expect(0, &format!("{attack} new/"));
     assert_eq!(folder.array("all/7.png"), seven());
 }
+
+#[test]
+fn a_picture_that_loses_values_comes_with_a_notice() {
+    let (folder, line) = (Folder::new(), format!("{TOWARDS_THREE} --device cpu --steps 5 --out x.png"));
+    assert!(folder.expect(0, &line)[1].contains("clamped"));
+    assert!(!folder.expect(0, &format!("{line} --bounds image=0:1"))[1].contains("clamped"));
+}

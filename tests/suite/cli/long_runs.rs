@@ -9,7 +9,7 @@ use super::{Folder, TOWARDS_THREE};
 /// A run that would not end by itself, once it has saved its first checkpoint.
 fn running(folder: &Folder, line: &str) -> Child {
     let line = format!("{line} --steps 1000000000000 --checkpoint run");
-    let mut child = folder.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = folder.command(&line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     while !folder.path("run").exists() {
         assert!(child.try_wait().unwrap().is_none(), "{line} ended early");
         std::thread::sleep(Duration::from_millis(20));
@@ -48,10 +48,12 @@ fn a_killed_run_resumes_to_the_same_bits() {
 #[test]
 fn ctrl_c_writes_the_result_so_far() {
     let folder = Folder::new();
-    let mut child = running(&folder, &format!("{TOWARDS_THREE} --device cpu --out so-far.npy --report r.json"));
+    let child = running(&folder, &format!("{TOWARDS_THREE} --device cpu --out so-far.npy --report r.json"));
     let signal = std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status();
     assert!(signal.unwrap().success());
-    assert_eq!(child.wait().unwrap().code(), Some(130));
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!(ended.status.code(), Some(130));
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("results so far"));
     let report = folder.report("r.json");
     assert!(report["interrupted"] == true && report["steps"] == steps_saved(&folder));
     folder.expect(0, "eval digits.onnx --input so-far.npy --out p.npy --device cpu");
