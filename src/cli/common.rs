@@ -225,6 +225,7 @@ impl CheckpointArgs {
     /// [`terminal::monitor`] with the checkpoint.
     pub fn monitor(&self, common: &Common) -> Result<Monitor<'static>> {
         distinct(&[("--out", &common.out), ("--report", &common.report), ("--checkpoint", &self.checkpoint)])?;
+        self.checkpoint.iter().try_for_each(|path| io::check_writable(path))?;
         Ok(self.checkpoint.iter().fold(terminal::monitor(), Monitor::checkpoint))
     }
 }

@@ -123,7 +123,7 @@ fn job(args: &Args) -> Result<(Model, Style)> {
     let model = match &args.model {
         Some(source) => args.preprocess.load(source)?,
         None => args.preprocess.load(Path::new(Style::DEFAULT_MODEL)).map_err(|error| {
-            error.at("the default model, VGG19, cannot be fetched").hint(
+            error.at("the default model").hint(
                 "name another: `backdrive style hf:timm/resnet18.a1_in1k …`, a folder with timm's config.json and \
                  model.safetensors, or any convolutional ONNX file",
             )

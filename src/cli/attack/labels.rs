@@ -24,7 +24,10 @@ pub(super) fn read(path: Option<&Path>, files: &mut Files) -> Result<Option<Tens
 
 /// Class numbers, apart by white space or commas.
 fn text(path: &Path) -> Result<Tensor> {
-    let text = std::fs::read_to_string(path).map_err(|cause| error!(File, "cannot be read as labels: {cause}"))?;
+    let text = std::fs::read_to_string(path).map_err(|cause| {
+        error!(File, "cannot be read as labels: {cause}")
+            .hint("give an .npy or .npz file, or class numbers as UTF-8 text")
+    })?;
     let mut labels = Vec::new();
     for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
         for word in line.split(|c: char| c.is_whitespace() || c == ',').filter(|word| !word.is_empty()) {

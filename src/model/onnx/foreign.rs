@@ -7,6 +7,7 @@ const TENSORFLOW_GRAPH: &str = "convert it: python -m tf2onnx.convert --graphdef
 const KERAS: &str = "convert it in Python: model = keras.saving.load_model(FILE); model(example); \
                      model.export(\"model.onnx\", format=\"onnx\")";
 const PYTORCH: &str = "load it in Python and export it: torch.onnx.export(model.eval(), (example,), \"model.onnx\")";
+const DATA: &str = "name the model here, and give this file as an input";
 
 /// The error for a file that is no ONNX model and begins with `start`, if it is of a known kind.
 pub(super) fn recognise(start: &[u8]) -> Option<Error> {
@@ -17,6 +18,9 @@ pub(super) fn recognise(start: &[u8]) -> Option<Error> {
         [b'P', b'K', ..] if has("metadata.json") || has("config.json") => ("a Keras file", KERAS),
         [b'P', b'K', ..] if has(".pkl") || has("/data/") || has("archive_format") => ("a PyTorch file", PYTORCH),
         [0x80, 2..=5, ..] => ("a PyTorch file or another pickle", PYTORCH),
+        [b'P', b'K', ..] if has(".npy") => ("a file of arrays", DATA),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => ("an array", DATA),
+        [0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, 0xff, ..] => ("a picture", DATA),
         [b'P', b'K', ..] | [0x1f, 0x8b, ..] => ("an archive", "unpack it first"),
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
             ("a TensorFlow Lite file", "convert it: python -m tf2onnx.convert --tflite FILE --output model.onnx")

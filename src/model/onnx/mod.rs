@@ -19,7 +19,8 @@ use crate::limits;
 
 pub(super) fn read_file(path: &Path) -> Result<Network> {
     let unreadable = |cause: std::io::Error| error!(File, "{cause}");
-    let file = File::open(path).map_err(unreadable)?;
+    let sources = "a model is an ONNX file, a timm model's folder, or hf:OWNER/NAME for one on the Hugging Face hub";
+    let file = File::open(path).map_err(|cause| unreadable(cause).hint(sources))?;
     let len = file.metadata().map_err(unreadable)?.len();
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let network = read(&mut BufReader::new(file), len, Some(folder))?;

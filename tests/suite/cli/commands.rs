@@ -89,6 +89,7 @@ fn a_failure_names_its_cause_and_leaves_the_output_alone() {
         (1, "--optimizer sgd --lr 3e38", "not finite at step"),
         (1, "--max-memory 1kB", "--max-memory"),
         (1, "--report absent/r.json", "absent"),
+        (1, "--checkpoint absent/run", "its folder does not exist"),
     ] {
         let [_, message] = folder.expect(status, &format!("{TOWARDS_THREE} --device cpu --out out.npy {flags}"));
         assert!(message.contains(words), "{flags}: {message}");
@@ -127,4 +128,9 @@ fn a_picture_that_loses_values_comes_with_a_notice() {
     let (folder, line) = (Folder::new(), format!("{TOWARDS_THREE} --device cpu --steps 5 --out x.png"));
     assert!(folder.expect(0, &line)[1].contains("clamped"));
     assert!(!folder.expect(0, &format!("{line} --bounds image=0:1"))[1].contains("clamped"));
+}
+
+#[test]
+fn a_hub_name_without_its_prefix_is_shown_the_way() {
+    assert!(Folder::new().expect(1, "inspect timm/resnet18.a1_in1k")[1].contains("hf:OWNER/NAME"));
 }

@@ -124,6 +124,9 @@ fn other_formats_are_named_with_the_way_out() {
         (b"\x89HDF\r\n\x1a\n", ["Keras", "export"]),
         (b"PK\x03\x04....metadata.json", ["Keras", "export"]),
         (b"PK\x03\x04....model/data.pkl", ["PyTorch", "torch.onnx.export"]),
+        (b"\x89PNG\r\n\x1a\n", ["a picture", "input"]),
+        (b"\x93NUMPY\x01\x00", ["an array", "input"]),
+        (b"PK\x03\x04....image.npy", ["arrays", "input"]),
         (b"\x80\x02\x8a\x0a", ["PyTorch", "torch.onnx.export"]),
     ] {
         assert_refused(Model::from_bytes(start), ErrorKind::Model, &words);
