@@ -27,7 +27,9 @@ use std::path::Path;
 
 pub(crate) use arrays::{ArrayStream, StoredArray};
 pub use heat::heat_map;
-pub use pictures::{fit_picture, is_picture};
+pub use pictures::fit_picture;
+#[cfg(feature = "cli")]
+pub(crate) use pictures::is_picture;
 pub(crate) use whole::check_writable;
 #[cfg(feature = "cli")]
 pub(crate) use whole::write_bytes;

@@ -20,7 +20,7 @@ const JPEG_QUALITY: u8 = 95;
 pub(super) const EXTENSIONS: &str = ".png, .jpg, .webp, .bmp, .tiff or .gif";
 
 /// Whether the extension of `path` names a picture format that can be written.
-pub fn is_picture(path: impl AsRef<Path>) -> bool {
+pub(crate) fn is_picture(path: impl AsRef<Path>) -> bool {
     format(path.as_ref()).is_some()
 }
 
