@@ -68,11 +68,12 @@ pub(super) fn run(args: Args) -> Result<()> {
     let inputs = args.inputs.read(&model)?;
     let explain = job(&args, &model, &inputs)?;
     let explained = varied(&model, &inputs, &args.wrt);
+    let of_layer = matches!(args.method, MethodChoice::GradCam);
     let photos = match &args.common.out {
         // The job will say which input is missing or misspelt.
         _ if explained.is_empty() => None,
         Some(out) if io::is_picture(out) => Some(Photos::new(&args.inputs, out, &model, &explained)?),
-        Some(out) if !matches!(args.method, MethodChoice::GradCam) => {
+        Some(out) if !of_layer => {
             let shapes: Vec<_> = explained.iter().map(|(name, array)| (name.as_str(), array.shape())).collect();
             output::check_fits(out, &model, &shapes).map(|()| None)?
         }
@@ -96,7 +97,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     args.common.write_report("explain", &device, fields)?;
     terminal::print(summary::describe(&explanation, &inputs, args.top).trim_end())?;
     match (&args.common.out, photos) {
-        (Some(out), Some(photos)) => io::write_picture(out, &photos.heat_maps(&explanation)?),
+        (Some(out), Some(photos)) => io::write_picture(out, &photos.heat_maps(&explanation, of_layer)?),
         (Some(out), None) => io::write_arrays(out, &explanation.attributions.0),
         (None, _) => {
             terminal::notice("--out FILE.npz saves the attributions, and --out FILE.png a picture's heat map");

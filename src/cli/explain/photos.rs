@@ -36,15 +36,15 @@ impl<'a> Photos<'a> {
         Err(error!(Options, "{}: no explained input is a picture; write .npz or .npy", out.display()))
     }
 
-    /// One picture, or a contact sheet of several.
-    pub fn heat_maps(&self, explanation: &Explanation) -> Result<Tensor> {
+    /// One picture, or a contact sheet of several. Grad-CAM's heat is `of_layer`, even where that layer is the input.
+    pub fn heat_maps(&self, explanation: &Explanation, of_layer: bool) -> Result<Tensor> {
         let arrays = &explanation.attributions.0;
-        let heat = match arrays.iter().find(|array| array.0 == self.name).unwrap_or(&arrays[0]) {
-            (name, array) if name == self.name => {
-                let [_, a, b, c] = self.shape;
-                from_batch(&array.reshape([array.data().len() / (a * b * c), a, b, c])?, self.channels_first)?
-            }
-            (_, layer) => from_batch(layer, layer.shape().get(1) == Some(&1))?,
+        let (_, array) = arrays.iter().find(|array| array.0 == self.name).unwrap_or(&arrays[0]);
+        let heat = if of_layer {
+            from_batch(array, array.shape().get(1) == Some(&1))?
+        } else {
+            let [_, a, b, c] = self.shape;
+            from_batch(&array.reshape([array.data().len() / (a * b * c), a, b, c])?, self.channels_first)?
         };
         let cell = |((photo, heat), class)| Ok((io::heat_map(photo, heat)?, format!("class {class}")));
         let mut cells =
@@ -67,4 +67,20 @@ fn original(files: &InputArgs, name: &str) -> Result<Option<Tensor>> {
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grad_cam_of_a_colour_input_has_one_channel() {
+        let pictures = vec![Tensor::full([2, 2, 3], 0.5).unwrap()];
+        let photos = Photos { name: "image", channels_first: true, shape: [1, 3, 2, 2], pictures };
+        let mut explanation = Explanation { classes: vec![0], ..Explanation::default() };
+        explanation.attributions.0.push(("image".into(), Tensor::new([1, 1, 2, 2], [0.0, 0.0, 0.0, 1.0]).unwrap()));
+        let painted = photos.heat_maps(&explanation, true).unwrap();
+        let hot: Vec<_> = painted.data().chunks(3).map(|pixel| pixel[0] > 0.5).collect();
+        assert_eq!(hot, [false, false, false, true]);
+    }
 }
