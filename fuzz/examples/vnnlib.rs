@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use backdrive::falsify::{Falsify, Property};
-use backdrive::{Device, ModelBuilder, Monitor};
+use backdrive::{Device, ModelBuilder};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(property) = text.parse::<Property>() else { return };
@@ -12,8 +12,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if inputs <= 8 && outputs <= 8 {
         let net = ModelBuilder::new("sums");
         net.input("x", [inputs]).dense(&vec![0.5; inputs * outputs], &vec![0.0; outputs]).output("y");
-        let search = Falsify::new().timeout(Duration::from_millis(1));
         let device = Device::cpu().with_max_memory(1 << 26);
-        let _ = net.build().and_then(|model| search.run(&model, &property, &device, &mut Monitor::new()));
+        let search = |model| Falsify::new(&model, property).timeout(Duration::from_millis(1)).run(&device);
+        let _ = net.build().and_then(search);
     }
 });

@@ -64,7 +64,8 @@ impl Device {
         Ok(Gpu::open(true).map_or_else(|_| Self::cpu(), |gpu| Self::new(Processor::Gpu(gpu))))
     }
 
-    /// The best adapter, a software one included. wgpu's environment variables choose among adapters.
+    /// The best adapter, a software one included. wgpu's environment variables choose among adapters, and
+    /// `BACKDRIVE_GPU=1` takes the second of several like it.
     pub fn gpu() -> Result<Self> {
         Ok(Self::new(Processor::Gpu(Gpu::open(false)?)))
     }
@@ -85,6 +86,7 @@ impl Device {
     }
 
     /// Sets the precision, if the device has it. The CPU path always computes in single precision.
+    #[must_use]
     pub fn with_precision(mut self, precision: Precision) -> Self {
         if let Processor::Gpu(gpu) = &mut self.processor {
             gpu.profile.weights =
@@ -94,6 +96,7 @@ impl Device {
     }
 
     /// Sets the most memory, in bytes, that one compiled job may take.
+    #[must_use]
     pub fn with_max_memory(self, bytes: u64) -> Self {
         Self { max_memory: Some(bytes), ..self }
     }

@@ -68,13 +68,12 @@ impl Machine {
     pub fn compile(program: &Program, device: &Device) -> Result<Self> {
         let (plan, parts) = compile::plan(program, device)?;
         let fits = |bytes: usize| {
-            let [needed, allowed] = [bytes as u64, device.max_memory()].map(|bytes| bytes as f64 / 1e6);
-            ensure!(
-                needed <= allowed,
-                OutOfMemory,
-                "the job needs {needed:.1} MB of memory, but the limit is {allowed:.1} MB"
-            );
-            Ok(())
+            let [needed, allowed] = [bytes as u64, device.max_memory()].map(|bytes| bytes as f64 / f64::from(1 << 20));
+            if needed <= allowed {
+                return Ok(());
+            }
+            Err(error!(OutOfMemory, "the job needs {needed:.1} MiB of memory but may take {allowed:.1} MiB")
+                .hint(format_args!("use smaller inputs; or allow more, with --max-memory {}MiB", needed.ceil())))
         };
         let executor = match &device.processor {
             Processor::Cpu(vectors) => {

@@ -69,7 +69,8 @@ fn every_tile_size_gives_the_same_bits() {
             gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(data));
             buffer
         });
-        gpu.time(&[super::pipeline::Pipelines::default().launch(&gpu, dispatch, &buffers).unwrap()]).unwrap();
+        let mut pipelines = super::pipeline::Pipelines::new(&gpu, [dispatch].into_iter()).unwrap();
+        gpu.time(&[pipelines.launch(&gpu, dispatch, &buffers).unwrap()]).unwrap();
         gpu.read::<u32>(&buffers[0], 256 * 124).unwrap()
     };
     let expected = run(&default);

@@ -204,7 +204,8 @@ fn sibling(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> Error {
-    error!(File, "the checkpoint {} cannot be written: {}", path.display(), cause.kind())
+    let cause = if cause.kind() == io::ErrorKind::NotFound { "its folder does not exist" } else { &cause.to_string() };
+    error!(File, "the checkpoint {} cannot be written: {cause}", path.display())
 }
 
 #[cfg(test)]

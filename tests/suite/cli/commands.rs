@@ -25,6 +25,17 @@ fn inspect_devices_and_completions_describe_what_there_is() {
 }
 
 #[test]
+fn a_gpu_is_chosen_by_its_number() {
+    let folder = Folder::new();
+    let inspect = |number| folder.command("inspect digits.onnx --device gpu").env("BACKDRIVE_GPU", number).output();
+    assert!(inspect("0").unwrap().status.success());
+    for number in ["999", "first"] {
+        let refusal = inspect(number).unwrap();
+        assert!(!refusal.status.success() && String::from_utf8(refusal.stderr).unwrap().contains("count from 0 to"));
+    }
+}
+
+#[test]
 fn inspect_takes_a_labelled_set_but_no_array_that_does_not_fit() {
     let folder = Folder::new();
     let full = |shape: &[usize]| Tensor::full(shape, 0.0).unwrap();

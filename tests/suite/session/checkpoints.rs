@@ -74,5 +74,5 @@ fn foreign_and_damaged_files_are_refused_and_left_alone() {
         refused(&job, &flipped, words);
         refused(&job, &good[..at], "damaged");
     }
-    refusal(until(1, &job, &cpu, &folder.path().join("absent/run")), &["cannot be written"]);
+    refusal(until(1, &job, &cpu, &folder.path().join("absent/run")), &["folder does not exist"]);
 }

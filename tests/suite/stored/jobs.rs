@@ -37,10 +37,9 @@ fn optimize(optimizer: Optimizer, monitor: &mut Monitor) -> Result<Vec<f32>> {
 }
 
 fn attack(monitor: &mut Monitor) -> Result<Vec<f32>> {
-    let data = [("x", Tensor::new([3, 3, 8, 8], numbers(576, 3))?)];
-    let mut attacker = Attack::new(Norm::Linf, [0.0, 0.5]).steps(4).compile(&model()?, &data, &Device::cpu())?;
-    let outcome = attacker.run(&data, None, 0, monitor)?;
-    Ok(outcome.results().iter().map(|result| result.robust_correct as f32).collect())
+    let job = Attack::new(&model()?, Norm::Linf, [0.0, 0.5]).input("x", Tensor::new([3, 3, 8, 8], numbers(576, 3))?);
+    let attacked = job.steps(4).run_with(&Device::cpu(), monitor)?;
+    Ok(attacked.results().iter().map(|result| result.robust_correct as f32).collect())
 }
 
 fn dream(monitor: &mut Monitor) -> Result<Vec<f32>> {
