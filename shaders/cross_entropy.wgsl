@@ -4,10 +4,7 @@
 
 {% include "row.wgsl" %}
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let me = member(invocation);
-    let share = share_of(invocation, me);
+fn compute(me: Member, share: Share) {
     let e = exponentials(me, share);
     var weight = 0.0;
     var loss = 0.0;

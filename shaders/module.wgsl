@@ -18,10 +18,18 @@ alias Value = {{ "vec4f" if WIDTH == 4 else "f32" }};
 @group(0) @binding({{ loop.index0 }}) var<storage, {{ binding.access }}> buffer{{ loop.index0 }}: array<{{ binding.element }}>;
 {% endfor %}
 
+{% for slot, len in privates %}
+var<private> private{{ slot }}: array<f32, {{ len }}>;
+{% endfor %}
+
 {% for a in accessors %}
 {% set b = "buffer" ~ a.binding %}
 {% set vector = "vec4<" ~ a.scalar ~ ">" %}
-{% if a.bits and a.writes %}
+{% if a.row and a.writes %}
+fn {{ a.name }}(i: u32, value: f32) { private{{ a.slot }}[i - own_row * {{ a.row }}u] = value; }
+{% elif a.row %}
+fn {{ a.name }}(i: u32) -> f32 { return private{{ a.slot }}[i - own_row * {{ a.row }}u]; }
+{% elif a.bits and a.writes %}
 // No other invocation touches these bits, so flipping those that differ is exact whatever the order.
 fn {{ a.name }}(i: u32, value: {{ a.type }}) {
     let set_bits = {{ "dot(vec4u(value != vec4f()), vec4u(1, 2, 4, 8))" if a.width == 4 else "u32(value != 0.0)" }};
@@ -31,7 +39,8 @@ fn {{ a.name }}(i: u32, value: {{ a.type }}) {
 {% elif a.bits and a.width == 4 %}
 fn {{ a.name }}(i: u32) -> vec4f { return vec4f((vec4u({{ b }}[i / 32u] >> (i % 32u)) & vec4u(1, 2, 4, 8)) != vec4u()); }
 {% elif a.bits %}
-fn {{ a.name }}(i: u32) -> f32 { return f32(({{ b }}[i / 32u] >> (i % 32u)) & 1u); }
+{% set word = "atomicLoad(&" ~ b ~ "[i / 32u])" if a.scalar == "atomic<u32>" else b ~ "[i / 32u]" %}
+fn {{ a.name }}(i: u32) -> f32 { return f32(({{ word }} >> (i % 32u)) & 1u); }
 {% elif a.writes and a.in_vectors %}
 fn {{ a.name }}(i: u32, value: vec4f) { {{ b }}[i / 4u] = {{ vector }}(value); }
 {% elif a.writes %}

@@ -4,10 +4,7 @@
 
 {% include "row.wgsl" %}
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let me = member(invocation);
-    let share = share_of(invocation, me);
+fn compute(me: Member, share: Share) {
     var mean = 0.0;
     for (var i = share.first; i < share.end; i += LANES) { mean += x(i); }
     mean = team_sum(me, mean) / f32(LEN);

@@ -5,10 +5,14 @@
 // The elements of one invocation: from `first` to before `end`, LANES apart. Past the last row there are none.
 struct Share { row: u32, first: u32, end: u32 }
 
-fn share_of(invocation: Invocation, me: Member) -> Share {
+{% if kernel != "chain.wgsl" %}
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let me = member(invocation);
     let row = group_index(invocation.group) * (THREADS / LANES) + me.team;
-    return Share(row, row * LEN + me.lane, select(0u, row * LEN + LEN, row < ROWS));
+    compute(me, Share(row, row * LEN + me.lane, select(0u, row * LEN + LEN, row < ROWS)));
 }
+{% endif %}
 
 // Softmax is exp(x − top) / total. The row's maximum is subtracted first, because exp overflows at 89.
 struct Exponentials { top: f32, total: f32 }

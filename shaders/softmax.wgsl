@@ -4,10 +4,7 @@
 
 {% include "row.wgsl" %}
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let me = member(invocation);
-    let share = share_of(invocation, me);
+fn compute(me: Member, share: Share) {
     {% if backward %}
     var inner = 0.0;
     for (var i = share.first; i < share.end; i += LANES) { inner += x(i) * y(i); }

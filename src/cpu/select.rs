@@ -32,6 +32,7 @@ pub(super) fn jobs(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Job
         Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => {
             return Product::of(kernel).into_iter().map(|p| product(p, channels, epilogue(), tensors)).collect();
         }
+        Core::Chain(_) => unreachable!("the CPU path asks for no chains"),
         Core::Map => lines!(Nothing),
         Core::Fold { input, window } => lines!(Fold::new(at(input), window, channels)),
         Core::Pool { input, window, index } => {

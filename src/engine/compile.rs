@@ -32,7 +32,8 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
         false => passes::optimize(program, &optimized)?,
     };
     let (program, parts) = passes::split(&program, &cut, elements)?;
-    Ok((Plan::new(&program, Target { bindings, fuse: device.fuse, half })?, parts))
+    let chains = device.fuse && matches!(device.processor, Processor::Gpu(_));
+    Ok((Plan::new(&program, Target { bindings, fuse: device.fuse, half, chains })?, parts))
 }
 
 impl Cost {

@@ -68,14 +68,18 @@ impl Shader {
 
     /// Defines `fn finish(i, core)`, which runs the epilogue.
     pub fn finish(&mut self, plan: &Plan, epilogue: &Expression, width: usize) -> &mut Self {
-        let body = self.body("finish", plan, epilogue, width);
-        self.function(format!("fn finish(i: u32, core: {}) {{\n{body}}}", value_type(width)))
+        self.finish_as("finish", plan, epilogue, width)
     }
 
-    /// Defines `fn term(i)`, which runs a prologue and gives its step `term`.
-    pub fn term(&mut self, plan: &Plan, prologue: &Expression, term: usize, width: usize) -> &mut Self {
-        let body = self.body("term", plan, prologue, width);
-        self.function(format!("fn term(i: u32) -> {} {{\n{body}    return v{term};\n}}", value_type(width)))
+    pub fn finish_as(&mut self, name: &str, plan: &Plan, epilogue: &Expression, width: usize) -> &mut Self {
+        let body = self.body(name, plan, epilogue, width);
+        self.function(format!("fn {name}(i: u32, core: {}) {{\n{body}}}", value_type(width)))
+    }
+
+    /// Defines `fn name(i)`, which runs a prologue and gives its step `term`.
+    pub fn term(&mut self, name: &str, plan: &Plan, prologue: &Expression, term: usize, width: usize) -> &mut Self {
+        let body = self.body(name, plan, prologue, width);
+        self.function(format!("fn {name}(i: u32) -> {} {{\n{body}    return v{term};\n}}", value_type(width)))
     }
 
     fn body(&mut self, name: &str, plan: &Plan, expression: &Expression, width: usize) -> String {

@@ -1,12 +1,12 @@
 //! Turns a plan's kernels into dispatches. Nothing here touches a device.
 
 use super::Profile;
-use super::expression::{literal, tensor, width};
+use super::expression::{tensor, width};
 use super::shader::{Array, Dispatch, Resource, Shader};
 use crate::error::{Result, error};
-use crate::graph::{Reduction, RowFunc, Table, Window};
+use crate::graph::{Table, Window};
 use crate::plan::product::Product;
-use crate::plan::{Core, Expression, Format, Kernel, Plan};
+use crate::plan::{Core, Format, Kernel, Plan};
 
 /// Terms that one invocation may sum. More would round badly, and run into Mesa 22's limit on loops.
 pub(super) const LONGEST_SUM: usize = 8192;
@@ -152,89 +152,11 @@ impl<'a> Lowered<'a> {
             }
             Core::Row { func, operands, loss } => {
                 let mut shader = self.rows(*func, len / channels, channels)?;
-                for (name, &operand) in ["x", "y"].into_iter().zip(operands) {
-                    shader.reads(name, tensor(plan, operand), 1);
-                }
-                if let Some(loss) = loss {
-                    shader.set("keeps_loss", true).writes("store_loss", tensor(plan, *loss), 1);
-                }
-                shader.finish(plan, &kernel.epilogue, 1).clone()
+                shader.row_function(plan, *func, operands, *loss).finish(plan, &kernel.epilogue, 1).clone()
             }
+            Core::Chain(chain) => return Ok(vec![self.chain(chain)?]),
         };
         Ok(vec![shader.build()?])
-    }
-
-    /// Launches `teams` teams of `lanes` invocations; see `team.wgsl`.
-    fn teams(&self, shader: &mut Shader, teams: usize, lanes: usize, neighbours: bool) {
-        let threads = self.threads(teams * lanes).max(lanes);
-        shader.number("LANES", lanes).number("LANE_GAP", if neighbours { 1 } else { threads / lanes });
-        shader
-            .set("subgroups", self.profile.subgroup.is_some() && lanes == threads)
-            .launch(teams.div_ceil(threads / lanes), threads);
-    }
-
-    fn rows(&self, func: RowFunc, rows: usize, len: usize) -> Result<Shader> {
-        let file = match func {
-            RowFunc::Softmax | RowFunc::LogSoftmax | RowFunc::SoftmaxBackward => "softmax.wgsl",
-            RowFunc::CrossEntropy | RowFunc::CrossEntropySlope => "cross_entropy.wgsl",
-            RowFunc::Normalize(_) | RowFunc::NormalizeBackward(_) => "normalize.wgsl",
-        };
-        // A software adapter pays dearly for barriers, and gains nothing from them while rows are short.
-        let share = if self.profile.software { 2048 } else { 8 };
-        let lanes = len.div_ceil(share).next_power_of_two().min(256);
-        self.check_loop(4 * len.div_ceil(lanes))?;
-        let mut shader = Shader::new(file, 1);
-        self.teams(&mut shader, rows, lanes, true);
-        shader.number("ROWS", rows).number("LEN", len).set("backward", func.arity() == 2);
-        if let RowFunc::Normalize(epsilon) | RowFunc::NormalizeBackward(epsilon) = func {
-            shader.function(format!("fn epsilon() -> f32 {{ return {}; }}", literal(epsilon.get() as f32)));
-        }
-        Ok(shader.set("logarithm", func == RowFunc::LogSoftmax).clone())
-    }
-
-    fn reduce(
-        &mut self,
-        kind: Reduction,
-        dims: [usize; 3],
-        terms: (&Expression, usize),
-        epilogue: &Expression,
-    ) -> Result<Vec<Dispatch>> {
-        let ([outer, mut len, inner], software) = (dims, self.profile.software);
-        let (width, mut dispatches, mut partial) = (width(&[inner]), Vec::new(), None);
-        let results = outer * inner / width;
-        loop {
-            let most = if inner == 1 { 256 } else { 16 };
-            let lanes = if software || results >= 1 << 15 && inner > 1 {
-                1
-            } else {
-                len.div_ceil(8).next_power_of_two().min(most)
-            };
-            // Spans are added until the device is busy, but not at the price of a second dispatch for little work.
-            let (busy, least) = if software { (512, 1024) } else { (1 << 16, 64 * lanes) };
-            let wanted = usize::div_ceil(busy, results * lanes).min(len / least);
-            let span = len.div_ceil(wanted.max(len.div_ceil(LONGEST_SUM * lanes)));
-            let splits = len.div_ceil(span);
-            let mut shader = Shader::new("reduce.wgsl", width);
-            self.teams(&mut shader, results * splits, lanes, inner == 1);
-            shader
-                .number("OUTER", outer)
-                .number("LEN", len)
-                .number("INNER", inner)
-                .number("SPAN", span)
-                .number("SPLITS", splits);
-            match partial {
-                Some(partial) => shader.reads("term", partial, width),
-                None => shader.term(self.plan, terms.0, terms.1, width),
-            };
-            shader.set("largest", kind == Reduction::Max);
-            if splits == 1 {
-                dispatches.push(shader.finish(self.plan, epilogue, width).build()?);
-                return Ok(dispatches);
-            }
-            let next = self.scratch(dispatches.len() % 2, outer * splits * inner);
-            dispatches.push(shader.writes("finish", next, width).build()?);
-            (len, partial) = (splits, Some(next));
-        }
     }
 }
 

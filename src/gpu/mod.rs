@@ -1,11 +1,13 @@
 //! Runs a plan on wgpu. The shaders are in `shaders/`.
 
 mod adapter;
+mod chain;
 mod executor;
 mod expression;
 mod lower;
 mod pipeline;
 mod product;
+mod rows;
 mod shader;
 #[cfg(test)]
 mod tests;

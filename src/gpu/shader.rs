@@ -18,9 +18,10 @@ macro_rules! files {
 }
 
 pub(super) const FILES: &[(&str, &str)] = &files!(
-    adam concat conv2d conv2d_backward_first conv2d_depthwise conv2d_winograd_input conv2d_winograd_output
-    cross_entropy dense each functions map module normalize pool pool_backward product product_cooperative product_splits product_store
-    product_tiled product_uniform product_vector reduce relu resample row softmax team warp window window_backward
+    adam chain concat conv2d conv2d_backward_first conv2d_depthwise conv2d_winograd_input conv2d_winograd_output
+    cross_entropy dense each functions map module normalize pool pool_backward product product_cooperative
+    product_splits product_store product_tiled product_uniform product_vector reduce relu resample row softmax team
+    warp window window_backward
 );
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -127,13 +128,18 @@ impl Shader {
 
     pub fn build(&self) -> Result<Dispatch> {
         let mut bindings: Vec<(Resource, bool)> = Vec::new();
-        let (mut declarations, mut accessors) = (Vec::new(), Vec::new());
+        let (mut declarations, mut accessors, mut privates) = (Vec::new(), Vec::new(), BTreeMap::new());
         for &Accessor { ref name, array, width, writes } in &self.accessors {
+            if let (Resource::Tensor(slot), Some(Format::Private(row))) = (array.resource, array.format) {
+                privates.insert(slot, vec![slot, row]);
+                accessors.push(context!(name => name.clone(), slot, row, writes));
+                continue;
+            }
             let uses = || self.accessors.iter().filter(|other| other.array.resource == array.resource);
             let (written, bits) = (uses().any(|other| other.writes), array.format == Some(Format::Bit));
             let in_vectors = !bits && uses().all(|other| other.width == 4);
             let scalar = match array.format {
-                Some(Format::F32) => "f32",
+                Some(Format::F32 | Format::Private(_)) => "f32",
                 Some(Format::F16) => "f16",
                 Some(Format::Bit) if written => "atomic<u32>",
                 Some(Format::Bit) | None => "u32",
@@ -158,8 +164,9 @@ impl Shader {
             self.constants.iter().map(|(&name, value)| vec![name.to_owned(), value.clone()].into()).collect();
         let half = self.accessors.iter().any(|accessor| accessor.array.format == Some(Format::F16));
         let (kernel, generated) = (self.file, self.generated.clone());
+        let (privates, settings) = (privates.into_values().collect::<Vec<_>>(), self.settings.clone());
         let values =
-            context!(kernel, half, constants, generated, accessors, bindings => declarations, ..self.settings.clone());
+            context!(kernel, half, constants, generated, accessors, privates, bindings => declarations, ..settings);
         let source = TEMPLATES.get_template("module.wgsl").and_then(|template| template.render(values));
         let source = source.map_err(|cause| error!(Device, "{kernel} cannot be put together: {cause}"))?;
         let groups = [self.groups.min(GRID_WIDTH), self.groups.div_ceil(GRID_WIDTH)].map(|count| count as u32);

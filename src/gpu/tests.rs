@@ -46,7 +46,7 @@ fn convolution() -> (Plan, Tensor) {
     let mut program = Program::new(&graph);
     let x = program.zeros(start.shape());
     program.output(x.conv(graph.constant(&noise(&[3, 3, 12, 124])), Window::square([16; 2], 3, 1, 1), 1).relu());
-    (Plan::new(&program, Target { bindings: 8, fuse: true, half: false }).unwrap(), start)
+    (Plan::new(&program, Target { bindings: 8, fuse: true, half: false, chains: true }).unwrap(), start)
 }
 
 fn hardware_shapes() -> Gpu {

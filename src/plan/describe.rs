@@ -17,6 +17,7 @@ impl Kernel {
             }
             Core::Reduce { dims, .. } => len * dims[1] as u64,
             Core::Pool { window, .. } => len * window.taps() as u64,
+            Core::Chain(chain) => chain.stages.iter().map(Self::flops).sum(),
             _ => 0,
         };
         core + len * self.epilogue.steps.iter().filter(|step| matches!(step, Step::Apply(..))).count() as u64
@@ -24,6 +25,9 @@ impl Kernel {
 
     /// Bytes moved if every tensor and weight is touched once.
     pub fn bytes(&self, plan: &Plan) -> u64 {
+        if let Core::Chain(chain) = &self.core {
+            return chain.stages.iter().map(|stage| stage.bytes(plan)).sum();
+        }
         let logs: Vec<_> = self.epilogue.records.iter().map(|record| record.0).collect();
         let slots = BTreeSet::from_iter(self.reads()).into_iter().chain(self.writes());
         let tensors: usize = slots.filter(|slot| !logs.contains(slot)).map(|slot| plan.tensors[slot].bytes()).sum();
@@ -57,6 +61,7 @@ impl fmt::Display for Kernel {
             Core::Concat { .. } => "concat".into(),
             Core::Resample { .. } => "resample".into(),
             Core::Warp { backward, .. } => if *backward { "warp backward" } else { "warp" }.into(),
+            Core::Chain(chain) => format!("chain of {}", chain.stages.len()),
         };
         write!(f, "{name} {:?}", self.shape)?;
         let funcs: Vec<String> = (self.epilogue.steps.iter())

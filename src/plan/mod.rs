@@ -4,6 +4,7 @@
 //! which takes that number through element-wise functions and stores what later kernels need.
 
 mod buffers;
+mod chain;
 mod describe;
 mod emit;
 mod fuse;
@@ -14,6 +15,8 @@ pub(crate) mod winograd;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+pub(crate) use chain::Chain;
 
 use crate::error::Result;
 use crate::graph::{Func, Port, Program, Reduction, RowFunc, Shared, Table, View, Window};
@@ -30,6 +33,8 @@ pub(crate) struct Target {
     pub fuse: bool,
     /// Whether activations are stored in half precision.
     pub half: bool,
+    /// Whether narrow kernels are joined into chains.
+    pub chains: bool,
 }
 
 pub(crate) struct Plan {
@@ -49,6 +54,9 @@ impl Plan {
         let mut plan = emit::emit(&items, &groups, target);
         if target.half {
             halves::choose(&mut plan);
+        }
+        if target.chains {
+            chain::join(&mut plan, target.bindings);
         }
         buffers::assign(&mut plan);
         Ok(plan)
@@ -75,6 +83,8 @@ pub(crate) enum Format {
     F16,
     /// One bit an element, lowest bit first: ReLU's mask. Only expressions touch it, and only in order.
     Bit,
+    /// In no buffer: each invocation of a chain keeps its own row of this many elements.
+    Private(usize),
 }
 
 impl Storage {
@@ -84,6 +94,7 @@ impl Storage {
             Format::F32 => 32,
             Format::F16 => 16,
             Format::Bit => 1,
+            Format::Private(_) => 0,
         };
         (self.len * bits).div_ceil(128).max(1) * 16
     }
@@ -161,6 +172,8 @@ pub(crate) enum Core {
         size: [usize; 2],
         backward: bool,
     },
+    /// Only a GPU has chains. The stages have the expressions.
+    Chain(Chain),
 }
 
 #[derive(Clone)]
@@ -221,6 +234,7 @@ impl Kernel {
             Core::Reduce { prologue, .. } => prologue.loads().map(|access| access.slot).collect(),
             Core::Row { operands, .. } => operands.clone(),
             Core::Concat { parts, .. } => parts.iter().map(|part| part.slot).collect(),
+            Core::Chain(chain) => chain.outside(Self::reads),
         };
         slots.extend(self.epilogue.loads().map(|access| access.slot));
         slots
@@ -230,6 +244,7 @@ impl Kernel {
         let side: Vec<Slot> = match &self.core {
             Core::Pool { index: side, .. } | Core::Row { loss: side, .. } => side.iter().copied().collect(),
             Core::Reduce { prologue, .. } => prologue.writes().collect(),
+            Core::Chain(chain) => chain.outside(Self::writes),
             _ => Vec::new(),
         };
         self.epilogue.writes().chain(side).collect()

@@ -49,6 +49,23 @@ fn dense_layers() {
 }
 
 #[test]
+fn chains_of_narrow_kernels() {
+    fn layer(x: Value, columns: usize) -> Value {
+        bias(dense(x, columns) * 0.3).relu()
+    }
+    case("a small network", &[&[37, 5], &[37, 7]], |x| dense(layer(layer(x[0], 16), 13), 7).cross_entropy(x[1].abs()));
+    case("a skip and a wide end", &[&[9, 6]], |x| dense(layer(layer(x[0], 11), 6).tanh() + x[0], 70));
+    case("reductions of rows", &[&[10, 4]], |x| {
+        let h = layer(x[0], 9);
+        dense(h.normalize(0.1) * h.maximum(&[1]), 3).softmax(1).narrow(1, 1, 2).sum(&[1])
+    });
+    case("rows that read other rows", &[&[12, 12]], |x| {
+        let h = layer(dense(layer(x[0], 12).transposed(), 12), 12);
+        dense(h.slice(0, 11, -1, 12) + h - h.mean(&[0]), 5)
+    });
+}
+
+#[test]
 fn convolutions() {
     case("conv, sizes that fill no tile", &[&[3, 13, 17, 5]], |x| bias(conv(x[0], 33, [3, 1, 1], 1)).relu());
     case("conv, first layer", &[&[2, 20, 19, 3]], |x| bias(conv(x[0], 40, [7, 2, 3], 1)).relu());

@@ -25,12 +25,12 @@ fn a_hundred_steps_take_few_passes_and_no_readback_or_allocation() {
 }
 
 #[test]
-fn a_small_classifier_takes_six_dispatches() {
+fn a_small_classifier_takes_three_dispatches() {
     for software in [true, false] {
         let (graph, device) =
             (Graph::new(), super::gpu(|profile| (profile.software, profile.bindings) = (software, 24)));
         let program = Workload::named("mlp-1").unwrap().optimization().unwrap().program(&graph).unwrap();
         let plan = crate::engine::compile::plan(&program, &device).unwrap().0;
-        assert!(Machine::cost(&program, &device).unwrap().kernels <= 6, "{plan}");
+        assert!(Machine::cost(&program, &device).unwrap().kernels <= 3, "{plan}");
     }
 }
