@@ -1,5 +1,5 @@
 // The product core for a single row, where each weight is used once and memory is the limit.
-// An invocation has four columns, and LANES of them share the depth. A zero of A, as after a ReLU, skips its row of B.
+// An invocation has four columns, and LANES of them share the depth. A zero of A, as after a ReLU, can skip its row of B.
 
 {% include "product.wgsl" %}
 
@@ -20,7 +20,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var k = tile.split * SPAN{{ " + thread / ACROSS * 4u" if LANES > 1 else "" }}; k < end; k += 4u * LANES) {
         let left = load_a(row, k);
         {% for j in range(4) %}
-        {% if packed %}if left[{{ j }}] != 0.0 {% endif %}{ sums = fma(vec4f(left[{{ j }}]), load_b(tile.batch, k + {{ j }}u, n), sums); }
+        {% if packed and skips_zeros %}if left[{{ j }}] != 0.0 {% endif %}{ sums = fma(vec4f(left[{{ j }}]), load_b(tile.batch, k + {{ j }}u, n), sums); }
         {% endfor %}
     }
     {% if LANES > 1 %}

@@ -28,8 +28,8 @@ pub(super) enum Shape {
     Uniform { own: [usize; 2], broadcasts: bool },
     /// `product_cooperative.wgsl`: a workgroup's rows and columns, the side of a matrix, and a subgroup's size.
     Cooperative { tile: [usize; 2], side: usize, subgroup: usize },
-    /// `product_vector.wgsl`
-    Vector { columns: usize, lanes: usize },
+    /// `product_vector.wgsl`. A software adapter runs a short branch with its lanes masked, so skipping only costs.
+    Vector { columns: usize, lanes: usize, skips_zeros: bool },
 }
 
 /// Largest first. All fit wgpu's default limits of 256 invocations and 16 KiB of workgroup memory.
@@ -47,7 +47,8 @@ pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
     if rows <= 2 {
         let columns = columns.next_power_of_two().clamp(4, if profile.software { 4 * LANES } else { 64 });
         let lanes = if profile.software { 4 * LANES / columns } else { 1024 / columns };
-        return Shape::Vector { columns, lanes: lanes.min(product.depth.div_ceil(16).next_power_of_two()).min(32) };
+        let lanes = lanes.min(product.depth.div_ceil(16).next_power_of_two()).min(32);
+        return Shape::Vector { columns, lanes, skips_zeros: !profile.software };
     }
     if profile.software {
         let least_waste = |sizes: &[usize], len: usize, unit: usize, overhead: usize| {
@@ -137,7 +138,7 @@ impl Shape {
             Shape::Cooperative { side, .. } => {
                 shader.set("cooperative", true).number("SIDE", side).number("SLAB", SLAB)
             }
-            Shape::Vector { lanes, .. } => shader.number("LANES", lanes),
+            Shape::Vector { lanes, skips_zeros, .. } => shader.number("LANES", lanes).set("skips_zeros", skips_zeros),
         }
         .launch(self.tiles(product) * splits, self.threads());
     }
@@ -155,7 +156,7 @@ impl Shape {
             Shape::Tiled { tile, own, .. } => tile[0] * tile[1] / (own[0] * own[1]),
             Shape::Uniform { .. } => LANES,
             Shape::Cooperative { subgroup, .. } => 4 * subgroup,
-            Shape::Vector { columns, lanes } => columns / 4 * lanes,
+            Shape::Vector { columns, lanes, .. } => columns / 4 * lanes,
         }
     }
 
