@@ -17,7 +17,7 @@ use crate::error::{Result, ensure, error};
 #[cfg(feature = "cli")]
 pub(crate) use crate::gpu::take_notice;
 use crate::graph::{Port, Program};
-use crate::passes::LOSS_EXPONENT;
+use crate::passes::LOSS_SCALE;
 use crate::plan::Slot;
 use crate::tensor::Tensor;
 use crate::{cpu, gpu};
@@ -117,7 +117,7 @@ impl Machine {
     pub fn write(&mut self, port: Port, mut data: &[f32]) -> Result<()> {
         let Place { shape, pieces } = place(&self.ports, port)?;
         ensure!(shape.iter().product::<usize>() == data.len(), Shape, "{} values do not fill {shape:?}", data.len());
-        self.unscaled = port != LOSS_EXPONENT && (self.unscaled || self.stateless);
+        self.unscaled = !LOSS_SCALE.contains(&port) && (self.unscaled || self.stateless);
         for &(slot, len) in pieces {
             self.stale |= self.setup_reads.contains(&slot);
             match &mut self.executor {
@@ -137,7 +137,7 @@ impl Machine {
 
     /// Takes `steps` steps. A GPU may still be working on the last of them when this returns.
     pub fn submit(&mut self, steps: usize) -> Result<()> {
-        if steps > 0 && std::mem::take(&mut self.unscaled) && self.ports.contains_key(&LOSS_EXPONENT) {
+        if steps > 0 && std::mem::take(&mut self.unscaled) && self.ports.contains_key(&LOSS_SCALE[0]) {
             self.fit_loss_scale()?;
         }
         let setup = std::mem::take(&mut self.stale);
@@ -219,12 +219,15 @@ impl Machine {
 
     /// Takes trial steps until the loss scale has settled, and undoes all else that they did.
     fn fit_loss_scale(&mut self) -> Result<()> {
-        let state = self.save(|port| !self.stateless && port != LOSS_EXPONENT)?;
-        for _ in 0..16 {
-            let before = self.read(LOSS_EXPONENT)?;
+        let state = self.save(|port| !self.stateless && !LOSS_SCALE.contains(&port))?;
+        // New inputs start from the last exponent, but with the aim afresh.
+        let [exponent, aim @ ..] = LOSS_SCALE;
+        aim.into_iter().try_for_each(|port| self.write(port, &[0.0]))?;
+        for _ in 0..32 {
+            let before = self.read(exponent)?;
             self.submit(1)?;
             self.restore(&state)?;
-            if self.read(LOSS_EXPONENT)? == before {
+            if self.read(exponent)? == before {
                 break;
             }
         }

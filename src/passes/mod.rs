@@ -12,7 +12,7 @@ mod weights;
 
 pub(crate) use batch::batch;
 pub(crate) use constants::elements;
-pub(crate) use loss_scale::{EXPONENT as LOSS_EXPONENT, scale_losses};
+pub(crate) use loss_scale::{STATE as LOSS_SCALE, scale_losses};
 pub(crate) use split::{Parts, split};
 
 use crate::error::Result;

@@ -9,6 +9,7 @@ use super::{Monitor, REPORT_INTERVAL};
 use crate::engine::{Device, Machine};
 use crate::error::{Error, Result, error};
 use crate::graph::{Port, Program, Value};
+use crate::passes::LOSS_SCALE;
 use crate::tensor::Tensor;
 
 /// Steps that the device can log before the host must collect them.
@@ -215,7 +216,9 @@ impl Stepper {
 
     fn restore(&mut self, state: &MachineState) -> Result<()> {
         let (ports, misfit) = (self.machine.inputs(), || error!(Checkpoint, "the checkpoint does not fit this job"));
-        if ports.len() != state.inputs.len() {
+        // Half precision's loss scale comes last. A machine without one drops it, and one that gets none fits its own.
+        let shared = ports.iter().filter(|port| !LOSS_SCALE.contains(port)).count();
+        if !(shared..=shared + LOSS_SCALE.len()).contains(&state.inputs.len()) {
             return Err(misfit());
         }
         for (port, saved) in ports.into_iter().zip(&state.inputs) {

@@ -1,7 +1,7 @@
 //! Tensors above the binding limit, with the limit made small; and half precision.
 
 use super::kernels::{ODD, bias, conv, dense, first, pool};
-use super::{case_on, gpu, noise};
+use super::{case_on, gpu, noise, weights};
 use crate::engine::{Machine, Precision};
 use crate::graph::{Graph, Program, Table, Value};
 use crate::passes::split;
@@ -67,10 +67,12 @@ fn half_precision_keeps_tiny_and_huge_gradients() {
     let shapes =
         [true, false].map(|software| gpu(|profile| profile.software = software).with_precision(Precision::F16));
     let devices = shapes.map(|device| (format!("{:?}", device.precision()), device));
-    for factor in [1e-12, 1e9] {
+    // With a small gain, the inner gradients are far larger than the input's.
+    for (factor, gain) in [(1e-12, 1.0), (1e9, 1.0), (1.0, 1e-7), (1.0, 1e-11)] {
         let graph = Graph::new();
         let x = graph.input(&[2, 12, 12, 8]);
-        let h = conv(bias(conv(x, 40, [3, 1, 1], 1) * 0.1).tanh(), 32, [3, 2, 1], 1);
+        let h = (x * gain).sin() + weights(x, &x.shape());
+        let h = conv(bias(conv(h, 40, [3, 1, 1], 1) * 0.1).tanh(), 32, [3, 2, 1], 1);
         let loss = (dense(h.reshape(&[2, 1152]) * 0.01, 5).square() * factor).total();
         let slope = crate::autodiff::backward(loss, graph.scalar(1.0), &[x])[0].unwrap();
         super::compare("a small network", &[(x, noise(&x.shape(), 0))], &[loss, slope], &devices, 5e-3);

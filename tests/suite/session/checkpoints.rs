@@ -4,10 +4,10 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Optimization, Optimized, Result};
+use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Optimization, Optimized, Precision, Result};
 
 use super::batches::{optimization, too_small};
-use super::{devices, digits, plain, refusal, tensor};
+use super::{assert_close, devices, digits, plain, refusal, tensor};
 
 /// Runs until the first report of `stop` or more steps.
 fn until(stop: usize, job: &Optimization, device: &Device, path: &Path) -> Result<Optimized> {
@@ -38,6 +38,17 @@ fn a_resumed_run_ends_on_the_same_bits() {
             assert_same_bits(&until(usize::MAX, &job, device, &path).unwrap(), &unbroken);
         }
     }
+}
+
+#[test]
+fn a_run_goes_on_in_another_precision() {
+    let (cpu, half) = (Device::cpu(), Device::gpu().unwrap().with_precision(Precision::F16));
+    let job = plain(&[2]).minimize("sum(x ^ 4)").input("x", tensor(&[2], &[1.0, -0.7])).optimizer(Adam::new(0.1));
+    let folder = tempfile::tempdir().unwrap();
+    let go_on = |steps, device| until(usize::MAX, &job.clone().steps(steps), device, &folder.path().join("run"));
+    go_on(3, &cpu).unwrap();
+    go_on(6, &half).unwrap();
+    assert_close(&go_on(9, &cpu).unwrap().losses, &job.clone().steps(9).run(&cpu).unwrap().losses, 1e-5);
 }
 
 #[test]
