@@ -54,6 +54,7 @@ mod reference;
 mod session;
 mod tasks;
 mod tensor;
+mod whole;
 
 pub use engine::{Device, DeviceKind, Precision};
 pub use error::{Error, ErrorKind, Result};

@@ -126,10 +126,8 @@ impl Tuner {
             return Ok(());
         };
         std::fs::create_dir_all(folder)?;
-        let file = tempfile::NamedTempFile::new_in(folder)?;
         self.cache.version = 1;
-        serde_json::to_writer(&file, &self.cache)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        crate::whole::replace(path, |file| Ok(serde_json::to_writer(file, &self.cache)?))
     }
 
     fn complain(&self, verb: &str, cause: std::io::Error) {

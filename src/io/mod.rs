@@ -19,7 +19,6 @@ mod arrays;
 mod heat;
 mod npy;
 mod pictures;
-mod whole;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -36,6 +35,7 @@ pub(crate) use whole::write_bytes;
 
 use crate::error::{Error, Result, ensure, error};
 use crate::tensor::Tensor;
+use crate::whole;
 
 /// What a file holds.
 #[derive(Clone, Debug, PartialEq)]

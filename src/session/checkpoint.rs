@@ -1,12 +1,11 @@
 //! A job's whole state in one file. `docs/formats.md` describes the format.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::Monitor;
@@ -14,6 +13,7 @@ use super::fingerprint::Fingerprint;
 use crate::engine::Device;
 use crate::error::{Error, Result, ensure, error};
 use crate::tensor::{Tensor, checked_len};
+use crate::whole;
 
 const MAGIC: &[u8] = b"backdrive checkpoint\n";
 const VERSION: u32 = 1;
@@ -83,7 +83,7 @@ impl Checkpoint {
                 monitor.notice(format_args!("it was saved on {saved_on}, so the last bits of the result may differ"));
             }
         }
-        sibling(&path).map_err(|cause| unwritable(&path, cause))?;
+        whole::check_writable(&path)?;
         Ok(checkpoint)
     }
 
@@ -110,7 +110,7 @@ impl Checkpoint {
             host_arrays: self.host.arrays.len(),
             shapes: arrays.iter().map(|array| array.shape().to_vec()).collect(),
         };
-        write(path, &header, &arrays).map_err(|cause| unwritable(path, cause))?;
+        write(path, &header, &arrays).map_err(|error| error.at(path.display()))?;
         // A large state is saved less often, so that saving takes at most a tenth of the time.
         self.next_save = Instant::now() + INTERVAL.max(start.elapsed() * 9);
         Ok(())
@@ -181,31 +181,20 @@ fn decode(bytes: &[u8]) -> Result<(Header, Vec<Tensor>)> {
     if whole { Ok((header, arrays)) } else { Err(damaged()) }
 }
 
-fn write(path: &Path, header: &Header, arrays: &[&Tensor]) -> io::Result<()> {
-    let (mut file, mut checksum) = (sibling(path)?, Xxh3::new());
-    file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
-    let mut put = |bytes: &[u8]| {
-        checksum.update(bytes);
-        file.write_all(bytes)
-    };
-    put(&[serde_json::to_vec(header)?, vec![b'\n']].concat())?;
-    for values in arrays.iter().flat_map(|array| array.data().chunks(1 << 16)) {
-        put(values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened())?;
-    }
-    file.write_all(&checksum.digest().to_le_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
-}
-
-/// A temporary file from which a rename to `path` is atomic.
-fn sibling(path: &Path) -> io::Result<NamedTempFile> {
-    NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))
-}
-
-fn unwritable(path: &Path, cause: io::Error) -> Error {
-    let cause = if cause.kind() == io::ErrorKind::NotFound { "its folder does not exist" } else { &cause.to_string() };
-    error!(File, "the checkpoint {} cannot be written: {cause}", path.display())
+fn write(path: &Path, header: &Header, arrays: &[&Tensor]) -> Result<()> {
+    whole::write(path, |file| {
+        let mut checksum = Xxh3::new();
+        file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
+        let mut put = |bytes: &[u8]| {
+            checksum.update(bytes);
+            file.write_all(bytes)
+        };
+        put(&[serde_json::to_vec(header)?, vec![b'\n']].concat())?;
+        for values in arrays.iter().flat_map(|array| array.data().chunks(1 << 16)) {
+            put(values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened())?;
+        }
+        file.write_all(&checksum.digest().to_le_bytes())
+    })
 }
 
 #[cfg(test)]

@@ -44,21 +44,25 @@ fn target(path: &Path) -> io::Result<Target> {
 }
 
 /// Lets `fill` write a file, which takes the place of `path` only if all went well.
-pub(super) fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    replace(path, fill).map_err(unwritable)
+}
+
+/// [`write()`], for a caller that words the failure itself.
+pub(crate) fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
     let fill = |file: &File| {
         let mut file = BufWriter::new(file);
         fill(&mut file)?;
         file.flush()
     };
-    let written = target(path).and_then(|target| match target {
+    target(path).and_then(|target| match target {
         Target::Stream => fill(&OpenOptions::new().write(true).open(path)?),
         Target::Beside(file, path) => {
             fill(file.as_file())?;
             file.as_file().sync_all()?;
             file.persist(path).map(drop).map_err(|error| error.error)
         }
-    });
-    written.map_err(unwritable)
+    })
 }
 
 #[cfg(feature = "cli")]
