@@ -14,7 +14,7 @@ use crate::array::{Array, named};
 use crate::device::Device;
 use crate::errors::{detached, exception};
 use crate::options::{Options, apply};
-use crate::watch::watched;
+use crate::watch::{warn, watched};
 
 /// A tensor's name, its shape, and whether it is floating-point.
 type Info = (String, Option<Vec<Option<usize>>>, bool);
@@ -30,6 +30,7 @@ impl Model {
             Ok(bytes) => detached(py, || backdrive::Model::from_bytes(bytes))?,
             Err(_) => load(py, source.extract()?)?,
         };
+        model.notices().iter().try_for_each(|text| warn(py, text))?;
         let mut preprocess = model.preprocess().clone();
         apply!(options, preprocess, pixel_max: f32, bgr: bool);
         if let Some(Array(mean)) = options.take("mean")? {

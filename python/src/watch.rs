@@ -80,7 +80,7 @@ pub fn watched<T: Send>(
     }
 }
 
-fn warn(py: Python, text: &str) -> PyResult<()> {
+pub fn warn(py: Python, text: &str) -> PyResult<()> {
     // Level 2 is the caller of the package's method.
     PyErr::warn(py, &py.get_type::<Notice>(), &CString::new(text.replace('\0', "\\0"))?, 2)
 }

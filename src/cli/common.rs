@@ -193,6 +193,7 @@ impl PreprocessArgs {
             bar.set_length(download.total);
             bar.set_position(download.done);
         })?;
+        model.notices().iter().for_each(notice);
         let mut steps = model.preprocess().clone();
         if let Some(white) = self.pixel_max {
             steps = steps.pixel_max(white);

@@ -14,7 +14,7 @@ mod preprocess;
 mod samples;
 mod timm;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use builder::{Layer, ModelBuilder};
@@ -49,6 +49,15 @@ mod hub {
 pub struct Model {
     network: Arc<Network>,
     preprocess: Preprocess,
+    origin: Origin,
+}
+
+/// Where a model came from.
+#[derive(Clone, Default)]
+struct Origin {
+    /// Every file that was read.
+    files: Vec<PathBuf>,
+    notices: Vec<String>,
 }
 
 /// How far the download of a model's weights has come.
@@ -96,12 +105,17 @@ impl Model {
     }
 
     fn new(network: Network) -> Self {
-        Self { network: Arc::new(network), preprocess: Preprocess::default() }
+        Self { network: Arc::new(network), preprocess: Preprocess::default(), origin: Origin::default() }
     }
 
     /// What messages call the model: its path or its name on the hub.
     pub fn name(&self) -> &str {
         &self.network.name
+    }
+
+    /// What is worth knowing about the load, such as that the hub did not answer and its cache was used.
+    pub fn notices(&self) -> &[String] {
+        &self.origin.notices
     }
 
     /// The inputs, without any weights that the file lists among them.
