@@ -5,7 +5,7 @@ fn compute(i: u32) {
     let m = i / PITCH;
     let channel = i % PITCH;
     let corner = ORIGIN + vec2u(m / GRID.y % GRID.x, m % GRID.y) * STRIDE;
-    var sum = Value();
+    var sum = Value(0.0);
     for (var tap = 0u; tap < DEPTH; tap++) {
         let at = corner + vec2u(tap / TAPS.y, tap % TAPS.y) * STEP;
         if all(at < SIZE) {

@@ -22,7 +22,7 @@ fn transform(d: Line) -> Line {
 // Padding reads element 0 and drops it, which is cheaper than a branch.
 fn pixel(picture: u32, at: vec2u, channel: u32) -> Value {
     let inside = all(at < SIZE);
-    return select(Value(), input(select(0u, ((picture * SIZE.x + at.x) * SIZE.y + at.y) * CHANNELS + channel, inside)), inside);
+    return select(Value(0.0), input(select(0u, ((picture * SIZE.x + at.x) * SIZE.y + at.y) * CHANNELS + channel, inside)), inside);
 }
 
 fn compute(i: u32) {

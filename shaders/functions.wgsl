@@ -1,13 +1,5 @@
 // Element-wise functions that WGSL lacks, or that drivers compute too loosely or not for every argument.
 
-// A literal may not be infinite or NaN.
-fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn infinity() -> f32 { return from_bits(0x7f800000u); }
-
-// Compilers assume that x == x, so the bits are tested.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
-fn non_finite(x: f32) -> f32 { return f32((bitcast<u32>(x) & 0x7fffffffu) >= 0x7f800000u); }
-
 fn maximum(a: f32, b: f32) -> f32 { return select(b, a, !is_nan(b) && (a > b || is_nan(a))); }
 fn minimum(a: f32, b: f32) -> f32 { return select(b, a, !is_nan(b) && (a < b || is_nan(a))); }
 fn choose(condition: f32, yes: f32, no: f32) -> f32 { return select(no, yes, condition != 0.0); }
@@ -57,10 +49,21 @@ fn erf(x: f32) -> f32 {
     return select(select(1.0 - tail, tail - 1.0, x < 0.0), series, abs(x) < 0.5);
 }
 
-// The built-in is undefined for a base that is negative or 0.
+// The built-in is undefined for a base that is negative or 0, and inexact for whole numbers.
 fn power(base: f32, exponent: f32) -> f32 {
     if exponent == 0.0 { return 1.0; }
+    let count = abs(exponent);
     var size = pow(abs(base), exponent);
+    if count < 32.0 && count == floor(count) {
+        // By squaring, which is exact wherever float32 holds the result.
+        var square = abs(base);
+        var product = 1.0;
+        for (var bit = 1u; bit < 32u; bit *= 2u) {
+            product *= select(1.0, square, (u32(count) & bit) != 0u);
+            square *= square;
+        }
+        size = select(product, divide(1.0, product), exponent < 0.0);
+    }
     if base == 0.0 { size = select(infinity(), 0.0, exponent > 0.0); }
     if base < 0.0 && exponent != floor(exponent) { return from_bits(0x7fc00000u); }
     return select(size, -size, (bitcast<u32>(base) >> 31u) == 1u && fract(exponent / 2.0) == 0.5);

@@ -12,6 +12,7 @@ const {{ name }} = {{ value }};
 {% endfor %}
 
 // What one invocation makes at a time: a number, or four neighbours.
+// Its zero is `Value(0.0)`: for `Value()`, naga's HLSL defines a helper twice.
 alias Value = {{ "vec4f" if WIDTH == 4 else "f32" }};
 
 {% for binding in bindings %}
@@ -42,11 +43,11 @@ fn {{ a.name }}(i: u32) -> vec4f { return vec4f((vec4u({{ b }}[i / 32u] >> (i % 
 {% set word = "atomicLoad(&" ~ b ~ "[i / 32u])" if a.scalar == "atomic<u32>" else b ~ "[i / 32u]" %}
 fn {{ a.name }}(i: u32) -> f32 { return f32(({{ word }} >> (i % 32u)) & 1u); }
 {% elif a.writes and a.in_vectors %}
-fn {{ a.name }}(i: u32, value: vec4f) { {{ b }}[i / 4u] = {{ vector }}(value); }
+fn {{ a.name }}(i: u32, value: vec4f) { {{ b }}[i / 4u] = {{ "to_halves(value)" if a.scalar == "f16" else "value" }}; }
 {% elif a.writes %}
 fn {{ a.name }}(i: u32, value: {{ a.type }}) {
     {% for j in range(a.width) %}
-    {{ b }}[i + {{ j }}u] = {{ a.scalar }}(value{{ "[" ~ j ~ "]" if a.width == 4 else "" }});
+    {{ b }}[i + {{ j }}u] = {{ "to_half" if a.scalar == "f16" else a.scalar }}(value{{ "[" ~ j ~ "]" if a.width == 4 else "" }});
     {% endfor %}
 }
 {% elif a.in_vectors %}
@@ -59,8 +60,16 @@ fn {{ a.name }}(i: u32) -> {{ a.type }} { return {{ a.type }}({{ b }}[i]); }
 {% endfor %}
 
 // Grids are folded into two axes, because one holds only 65,535 workgroups.
-fn group_index(id: vec3u) -> u32 { return id.y * GRID_WIDTH + id.x; }
+// Every entry point calls this first.
+fn group_index(id: vec3u) -> u32 {
+    hidden_zero = id.z;
+    return id.y * GRID_WIDTH + id.x;
+}
 
+{% include "exact.wgsl" %}
+{% if needs_sine %}
+{% include "sine.wgsl" %}
+{% endif %}
 {% include "functions.wgsl" %}
 {% include "relu.wgsl" %}
 {% include "adam.wgsl" %}

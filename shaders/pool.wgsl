@@ -6,7 +6,7 @@
 fn compute(i: u32) {
     let pixel = locate(i, OUTPUT);
     var best = Value(-infinity());
-    var winner = Value();
+    var winner = Value(0.0);
     for (var tap = 0u; tap < SIZE.x * SIZE.y; tap++) {
         // A position before the picture wraps round, and so fails the same test as one behind it.
         let at = pixel.at * STRIDE + vec2u(tap / SIZE.y, tap % SIZE.y) * DILATION - BEFORE;

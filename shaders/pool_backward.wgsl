@@ -2,7 +2,7 @@
 
 fn share(reader: u32, tap: u32, channel: u32) -> Value {
     let at = reader * CHANNELS + channel;
-    return select(Value(), input(at), winner(at) == Value(f32(tap)));
+    return select(Value(0.0), input(at), winner(at) == Value(f32(tap)));
 }
 
 {% include "window_backward.wgsl" %}

@@ -39,7 +39,7 @@ fn main(
     let end = min(tile.split * SPAN + SPAN, DEPTH);
     for (var slab = tile.split * SPAN; slab < end; slab += SLAB) {
         {% for i in range(a_loads) %}
-        let a{{ i }} = vec4<f16>(load_a(row{{ i }}, slab + a_at{{ i }}.y));
+        let a{{ i }} = to_halves(load_a(row{{ i }}, slab + a_at{{ i }}.y));
         {% for j in range(4) %}
         a_slab[a_at{{ i }}.x * A_PITCH + a_at{{ i }}.y + {{ j }}u] = a{{ i }}[{{ j }}];
         {% endfor %}

@@ -3,10 +3,8 @@
 
 {% include "team.wgsl" %}
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let me = member(invocation);
-    let i = (group_index(invocation.group) * (THREADS / LANES) + me.team) * WIDTH;
+fn work(me: Member) {
+    let i = me.team * WIDTH;
     let outer = i / INNER / SPLITS;
     let split = i / INNER % SPLITS;
     let first = outer * LEN * INNER + i % INNER;

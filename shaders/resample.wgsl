@@ -6,7 +6,7 @@ fn compute(i: u32) {
     let position = i / INNER % POSITIONS;
     let first = i / INNER / POSITIONS * SOURCES * INNER + i % INNER;
     let end = table(position + 1u);
-    var sum = Value();
+    var sum = Value(0.0);
     for (var pair = table(position); pair < end; pair += 2u) {
         sum += bitcast<f32>(table(pair + 1u)) * input(first + table(pair) * INNER);
     }

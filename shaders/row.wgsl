@@ -6,10 +6,8 @@
 struct Share { row: u32, first: u32, end: u32 }
 
 {% if kernel != "chain.wgsl" %}
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let me = member(invocation);
-    let row = group_index(invocation.group) * (THREADS / LANES) + me.team;
+fn work(me: Member) {
+    let row = me.team;
     compute(me, Share(row, row * LEN + me.lane, select(0u, row * LEN + LEN, row < ROWS)));
 }
 {% endif %}

@@ -12,22 +12,24 @@ fn larger(a: Value, b: Value) -> Value {
 
 fn plus(a: Value, b: Value) -> Value { return a + b; }
 
-// An invocation's team within the workgroup, and its lane within the team.
+// An invocation's team within the dispatch, and its lane within the team.
 struct Member { team: u32, lane: u32, thread: u32{{ ", subgroup: u32, subgroups: u32" if subgroups else "" }} }
 
-struct Invocation {
+{% if kernel != "chain.wgsl" %}
+// The including file defines `work`. HLSL has the subgroup built-ins only as arguments, not in a struct.
+@compute @workgroup_size(THREADS)
+fn main(
     @builtin(workgroup_id) group: vec3u,
     @builtin(local_invocation_index) thread: u32,
     {% if subgroups %}
     @builtin(subgroup_id) subgroup: u32,
     @builtin(num_subgroups) subgroups: u32,
     {% endif %}
+) {
+    let team = group_index(group) * (THREADS / LANES) + select(thread % LANE_GAP, thread / LANES, LANE_GAP == 1u);
+    work(Member(team, thread / LANE_GAP % LANES, thread{{ ", subgroup, subgroups" if subgroups else "" }}));
 }
-
-fn member(me: Invocation) -> Member {
-    let team = select(me.thread % LANE_GAP, me.thread / LANES, LANE_GAP == 1u);
-    return Member(team, me.thread / LANE_GAP % LANES, me.thread{{ ", me.subgroup, me.subgroups" if subgroups else "" }});
-}
+{% endif %}
 
 {% if LANES > 1 %}
 var<workgroup> shares: array<Value, THREADS>;

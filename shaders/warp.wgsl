@@ -19,7 +19,7 @@ fn compute(i: u32) {
     {% endif %}
     let first = vec2u(clamp(ceil(centre - reach), vec2f(), vec2f(SIZE.yx)));
     let end = min(vec2u(clamp(centre + reach + 1.0, vec2f(), vec2f(SIZE.yx))), SIZE.yx);
-    var sum = Value();
+    var sum = Value(0.0);
     for (var y = first.y; y < end.y; y++) {
         for (var x = first.x; x < end.x; x++) {
             let there = vec2f(vec2u(x, y));

@@ -8,7 +8,7 @@ fn compute(i: u32) {
     let reach = (SIZE - 1u) * DILATION;
     let first = (max(pixel.at + BEFORE, reach) - reach + STRIDE - 1u) / STRIDE;
     let end = min((pixel.at + BEFORE) / STRIDE + 1u, OUTPUT);
-    var sum = Value();
+    var sum = Value(0.0);
     for (var y = first.x; y < end.x; y++) {
         for (var x = first.y; x < end.y; x++) {
             let distance = pixel.at + BEFORE - vec2u(y, x) * STRIDE;

@@ -113,6 +113,6 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
         (Func::Select, 2) => a.select(0.0, dy),
         (Func::Moment | Func::AdamDirection, _) => x.misfit(error!(Unsupported, "{func:?} has no gradient")),
         (Func::Sign | Func::Floor | Func::Round | Func::Random | Func::Gate | Func::Select, _)
-        | (Func::NonFinite | Func::Less | Func::LessOrEqual | Func::Equal, _) => return None,
+        | (Func::Quotient | Func::NonFinite | Func::Less | Func::LessOrEqual | Func::Equal, _) => return None,
     })
 }

@@ -62,6 +62,11 @@ impl Error {
         Self { kind, message: message.to_string(), hint: None }
     }
 
+    /// The text without the way out.
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Adds the way out.
     pub(crate) fn hint(self, hint: impl fmt::Display) -> Self {
         Self { hint: Some(hint.to_string()), ..self }

@@ -124,11 +124,11 @@ impl DeviceArgs {
     }
 }
 
-/// The device's name, with a warning where it only emulates a GPU.
+/// The device's name, with a warning where it only emulates a GPU, or the reason why a GPU was passed over.
 pub(super) fn describe(device: &Device) -> String {
     match device.kind() {
         DeviceKind::SoftwareGpu => format!("{}, a software adapter", device.name()),
-        _ => device.name(),
+        _ => device.why_no_gpu().map_or(device.name(), |why| format!("{}, because {why}", device.name())),
     }
 }
 

@@ -21,10 +21,7 @@ const STEPS: usize = 200;
 const GOAL: &str = "cross_entropy(probabilities, target) + 10 * mse(image, original)";
 
 pub(super) fn run() -> Result<()> {
-    let device = Device::gpu().unwrap_or_else(|_| {
-        notice(NO_ADAPTER);
-        Device::cpu()
-    });
+    let device = Device::gpu().or_else(|_| Device::auto().inspect(|_| notice(NO_ADAPTER)))?;
     let model = Model::from_bytes(MODEL)?;
     let pixels = DIGITS.iter().skip(DIGIT * SIDE * SIDE).take(SIDE * SIDE).map(|&byte| f32::from(byte) / 255.0);
     let before = Tensor::new([1, SIDE, SIDE, 1], pixels.collect::<Vec<_>>())?;

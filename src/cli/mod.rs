@@ -116,9 +116,8 @@ fn devices() -> Result<()> {
     }
     adapters.iter().try_for_each(|adapter| terminal::print(format_args!("{}\n", adapter.trim_end())))?;
     terminal::print(format_args!("--device cpu:  {}", Device::cpu().name()))?;
-    terminal::print(format_args!(
-        "--device gpu:  {}",
-        Device::gpu().map_or("none".into(), |gpu| common::describe(&gpu))
-    ))?;
-    terminal::print(format_args!("--device auto: {}", Device::auto()?.name()))
+    let auto = Device::auto()?;
+    let gpu = Device::gpu().map_or("none".into(), |gpu| common::describe(&gpu));
+    terminal::print(format_args!("--device gpu:  {gpu}"))?;
+    terminal::print(format_args!("--device auto: {}", common::describe(&auto)))
 }

@@ -63,6 +63,7 @@ pub(super) unsafe fn apply(func: Func, [x, y, z]: [Operand; 3], out: *mut f32, l
         Func::Sub => each!(a = x, b = y => a - b),
         Func::Mul => each!(a = x, b = y => a * b),
         Func::Div => each!(a = x, b = y => a / b),
+        Func::Quotient => each!(a = x, b = y => (a / b).trunc()),
         Func::Pow => scalar(f32::powf),
         Func::Max => each!(a = x, b = y => math::max(a, b)),
         Func::Min => each!(a = x, b = y => pick((a < b) | a.is_nan(), a, b)),

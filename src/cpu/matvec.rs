@@ -18,6 +18,8 @@ pub(super) struct MatVec {
     stride: isize,
     depth: usize,
     columns: usize,
+    /// Where the results start in the kernel's tensor. A phase of a strided backward pass may be a single pixel.
+    offset: usize,
     /// `[panel][depth][width]`
     packed: Buffer,
     width: usize,
@@ -42,7 +44,19 @@ impl MatVec {
         let tasks = columns.div_ceil(BLOCK).max(if depth * columns > CACHED { tensors.threads } else { 1 });
         let task_columns = columns.div_ceil(tasks).next_multiple_of(width);
         let (row, stride) = (Pointer(tensors.at(product.input).at(left.offset)), left.column_stride);
-        Ok(Self { vectors: tensors.vectors, row, stride, depth, columns, packed, width, task_columns, epilogue })
+        let offset = product.out.offset;
+        Ok(Self {
+            vectors: tensors.vectors,
+            row,
+            stride,
+            depth,
+            columns,
+            offset,
+            packed,
+            width,
+            task_columns,
+            epilogue,
+        })
     }
 }
 
@@ -76,6 +90,6 @@ impl Job for MatVec {
                 (self.depth * self.columns > CACHED).then(|| panel.wrapping_add(self.depth * self.width).cast_const());
             unsafe { SparseRow { terms, panel, width: self.width, sums: sums.at(column), upcoming }.run(self.vectors) };
         }
-        unsafe { self.epilogue.run_range(first, columns, sums.0, &mut scratch.registers) };
+        unsafe { self.epilogue.run_range(self.offset + first, columns, sums.0, &mut scratch.registers) };
     }
 }

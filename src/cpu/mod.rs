@@ -45,6 +45,11 @@ trait Job: Send + Sync {
 
     fn expressions(&self) -> Vec<&Interpreter>;
 
+    #[cfg(test)]
+    fn name(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
+
     /// # Safety
     /// No other job may be running, each task runs once, and `scratch` must be as large as the job asks.
     unsafe fn run(&self, task: usize, scratch: &mut Scratch);
@@ -98,6 +103,13 @@ pub(crate) fn threads() -> usize {
 pub(crate) fn bytes(plan: &Plan, vectors: Vectors) -> usize {
     plan.buffers.iter().sum::<usize>()
         + plan.kernels().map(|kernel| select::packed_bytes(kernel, vectors)).sum::<usize>()
+}
+
+/// The types of the jobs that run a step.
+#[cfg(test)]
+pub(crate) fn job_names(plan: &Plan) -> Vec<&'static str> {
+    let executor = Executor::new(plan, Vectors::best()).unwrap();
+    executor.step.iter().flat_map(|stage| &stage.jobs).map(|job| job.name()).collect()
 }
 
 impl Executor {

@@ -33,7 +33,10 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
     };
     let (program, parts) = passes::split(&program, &cut, elements)?;
     let chains = device.fuse && matches!(device.processor, Processor::Gpu(_));
-    Ok((Plan::new(&program, Target { bindings, fuse: device.fuse, half, chains })?, parts))
+    let plan = Plan::new(&program, Target { bindings, fuse: device.fuse, half, chains })?;
+    #[cfg(test)]
+    let plan = if device.poisons { plan.poisoned() } else { plan };
+    Ok((plan, parts))
 }
 
 impl Cost {

@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
+use super::Allowance;
 use crate::cpu::{self, Vectors};
 use crate::error::Result;
-use crate::gpu::{self, Gpu};
+use crate::gpu::{self, Gpu, Hardware};
 use crate::plan::Format;
 
 /// The width of the numbers that a GPU stores between layers.
@@ -48,6 +49,10 @@ pub struct Device {
     pub(super) processor: Processor,
     pub(super) max_memory: Option<u64>,
     pub(super) fuse: bool,
+    /// Whether every buffer is filled with NaN before the kernel that writes it, so that what it misses shows.
+    #[cfg(test)]
+    pub(super) poisons: bool,
+    passed_over: Option<String>,
 }
 
 /// Four fifths of the machine's memory, or of its container's.
@@ -59,15 +64,19 @@ static DEFAULT_MEMORY: LazyLock<u64> = LazyLock::new(|| {
 });
 
 impl Device {
-    /// A hardware GPU if there is one, else the CPU path.
+    /// A hardware GPU if there is one, else the CPU path; [`why_no_gpu`](Self::why_no_gpu) then tells why.
+    /// Fails if `WGPU_ADAPTER_NAME` or `BACKDRIVE_GPU` names an adapter that does not exist.
     pub fn auto() -> Result<Self> {
-        Ok(Gpu::open(true).map_or_else(|_| Self::cpu(), |gpu| Self::new(Processor::Gpu(gpu))))
+        Ok(match Gpu::hardware()? {
+            Hardware::Found(gpu) => Self::new(Processor::Gpu(*gpu)),
+            Hardware::Missing(reason) => Self { passed_over: Some(reason), ..Self::cpu() },
+        })
     }
 
     /// The best adapter, a software one included. wgpu's environment variables choose among adapters, and
     /// `BACKDRIVE_GPU=1` takes the second of several like it.
     pub fn gpu() -> Result<Self> {
-        Ok(Self::new(Processor::Gpu(Gpu::open(false)?)))
+        Ok(Self::new(Processor::Gpu(Gpu::open()?)))
     }
 
     /// The CPU path. It runs on rayon's threads, so `RAYON_NUM_THREADS` sets their number.
@@ -82,7 +91,14 @@ impl Device {
     }
 
     pub(super) fn new(processor: Processor) -> Self {
-        Self { processor, max_memory: None, fuse: true }
+        Self {
+            processor,
+            max_memory: None,
+            fuse: true,
+            #[cfg(test)]
+            poisons: false,
+            passed_over: None,
+        }
     }
 
     /// Sets the precision, if the device has it. The CPU path always computes in single precision.
@@ -110,6 +126,11 @@ impl Device {
         }
     }
 
+    /// Why [`auto`](Self::auto) took the CPU path, for people to read, if it did.
+    pub fn why_no_gpu(&self) -> Option<&str> {
+        self.passed_over.as_deref()
+    }
+
     /// What kind of processor this is.
     pub fn kind(&self) -> DeviceKind {
         match &self.processor {
@@ -128,8 +149,24 @@ impl Device {
     }
 
     /// The most memory, in bytes, that one compiled job may take. The default is four fifths of the machine's.
+    /// A job also keeps to what a GPU has free.
     pub fn max_memory(&self) -> u64 {
         self.max_memory.unwrap_or_else(|| *DEFAULT_MEMORY)
+    }
+
+    /// How much of `needed` bytes a job may take now.
+    pub(crate) fn allowance(&self, needed: u64) -> Allowance {
+        let permitted = needed.min(self.max_memory());
+        let free = match &self.processor {
+            Processor::Cpu(_) => permitted,
+            Processor::Gpu(gpu) => gpu.allowance(permitted),
+        };
+        Allowance { needed, bytes: free, gpu_is_full: free < permitted }
+    }
+
+    /// Whether a job may take this many bytes now.
+    pub(crate) fn fits(&self, bytes: u64) -> bool {
+        bytes <= self.max_memory() && self.allowance(bytes).suffices()
     }
 
     /// A description of each adapter, with its limits and features, for people to read.

@@ -1,14 +1,18 @@
 //! Compiles a program for a device and runs it. Nothing above this module knows a back end.
 
+mod allowance;
 mod compile;
 mod device;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashSet};
+use std::future::ready;
+use std::pin::Pin;
 #[cfg(feature = "cli")]
 use std::time::Instant;
 
+pub(crate) use allowance::Allowance;
 pub(crate) use compile::Cost;
 use device::Processor;
 pub use device::{Device, DeviceKind, Precision};
@@ -68,12 +72,12 @@ impl Machine {
     pub fn compile(program: &Program, device: &Device) -> Result<Self> {
         let (plan, parts) = compile::plan(program, device)?;
         let fits = |bytes: usize| {
-            let [needed, allowed] = [bytes as u64, device.max_memory()].map(|bytes| bytes as f64 / f64::from(1 << 20));
-            if needed <= allowed {
-                return Ok(());
+            let allowance = device.allowance(bytes as u64);
+            if allowance.suffices() {
+                Ok(())
+            } else {
+                Err(allowance.refusal("the job", "", Some("use smaller inputs")))
             }
-            Err(error!(OutOfMemory, "the job needs {needed:.1} MiB of memory but may take {allowed:.1} MiB")
-                .hint(format_args!("use smaller inputs; or allow more, with --max-memory {}MiB", needed.ceil())))
         };
         let executor = match &device.processor {
             Processor::Cpu(vectors) => {
@@ -149,41 +153,28 @@ impl Machine {
     }
 
     pub fn read(&self, port: Port) -> Result<Tensor> {
-        let pending = self.start_read(port)?;
-        if let Executor::Gpu(executor) = &self.executor {
-            executor.deliver()?;
-        }
-        pollster::block_on(pending)
+        let Place { shape, pieces } = place(&self.ports, port)?;
+        let read = |&(slot, len): &(Slot, usize)| match &self.executor {
+            Executor::Cpu(executor) => Ok(executor.read(slot, len)),
+            Executor::Gpu(executor) => executor.read(slot, len),
+        };
+        joined(shape.clone(), pieces.iter().map(read).collect::<Result<_>>()?)
     }
 
     /// Reads without blocking the calling thread. The future holds what the port has after the steps so far.
-    pub fn read_async(&self, port: Port) -> impl Future<Output = Result<Tensor>> + Send + use<> {
-        let pending = self.start_read(port).and_then(|pending| match &self.executor {
-            Executor::Cpu(_) => Ok(pending),
-            Executor::Gpu(executor) => executor.deliver_in_background().map(|()| pending),
+    pub fn read_async(&self, port: Port) -> Pin<Box<dyn Future<Output = Result<Tensor>> + Send>> {
+        let Executor::Gpu(executor) = &self.executor else { return Box::pin(ready(self.read(port))) };
+        let started = place(&self.ports, port).and_then(|Place { shape, pieces }| {
+            let pending = pieces.iter().map(|&(slot, len)| executor.read_async(slot, len));
+            Ok((shape.clone(), pending.collect::<Result<Vec<_>>>()?))
         });
-        async move { pending?.await }
-    }
-
-    /// On a GPU, the future is ready only once the executor has been told to deliver.
-    fn start_read(&self, port: Port) -> Result<impl Future<Output = Result<Tensor>> + Send + use<>> {
-        let Place { shape, pieces } = place(&self.ports, port)?;
-        let (shape, mut ready, mut pending) = (shape.clone(), Vec::new(), Vec::new());
-        for &(slot, len) in pieces {
-            match &self.executor {
-                Executor::Cpu(executor) => ready.push(executor.read(slot, len)),
-                Executor::Gpu(executor) => pending.push(executor.start_read(slot, len)?),
-            }
-        }
-        Ok(async move {
+        Box::pin(async move {
+            let (shape, pending) = started?;
+            let mut pieces = Vec::new();
             for piece in pending {
-                ready.push(piece.await?);
+                pieces.push(piece.await?);
             }
-            let joined = ready.into_iter().reduce(|mut all, piece| {
-                all.extend(piece);
-                all
-            });
-            Tensor::new(shape, joined.unwrap_or_default())
+            joined(shape, pieces)
         })
     }
 
@@ -241,6 +232,13 @@ impl Machine {
     fn restore(&mut self, state: &[(Port, Tensor)]) -> Result<()> {
         state.iter().try_for_each(|(port, tensor)| self.write(*port, tensor.data()))
     }
+}
+
+fn joined(shape: Vec<usize>, pieces: Vec<Vec<f32>>) -> Result<Tensor> {
+    let mut pieces = pieces.into_iter();
+    let mut all = pieces.next().unwrap_or_default();
+    pieces.for_each(|piece| all.extend(piece));
+    Tensor::new(shape, all)
 }
 
 fn place(ports: &BTreeMap<Port, Place>, port: Port) -> Result<&Place> {

@@ -1,18 +1,14 @@
-//! Finds an adapter and opens it.
+//! An open device.
 
-use std::fmt::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use wgpu::{DeviceType, Features};
 
 use super::Profile;
+use super::choice::{self, HOW_TO_GET_ONE, Request};
 use super::transfer::Counters;
 use crate::error::{Result, error};
 use crate::plan::Format;
-
-const HOW_TO_GET_ONE: &str = "install your GPU's Vulkan driver, or Mesa's software one (`mesa-vulkan-drivers` on Debian \
-                              and Ubuntu); the CPU path (`--device cpu`) needs neither";
-const HOW_TO_LIST: &str = "`backdrive devices` lists them";
 
 /// An open device. Clones share it.
 #[derive(Clone, Debug)]
@@ -22,67 +18,58 @@ pub(crate) struct Gpu {
     pub(crate) profile: Profile,
     pub(crate) counters: Arc<Counters>,
     /// Why the device was lost, once it is.
-    lost: Arc<Mutex<Option<String>>>,
+    pub(super) lost: Arc<OnceLock<String>>,
+    #[cfg(test)]
+    pub(crate) faults: super::tests::Faults,
 }
 
-fn instance() -> wgpu::Instance {
-    wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
-}
-
-fn all_adapters(instance: &wgpu::Instance) -> impl Iterator<Item = wgpu::Adapter> {
-    pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all())).into_iter()
-}
-
-/// The best adapter, unless the environment asks for another.
-fn choose(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
-    // wgpu's own helper for this variable panics when nothing matches.
-    let best = if let Ok(name) = std::env::var("WGPU_ADAPTER_NAME") {
-        let matches = |adapter: &wgpu::Adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase());
-        let missing = || error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint(HOW_TO_LIST);
-        all_adapters(instance).find(matches).ok_or_else(missing)?
-    } else {
-        let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
-        let request = instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() });
-        pollster::block_on(request).map_err(|_| error!(Device, "no GPU adapter was found").hint(HOW_TO_GET_ONE))?
-    };
-    let Ok(number) = std::env::var("BACKDRIVE_GPU") else { return Ok(best) };
-    // One GPU shows up once for each backend. Bus order is also that of nvidia-smi, and so of Ray.
-    let class = |adapter: &wgpu::Adapter| (adapter.get_info().backend, adapter.get_info().device_type);
-    let mut peers: Vec<_> = all_adapters(instance).filter(|adapter| class(adapter) == class(&best)).collect();
-    peers.sort_by_key(|adapter| adapter.get_info().device_pci_bus_id);
-    number.parse().ok().and_then(|number: usize| peers.get(number).cloned()).ok_or_else(|| {
-        let last = peers.len().saturating_sub(1);
-        error!(Device, "BACKDRIVE_GPU={number} is not one of the GPUs, which count from 0 to {last}").hint(HOW_TO_LIST)
-    })
+/// The outcome of looking for a hardware GPU.
+pub(crate) enum Hardware {
+    Found(Box<Gpu>),
+    /// With the reason.
+    Missing(String),
 }
 
 impl Gpu {
-    /// Opens the best adapter; with `hardware_only`, not if it is a software one.
-    pub fn open(hardware_only: bool) -> Result<Self> {
-        let adapter = choose(&instance())?;
-        let info = adapter.get_info();
-        if hardware_only && info.device_type == DeviceType::Cpu {
-            return Err(error!(Device, "{} is a software adapter", info.name));
-        }
-        let cooperative = cooperative_shape(&adapter);
-        let mut wanted = Features::SUBGROUP | Features::SHADER_F16 | Features::TIMESTAMP_QUERY;
-        wanted.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, cooperative.is_some());
-        let (required_features, required_limits) = match std::env::var_os("BACKDRIVE_DEFAULT_LIMITS") {
-            Some(_) => (Features::empty(), wgpu::Limits::default()),
-            None => (adapter.features() & wanted, adapter.limits()),
+    /// Opens the best adapter, a software one included.
+    pub fn open() -> Result<Self> {
+        Self::on(&choice::choose()?.ok_or_else(choice::no_adapter)?)
+    }
+
+    /// Opens the best adapter if it is hardware. Fails only if the environment names one that does not exist.
+    pub fn hardware() -> Result<Hardware> {
+        let Some(adapter) = choice::choose()? else {
+            return Ok(Hardware::Missing(choice::no_adapter().message().into()));
         };
-        // SAFETY: the one experimental feature is used by one kernel, and only in half precision.
-        let experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
-        let descriptor =
-            wgpu::DeviceDescriptor { required_features, required_limits, experimental_features, ..Default::default() };
-        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
-            .map_err(|cause| error!(Device, "{} cannot be opened: {cause}", info.name).hint(HOW_TO_GET_ONE))?;
+        let info = adapter.get_info();
+        if info.device_type == DeviceType::Cpu {
+            return Ok(Hardware::Missing(format!("{} is a software adapter, and slower", info.name)));
+        }
+        Ok(match Self::on(&adapter) {
+            Ok(gpu) => Hardware::Found(Box::new(gpu)),
+            Err(error) => Hardware::Missing(error.message().into()),
+        })
+    }
+
+    fn on(adapter: &wgpu::Adapter) -> Result<Self> {
+        let request = Request::new(adapter);
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("backdrive"),
+            required_features: request.features,
+            required_limits: request.limits,
+            // SAFETY: the one experimental feature is used by one kernel, and only in half precision.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            // A job allocates once, so the default's large blocks would only waste memory.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).map_err(|cause| {
+            error!(Device, "{} cannot be opened: {cause}", adapter.get_info().name).hint(HOW_TO_GET_ONE)
+        })?;
         let mut gpu = Self::new(device, queue);
-        gpu.profile.cooperative =
-            cooperative.filter(|_| required_features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX));
+        gpu.profile.cooperative = request.cooperative;
         let lost = gpu.lost.clone();
-        gpu.device
-            .set_device_lost_callback(move |_, why| *lost.lock().unwrap_or_else(PoisonError::into_inner) = Some(why));
+        gpu.device.set_device_lost_callback(move |_, why| drop(lost.set(why)));
         Ok(gpu)
     }
 
@@ -105,7 +92,15 @@ impl Gpu {
                 .filter(|_| info.device_type != DeviceType::Cpu)
                 .map(|folders| folders.cache_dir().join("tuning.json")),
         };
-        Self { device, queue, profile, counters: Arc::default(), lost: Arc::default() }
+        Self {
+            device,
+            queue,
+            profile,
+            counters: Arc::default(),
+            lost: Arc::default(),
+            #[cfg(test)]
+            faults: Default::default(),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -120,73 +115,4 @@ impl Gpu {
     pub fn has_halves(&self) -> bool {
         self.device.features().contains(Features::SHADER_F16)
     }
-
-    /// Runs `work`, and returns what wgpu would otherwise panic over as an error.
-    pub(super) fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
-        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
-        let outcome = work();
-        let failures: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        if let Some(why) = &*self.lost.lock().unwrap_or_else(PoisonError::into_inner) {
-            return Err(error!(Device, "{} was lost: {why}", self.name()).hint("run again, or use `--device cpu`"));
-        }
-        match failures.first() {
-            None => outcome,
-            // A shader's own message says more than wgpu's does.
-            Some(wgpu::Error::Validation { .. }) if outcome.is_err() => outcome,
-            Some(wgpu::Error::OutOfMemory { .. }) => {
-                Err(error!(OutOfMemory, "{} ran out of memory", self.name()).hint("use a smaller batch or picture"))
-            }
-            Some(cause) => {
-                Err(error!(Device, "{} failed: {cause}", self.name()).hint("`--device cpu` does not use it"))
-            }
-        }
-    }
-}
-
-/// The largest square product of halves into singles that the adapter has. The kernel needs a fixed subgroup size.
-fn cooperative_shape(adapter: &wgpu::Adapter) -> Option<[usize; 2]> {
-    let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
-    let types = (wgpu::CooperativeScalarType::F16, wgpu::CooperativeScalarType::F32);
-    let has = |side: &u32| {
-        offered.iter().any(|p| [p.m_size, p.n_size, p.k_size] == [*side; 3] && (p.ab_type, p.cr_type) == types)
-    };
-    let fixed = info.subgroup_min_size == info.subgroup_max_size && (8..=32).contains(&info.subgroup_max_size);
-    let usable = fixed && adapter.features().contains(Features::SUBGROUP);
-    [16, 8].into_iter().find(has).filter(|_| usable).map(|side| [side, info.subgroup_max_size].map(|n| n as usize))
-}
-
-/// A few lines on each adapter.
-pub(crate) fn describe_adapters() -> Vec<String> {
-    let describe = |adapter: wgpu::Adapter| {
-        let (info, limits, features) = (adapter.get_info(), adapter.limits(), adapter.features());
-        let kind = match info.device_type {
-            DeviceType::Cpu => "software adapter",
-            DeviceType::DiscreteGpu => "discrete GPU",
-            DeviceType::IntegratedGpu => "integrated GPU",
-            DeviceType::VirtualGpu | DeviceType::Other => "GPU",
-        };
-        let mut text = format!("{}\n  {kind}, {:?}, {} {}", info.name, info.backend, info.driver, info.driver_info);
-        let (binding, shared) =
-            (limits.max_storage_buffer_binding_size >> 20, limits.max_compute_workgroup_storage_size >> 10);
-        let _ = write!(
-            text,
-            "\n  limits: {binding} MiB a binding, {} bindings, ",
-            limits.max_storage_buffers_per_shader_stage
-        );
-        let _ = write!(
-            text,
-            "{shared} KiB of workgroup memory, {} invocations",
-            limits.max_compute_invocations_per_workgroup
-        );
-        let known = [
-            (Features::SHADER_F16, "f16"),
-            (Features::SUBGROUP, "subgroups"),
-            (Features::TIMESTAMP_QUERY, "timestamps"),
-            (Features::EXPERIMENTAL_COOPERATIVE_MATRIX, "cooperative matrices"),
-        ];
-        let offered: Vec<_> = known.iter().filter(|known| features.contains(known.0)).map(|known| known.1).collect();
-        text + "\n  features: " + &if offered.is_empty() { "none".into() } else { offered.join(", ") }
-    };
-    all_adapters(&instance()).map(describe).collect()
 }

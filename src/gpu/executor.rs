@@ -5,26 +5,25 @@ use std::time::Instant;
 
 use super::Gpu;
 use super::lower::{Lowered, Upload};
+use super::pace::{Load, Pace};
 use super::pipeline::{Launch, Pipelines};
 use super::shader::Resource;
 use super::tuner::{Candidate, Tuner};
 use crate::error::{Result, error};
 use crate::plan::{Format, Plan, Slot};
 
-/// Seconds that a submit aims at, well under the two after which Windows resets a GPU.
-const SUBMIT_SECONDS: f64 = 0.2;
-
-/// Work in the first submit, which a slow integrated GPU ends in a second, and what a launch counts for.
-const FIRST_BUDGET: f64 = 1e11;
-const LAUNCH_WORK: f64 = 2e7;
-
-/// Launches in one submit, which bounds the memory of its commands.
-const MOST_LAUNCHES: usize = 4096;
-
+/// The launches of one kernel.
 struct Stage {
     launches: Vec<Launch>,
-    /// Operations, with ten for each byte moved.
-    work: f64,
+    load: Load,
+}
+
+/// A submit that has not been seen to end.
+struct InFlight {
+    index: Option<wgpu::SubmissionIndex>,
+    load: Load,
+    /// When the device could start on it.
+    since: Instant,
 }
 
 pub(crate) struct Executor {
@@ -33,20 +32,23 @@ pub(crate) struct Executor {
     tensors: Vec<wgpu::Buffer>,
     setup: Vec<Stage>,
     step: Vec<Stage>,
-    /// The work that goes into one submit.
-    budget: f64,
-    /// The latest submit, when it was made, and its work.
-    latest: Option<(Option<wgpu::SubmissionIndex>, Instant, f64)>,
+    pace: Pace,
+    latest: Option<InFlight>,
     pipelines: Pipelines,
     pub(super) tuner: Tuner,
 }
 
-impl Executor {
-    /// `fits` is asked about the bytes first, because some drivers crash when an allocation fails.
-    pub fn new(plan: &Plan, gpu: &Gpu, fits: impl Fn(usize) -> Result<()>) -> Result<Self> {
-        let lowered = Lowered::new(plan, &gpu.profile)?;
-        fits(lowered.buffers().sum())?;
-        let (largest, limit) = (lowered.buffers().max().unwrap_or(0), gpu.profile.binding_bytes);
+/// All of a job's memory.
+struct Buffers {
+    tensors: Vec<wgpu::Buffer>,
+    scratch: [wgpu::Buffer; 3],
+    uploads: Vec<wgpu::Buffer>,
+}
+
+impl Buffers {
+    fn allocate(gpu: &Gpu, lowered: &Lowered) -> Result<Self> {
+        let largest = lowered.buffers().max().unwrap_or(0);
+        let limit = gpu.profile.binding_bytes;
         if largest > limit {
             return Err(error!(
                 OutOfMemory,
@@ -55,39 +57,76 @@ impl Executor {
             .hint("use a smaller batch or picture, or `--device cpu`"));
         }
         gpu.guarded(|| {
-            let pool: Vec<_> = plan.buffers.iter().map(|&bytes| gpu.storage(bytes)).collect();
-            let tensors: Vec<_> = plan.tensors.iter().map(|tensor| pool[tensor.buffer].clone()).collect();
-            for (tensor, buffer) in plan.tensors.iter().zip(&tensors) {
-                if let Some(contents) = &tensor.contents {
-                    gpu.queue.write_buffer(buffer, 0, bytemuck::cast_slice(contents));
-                }
-            }
-            let scratch = lowered.scratch.map(|bytes| gpu.storage(bytes));
-            let uploads = send(gpu, lowered.uploads)?;
-            let buffer = |&(resource, _): &(Resource, bool)| match resource {
-                Resource::Tensor(slot) => tensors[slot].clone(),
-                Resource::Scratch(index) => scratch[index].clone(),
-                Resource::Upload(index) => uploads[index].clone(),
-            };
-            let (mut tuner, mut kernels, mut stages) = (Tuner::new(gpu), lowered.kernels, Vec::new());
-            kernels.iter_mut().flatten().try_for_each(|dispatch| tuner.recall(dispatch))?;
-            let mut pipelines = Pipelines::new(gpu, kernels.iter().flatten())?;
-            for (kernel, dispatches) in plan.kernels().zip(kernels) {
-                let work = (kernel.flops() + 10 * kernel.bytes(plan)) as f64 + LAUNCH_WORK * dispatches.len() as f64;
-                let mut launches = Vec::new();
-                for dispatch in dispatches {
-                    let place = [stages.len(), launches.len()];
-                    let buffers: Vec<_> = dispatch.bindings.iter().map(buffer).collect();
-                    launches.push(pipelines.launch(gpu, &dispatch, &buffers)?);
-                    if !dispatch.variants.is_empty() && stages.len() >= plan.setup.len() {
-                        tuner.pending.push(Candidate { dispatch, buffers, place, work });
-                    }
-                }
-                stages.push(Stage { launches, work });
-            }
-            let (gpu, step) = (gpu.clone(), stages.split_off(plan.setup.len()));
-            Ok(Self { gpu, tensors, setup: stages, step, budget: FIRST_BUDGET, latest: None, pipelines, tuner })
+            let pooled = |(index, &bytes)| gpu.storage(&format!("buffer {index}"), bytes);
+            let pool: Vec<_> = lowered.plan.buffers.iter().enumerate().map(pooled).collect();
+            Ok(Self {
+                tensors: lowered.plan.tensors.iter().map(|tensor| pool[tensor.buffer].clone()).collect(),
+                scratch: lowered.scratch.map(|bytes| gpu.storage("scratch", bytes)),
+                uploads: lowered.uploads.iter().map(|upload| gpu.storage("weights", upload.bytes())).collect(),
+            })
         })
+    }
+
+    /// Makes each upload's data and copies it over before the next is made, so that the host holds one at a time.
+    fn fill(&self, gpu: &Gpu, plan: &Plan, uploads: Vec<Upload>) -> Result<()> {
+        for (tensor, buffer) in plan.tensors.iter().zip(&self.tensors) {
+            if let Some(contents) = &tensor.contents {
+                gpu.write(buffer, bytemuck::cast_slice(contents))?;
+            }
+        }
+        let mut data = Vec::new();
+        for (upload, buffer) in uploads.into_iter().zip(&self.uploads) {
+            data.clear();
+            data.resize(upload.len.max(1).next_multiple_of(8), 0.0);
+            (upload.fill)(&mut data);
+            if upload.format == Some(Format::F16) {
+                let halves: Vec<half::f16> = half::vec::HalfFloatVecExt::from_f32_slice(&data);
+                gpu.write(buffer, bytemuck::cast_slice(&halves))?;
+            } else {
+                gpu.write(buffer, bytemuck::cast_slice(&data))?;
+            }
+            gpu.guarded(|| gpu.flush())?;
+        }
+        Ok(())
+    }
+
+    fn get(&self, resource: Resource) -> wgpu::Buffer {
+        match resource {
+            Resource::Tensor(slot) => self.tensors[slot].clone(),
+            Resource::Scratch(index) => self.scratch[index].clone(),
+            Resource::Upload(index) => self.uploads[index].clone(),
+        }
+    }
+}
+
+impl Executor {
+    /// `fits` is asked about the bytes first, because some drivers crash when an allocation fails.
+    pub fn new(plan: &Plan, gpu: &Gpu, fits: impl Fn(usize) -> Result<()>) -> Result<Self> {
+        let lowered = Lowered::new(plan, &gpu.profile)?;
+        fits(lowered.buffers().sum())?;
+        let buffers = Buffers::allocate(gpu, &lowered)?;
+        buffers.fill(gpu, plan, lowered.uploads)?;
+        let mut tuner = Tuner::new(gpu);
+        let mut kernels = lowered.kernels;
+        kernels.iter_mut().flatten().try_for_each(|dispatch| tuner.recall(dispatch))?;
+        let mut pipelines = Pipelines::new(gpu, kernels.iter().flatten())?;
+        let mut stages = Vec::new();
+        for (kernel, dispatches) in plan.kernels().zip(kernels) {
+            let load = Load::new(kernel.flops(), kernel.bytes(plan), dispatches.len());
+            let mut launches = Vec::new();
+            for dispatch in dispatches {
+                let place = [stages.len(), launches.len()];
+                let buffers: Vec<_> = dispatch.bindings.iter().map(|&(resource, _)| buffers.get(resource)).collect();
+                launches.push(gpu.guarded(|| pipelines.launch(gpu, &dispatch, &buffers))?);
+                if !dispatch.variants.is_empty() && stages.len() >= plan.setup.len() {
+                    tuner.pending.push(Candidate { dispatch, buffers, place, work: load.work });
+                }
+            }
+            stages.push(Stage { launches, load });
+        }
+        let step = stages.split_off(plan.setup.len());
+        let tensors = buffers.tensors;
+        Ok(Self { gpu: gpu.clone(), tensors, setup: stages, step, pace: Pace::new(), latest: None, pipelines, tuner })
     }
 
     pub fn buffer(&self, slot: Slot) -> &wgpu::Buffer {
@@ -95,70 +134,68 @@ impl Executor {
     }
 
     pub fn write(&self, slot: Slot, data: &[f32]) -> Result<()> {
-        self.gpu.guarded(|| {
-            self.gpu.queue.write_buffer(self.buffer(slot), 0, bytemuck::cast_slice(data));
-            Ok(())
-        })
+        self.gpu.write(self.buffer(slot), bytemuck::cast_slice(data))
     }
 
-    /// The future is ready after [`deliver`](Self::deliver) or its twin.
-    pub fn start_read(&self, slot: Slot, len: usize) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
-        self.gpu.start_read(self.buffer(slot), len)
+    /// Waits for the queued steps. Most jobs spend their time here, so it counts towards starting the tuner.
+    pub fn read(&self, slot: Slot, len: usize) -> Result<Vec<f32>> {
+        self.tuner.worked.during(|| self.gpu.read(self.buffer(slot), len))
     }
 
-    pub fn deliver(&self) -> Result<()> {
-        self.gpu.guarded(|| self.gpu.wait(None))
+    pub fn read_async(&self, slot: Slot, len: usize) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
+        self.gpu.read_async(self.buffer(slot), len)
     }
 
-    pub fn deliver_in_background(&self) -> Result<()> {
-        self.gpu.wait_in_background()
+    pub fn wait(&self) -> Result<()> {
+        self.tuner.worked.during(|| self.gpu.guarded(|| self.gpu.wait(None)))
     }
 
-    pub fn wait(&mut self) -> Result<()> {
-        let start = Instant::now();
-        self.deliver()?;
-        self.tuner.worked += start.elapsed();
+    /// Tunes while `goes_on` holds and a launch is left.
+    fn tune(&mut self, goes_on: impl Fn(&Tuner) -> bool) -> Result<()> {
+        while goes_on(&self.tuner)
+            && let Some(([kernel, index], launch)) = self.tuner.tune_next(&self.gpu, &mut self.pipelines)?
+        {
+            self.step[kernel - self.setup.len()].launches[index] = launch;
+        }
         Ok(())
     }
 
     /// Queues the steps. It waits only so far that no more than two submits are ever in flight.
     pub fn submit(&mut self, setup: bool, steps: usize) -> Result<()> {
-        while self.tuner.is_due()
-            && let Some(([kernel, index], launch)) = self.tuner.tune_next(&self.gpu, &mut self.pipelines)?
-        {
-            self.step[kernel - self.setup.len()].launches[index] = launch;
-        }
-        let (gpu, start) = (&self.gpu, Instant::now());
-        let step_work: f64 = self.step.iter().map(|stage| stage.work).sum();
-        let setup = self.setup.iter().take(if setup { usize::MAX } else { 0 }).map(|stage| (stage, false));
+        self.tune(Tuner::is_due)?;
+        let gpu = &self.gpu;
+        let start = Instant::now();
+        let step_load = self.step.iter().map(|stage| stage.load).fold(Load::default(), Load::plus);
+        // With each stage, whether a submit may always end behind it.
+        let setup = self.setup.iter().filter(|_| setup).map(|stage| (stage, !gpu.is_software()));
         let step = self.step.iter().enumerate().map(|(index, stage)| (stage, index + 1 == self.step.len()));
         let mut stages = setup.chain(std::iter::repeat_n(step, steps).flatten()).peekable();
         while stages.peek().is_some() {
-            // Only a step that would itself take too long is cut, and only where a watchdog may be running.
-            let cuts_steps = step_work > 5.0 * self.budget && !gpu.is_software();
-            let (mut work, mut launches) = (0.0, 0);
+            // No watchdog watches a software adapter.
+            let cuts_steps = self.pace.cuts(step_load) && !gpu.is_software();
+            let mut load = Load::default();
             let index = gpu.guarded(|| {
                 let mut encoder = gpu.encoder();
                 let mut pass = encoder.begin_compute_pass(&Default::default());
                 gpu.counters.passes.fetch_add(1, Relaxed);
-                for (stage, ends_step) in &mut stages {
+                for (stage, may_end) in &mut stages {
                     stage.launches.iter().for_each(|launch| launch.record(&mut pass));
-                    (work, launches) = (work + stage.work, launches + stage.launches.len());
-                    if (ends_step || cuts_steps) && (work >= self.budget || launches >= MOST_LAUNCHES) {
+                    load = load.plus(stage.load);
+                    if (may_end || cuts_steps) && self.pace.is_full(load) {
                         break;
                     }
                 }
                 drop(pass);
                 Ok(gpu.queue.submit([encoder.finish()]))
             })?;
-            if let Some((earlier, made, work)) = self.latest.replace((index, Instant::now(), work)) {
-                gpu.guarded(|| gpu.wait(earlier))?;
-                // The time includes waiting in the queue and idling, so the estimate errs on the safe side.
-                let fits = work / made.elapsed().as_secs_f64() * SUBMIT_SECONDS;
-                self.budget = if work >= self.budget { fits } else { fits.max(self.budget) };
+            if let Some(earlier) = self.latest.take() {
+                let waiting = Instant::now();
+                gpu.guarded(|| gpu.wait(earlier.index))?;
+                self.pace.learn(earlier.load, earlier.since.elapsed(), waiting.elapsed());
             }
+            self.latest = Some(InFlight { index, load, since: Instant::now() });
         }
-        self.tuner.worked += start.elapsed();
+        self.tuner.worked.add(start.elapsed());
         Ok(())
     }
 
@@ -185,7 +222,7 @@ impl Gpu {
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
             launches.iter().for_each(|launch| launch.record(&mut pass));
             drop(pass);
-            let ticks = self.buffer(16, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
+            let ticks = self.buffer("timestamps", 16, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
             queries.inspect(|queries| encoder.resolve_query_set(queries, 0..2, &ticks, 0));
             self.wait(None)?;
             let start = Instant::now();
@@ -196,24 +233,4 @@ impl Gpu {
             Ok(if stamped > 0.0 { stamped } else { waited })
         })
     }
-}
-
-/// Makes each upload's data and copies it over before the next is made, so that the host holds one at a time.
-fn send(gpu: &Gpu, uploads: Vec<Upload>) -> Result<Vec<wgpu::Buffer>> {
-    let mut data = Vec::new();
-    let send = |upload: Upload| {
-        let buffer = gpu.storage(upload.bytes());
-        data.clear();
-        data.resize(upload.len.max(1).next_multiple_of(8), 0.0);
-        (upload.fill)(&mut data);
-        if upload.format == Some(Format::F16) {
-            let halves: Vec<half::f16> = half::vec::HalfFloatVecExt::from_f32_slice(&data);
-            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&halves));
-        } else {
-            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&data));
-        }
-        gpu.wait(gpu.queue.submit([]))?;
-        Ok(buffer)
-    };
-    uploads.into_iter().map(send).collect()
 }

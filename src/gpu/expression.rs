@@ -16,8 +16,9 @@ pub(super) fn width(lengths: &[usize]) -> usize {
     if lengths.iter().all(|len| len % 4 == 0) { 4 } else { 1 }
 }
 
+/// WGSL has no literal for infinity or NaN, and fast math would decide a comparison with the largest number.
 pub(super) fn literal(value: f32) -> String {
-    if value.is_finite() { format!("({value:e}f)") } else { format!("from_bits({}u)", value.to_bits()) }
+    if value.abs() < f32::MAX { format!("({value:e}f)") } else { format!("from_bits({}u)", value.to_bits()) }
 }
 
 fn value_type(width: usize) -> &'static str {
@@ -95,6 +96,9 @@ impl Shader {
                     format!("{name}_load{index}(i)")
                 }
                 Step::Apply(func, operands) => {
+                    if matches!(func, Func::Sin | Func::Cos) {
+                        self.set("needs_sine", true);
+                    }
                     let lane = |lane: &&str| {
                         call(*func, &operands.iter().map(|step| format!("v{step}{lane}")).collect::<Vec<_>>())
                     };
@@ -122,7 +126,6 @@ fn call(func: Func, operands: &[String]) -> String {
         Func::Add => return operands.join(" + "),
         Func::Sub => return operands.join(" - "),
         Func::Mul => return operands.join(" * "),
-        Func::Div => return operands.join(" / "),
         Func::Less => return format!("f32({})", operands.join(" < ")),
         Func::LessOrEqual => return format!("f32({})", operands.join(" <= ")),
         Func::Equal => return format!("f32({})", operands.join(" == ")),
@@ -131,13 +134,13 @@ fn call(func: Func, operands: &[String]) -> String {
         Func::Sign => "sign",
         Func::Floor => "floor",
         Func::Round => "round",
-        Func::Sqrt => "sqrt",
+        Func::Sqrt => "square_root",
         Func::Exp => "exp",
         Func::Expm1 => "expm1",
         Func::Log => "log",
         Func::Log1p => "log1p",
-        Func::Sin => "sin",
-        Func::Cos => "cos",
+        Func::Sin => "sine",
+        Func::Cos => "cosine",
         Func::Atan => "arc_tangent",
         Func::Tanh => "hyperbolic_tangent",
         Func::Erf => "erf",
@@ -145,6 +148,8 @@ fn call(func: Func, operands: &[String]) -> String {
         Func::Softplus => "softplus",
         Func::Relu => "relu",
         Func::NonFinite => "non_finite",
+        Func::Div => "divide",
+        Func::Quotient => "quotient",
         Func::Pow => "power",
         Func::Max => "maximum",
         Func::Min => "minimum",

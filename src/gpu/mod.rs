@@ -2,9 +2,12 @@
 
 mod adapter;
 mod chain;
+mod choice;
 mod executor;
 mod expression;
+mod faults;
 mod lower;
+mod pace;
 mod pipeline;
 mod product;
 mod rows;
@@ -15,7 +18,8 @@ mod tiles;
 mod transfer;
 mod tuner;
 
-pub(crate) use adapter::{Gpu, describe_adapters};
+pub(crate) use adapter::{Gpu, Hardware};
+pub(crate) use choice::describe_adapters;
 pub(crate) use executor::Executor;
 #[cfg(test)]
 pub(crate) use tests::translate_all;
@@ -41,9 +45,16 @@ pub(crate) struct Profile {
     pub slow_compiler: bool,
     /// How packed weights are stored.
     pub weights: Format,
-    /// The side of the cooperative matrices, and the invocations in a subgroup, where the adapter has them.
-    pub cooperative: Option<[usize; 2]>,
+    pub cooperative: Option<Cooperative>,
     pub tuning_cache: Option<std::path::PathBuf>,
+}
+
+/// An adapter's cooperative matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cooperative {
+    pub side: usize,
+    /// Invocations in a subgroup.
+    pub subgroup: usize,
 }
 
 /// The memory that a plan takes, and the dispatches in one step.

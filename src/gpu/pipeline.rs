@@ -52,7 +52,10 @@ impl Pipelines {
 }
 
 fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout)> {
-    let source = wgpu::ShaderSource::Wgsl(dispatch.source.as_str().into());
+    let source = std::borrow::Cow::from(&dispatch.source);
+    #[cfg(test)]
+    let source = gpu.faults.applied(source);
+    let source = wgpu::ShaderSource::Wgsl(source);
     // wgpu's guard against endless loops can stop a driver from unrolling, at up to a hundred times the cost.
     let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
     // SAFETY: every loop in `shaders/` counts up to a bound that it does not change.

@@ -50,7 +50,8 @@ impl Lowered<'_> {
         if let Some(shape) = tiles::winograd(&product, self.profile) {
             return self.winograd(product, shape, epilogue);
         }
-        let shape = tiles::choose(&product, self.profile);
+        let writes_mask = epilogue.writes().any(|slot| self.plan.tensors[slot].format == Format::Bit);
+        let shape = tiles::choose(&product, self.profile, writes_mask);
         let right = match product.source.clone() {
             Source::Tensor(slot) => Right::Strided(tensor(self.plan, slot)),
             Source::Frozen(data) => {
@@ -122,7 +123,7 @@ impl Lowered<'_> {
             out: Matrices::whole([points, tiles, columns]),
             ..product.clone()
         };
-        let tile = tiles::choose(&stage(tiles), self.profile);
+        let tile = tiles::choose(&stage(tiles), self.profile, false);
         let (panel, source) = (tile.panel(columns), product.clone());
         let (block, panels) = (packed_depth(depth) * panel, columns.div_ceil(panel));
         let weights = self.upload(points * panels * block, Some(Format::F32), move |to| {

@@ -19,9 +19,9 @@ macro_rules! files {
 
 pub(super) const FILES: &[(&str, &str)] = &files!(
     adam chain concat conv2d conv2d_backward_first conv2d_depthwise conv2d_winograd_input conv2d_winograd_output
-    cross_entropy dense each functions map module normalize pool pool_backward product product_cooperative
-    product_splits product_store product_tiled product_uniform product_vector reduce relu resample row softmax team
-    warp window window_backward
+    cross_entropy dense each exact functions map module native normalize pool pool_backward product
+    product_cooperative product_splits product_store product_tiled product_uniform product_vector reduce relu resample
+    row sine softmax team warp window window_backward
 );
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {

@@ -1,16 +1,42 @@
-//! Shaders as other platforms' compilers get them, and the tuner.
+//! Shaders as other platforms' compilers get them, the tuner, and devices that fail.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::lower::Lowered;
-use super::{Executor, Gpu, Profile, take_notice};
+use super::{Cooperative, Executor, Gpu, Profile, take_notice};
+use crate::ErrorKind;
 use crate::graph::{Graph, Port, Program, Window};
 use crate::plan::{Format, Plan, Target};
 use crate::reference::random;
 use crate::tensor::Tensor;
+
+/// Ways in which a test makes the adapter misbehave, as hardware may.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Faults {
+    /// Quotients and roots come out two ulps small, and conversions to halves truncate.
+    pub careless: bool,
+    pub free_bytes: Option<usize>,
+}
+
+impl Faults {
+    pub(super) fn applied(self, source: Cow<str>) -> Cow<str> {
+        if !self.careless {
+            return source;
+        }
+        assert!(source.contains("{ return a / b; }") && source.contains("{ return sqrt(x); }"));
+        assert!(source.contains("{ return f16(x); }") || !source.contains("enable f16"));
+        let truncated = "bitcast<f32>(bitcast<u32>(clamp(x, -65504.0, 65504.0)) & 0xffffe000u)";
+        let source = source
+            .replace("{ return a / b; }", "{ return a / b * 0.9999998; }")
+            .replace("{ return sqrt(x); }", "{ return sqrt(x) * 0.9999998; }")
+            .replace("{ return f16(x); }", &format!("{{ return f16(select({truncated}, x, non_finite(x) != 0.0)); }}"));
+        source.into()
+    }
+}
 
 /// Validates each shader of a plan, and translates it to SPIR-V, MSL and HLSL.
 pub(crate) fn translate_all(plan: &Plan, profile: &Profile) {
@@ -25,15 +51,27 @@ fn translate(source: &str) {
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
     let info = info.unwrap_or_else(|fault| panic!("{}", fault.emit_to_string(source)));
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();
+    // naga leaves out a capability that atomics need beside cooperative matrices.
+    assert!(!(source.contains("coop_mat") && source.contains("atomic<")), "{source}");
     let metal = msl::Options { lang_version: (2, 3), ..Default::default() };
     let (_, entries) = msl::write_string(&module, &info, &metal, &Default::default()).unwrap();
     assert!(entries.entry_point_names.iter().all(Result::is_ok));
     // HLSL has no cooperative matrices.
     if !source.contains("coop_mat") {
         let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_2, ..Default::default() };
-        let written = hlsl::Writer::new(&mut String::new(), &options, &Default::default()).write(&module, &info, None);
+        let mut text = String::new();
+        let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None);
         assert!(written.unwrap().entry_point_names.iter().all(Result::is_ok));
+        check_hlsl(&module, &text);
     }
+}
+
+/// Two things that naga writes without complaint, and that Microsoft's compilers refuse.
+fn check_hlsl(module: &naga::Module, text: &str) {
+    let helpers: Vec<_> = text.lines().filter(|line| line.contains(" ZeroValue") && line.ends_with("() {")).collect();
+    assert!((0..helpers.len()).all(|i| !helpers[..i].contains(&helpers[i])), "defined twice: {helpers:?}");
+    let mut arguments = module.entry_points.iter().flat_map(|entry| &entry.function.arguments);
+    assert!(arguments.all(|argument| argument.binding.is_some()), "built-ins in a struct");
 }
 
 /// A convolution that all tile sizes suit, and its input.
@@ -50,7 +88,7 @@ fn convolution() -> (Plan, Tensor) {
 }
 
 fn hardware_shapes() -> Gpu {
-    let mut gpu = Gpu::open(false).unwrap();
+    let mut gpu = Gpu::open().unwrap();
     (gpu.profile.software, gpu.profile.tuning_cache) = (false, None);
     gpu
 }
@@ -65,7 +103,7 @@ fn every_tile_size_gives_the_same_bits() {
     let run = |dispatch: &super::shader::Dispatch| {
         translate(&dispatch.source);
         let buffers = [&[0.0; 256 * 124][..], start.data(), &weights].map(|data| {
-            let buffer = gpu.storage(4 * data.len());
+            let buffer = gpu.storage("test", 4 * data.len());
             gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(data));
             buffer
         });
@@ -80,7 +118,8 @@ fn every_tile_size_gives_the_same_bits() {
 
 #[test]
 fn cooperative_kernels_translate_for_both_matrix_sizes() {
-    for cooperative in [Some([8, 8]), Some([8, 32]), Some([16, 32])] {
+    for (side, subgroup) in [(8, 8), (8, 32), (16, 32)] {
+        let cooperative = Some(Cooperative { side, subgroup });
         let profile = Profile { weights: Format::F16, cooperative, ..hardware_shapes().profile };
         let source = Lowered::new(&convolution().0, &profile).unwrap().kernels[0][0].source.clone();
         assert!(source.contains("coopMultiplyAdd"));
@@ -98,7 +137,7 @@ fn the_tuner_waits_for_a_long_job_and_survives_a_damaged_cache() {
     assert!(take_notice().unwrap().contains("tuning.json"));
     executor.write(plan.ports[&Port::Input(0)].0, start.data()).unwrap();
     let step = |executor: &mut Executor, worked| {
-        executor.tuner.worked = Duration::from_secs(worked);
+        executor.tuner.worked.add(Duration::from_secs(worked));
         executor.submit(true, 1).unwrap();
         (
             gpu.read::<f32>(executor.buffer(plan.ports[&Port::Output(0)].0), 256 * 124).unwrap(),
@@ -109,4 +148,41 @@ fn the_tuner_waits_for_a_long_job_and_survives_a_damaged_cache() {
     assert_eq!(pending, 1);
     assert_eq!(step(&mut executor, 600), (before, 0));
     assert!(Executor::new(&plan, &gpu, |_| Ok(())).unwrap().tuner.pending.is_empty(), "the choice was not cached");
+}
+
+#[test]
+fn waiting_for_a_read_counts_towards_starting_the_tuner() {
+    let plan = convolution().0;
+    let mut executor = Executor::new(&plan, &hardware_shapes(), |_| Ok(())).unwrap();
+    executor.submit(true, 1).unwrap();
+    let submitting = executor.tuner.worked.total();
+    executor.read(plan.ports[&Port::Output(0)].0, 1).unwrap();
+    assert!(executor.tuner.worked.total() > submitting);
+}
+
+#[test]
+fn a_tuner_without_room_leaves_the_job_alone() {
+    let mut gpu = hardware_shapes();
+    gpu.counters = Default::default();
+    gpu.faults.free_bytes = Some(0);
+    let mut executor = Executor::new(&convolution().0, &gpu, |_| Ok(())).unwrap();
+    let buffers = || gpu.counters.buffers.load(std::sync::atomic::Ordering::Relaxed);
+    let of_the_job = buffers();
+    executor.tuner.worked.add(Duration::from_secs(600));
+    executor.submit(true, 1).unwrap();
+    assert!(executor.tuner.pending.is_empty());
+    assert_eq!(buffers(), of_the_job);
+}
+
+#[test]
+fn a_lost_device_gives_errors() {
+    let plan = convolution().0;
+    let gpu = hardware_shapes();
+    let output = plan.ports[&Port::Output(0)].0;
+    let mut executor = Executor::new(&plan, &gpu, |_| Ok(())).unwrap();
+    executor.submit(true, 1).unwrap();
+    gpu.device.destroy();
+    assert_eq!(executor.read(output, 1).unwrap_err().kind(), ErrorKind::Device);
+    assert_eq!(executor.submit(false, 1).unwrap_err().kind(), ErrorKind::Device);
+    assert_eq!(executor.read_async(output, 1).and_then(pollster::block_on).unwrap_err().kind(), ErrorKind::Device);
 }

@@ -42,7 +42,8 @@ pub(super) const TILED: [Shape; 6] = [
     Shape::Tiled { tile: [64, 16], own: [4, 4], slab: 16 },
 ];
 
-pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
+/// A mask is written with atomics, for which naga makes invalid SPIR-V in a shader that has cooperative matrices.
+pub(super) fn choose(product: &Product, profile: &Profile, writes_mask: bool) -> Shape {
     let (rows, columns) = (product.rows, product.columns);
     if rows <= 2 {
         let columns = columns.next_power_of_two().clamp(4, if profile.software { 4 * LANES } else { 64 });
@@ -64,7 +65,9 @@ pub(super) fn choose(product: &Product, profile: &Profile) -> Shape {
         return Shape::Uniform { own, broadcasts };
     }
     let halves = profile.weights == Format::F16 && matches!(product.source, Source::Frozen(_));
-    if let Some([side, subgroup]) = profile.cooperative.filter(|[side, _]| halves && rows.min(columns) >= 2 * side) {
+    if let Some(super::Cooperative { side, subgroup }) = profile.cooperative.filter(|_| halves && !writes_mask)
+        && rows.min(columns) >= 2 * side
+    {
         let tile = [if rows * columns >= 1 << 20 { 8 } else { 4 }, if columns >= 4 * side { 4 } else { 2 }];
         return Shape::Cooperative { tile: tile.map(|count| count * side), side, subgroup };
     }

@@ -8,6 +8,15 @@ use wgpu::BufferUsages as Usage;
 use super::Gpu;
 use crate::error::{Error, Result, error};
 
+/// Bytes that cross at a time, so that the copies on the way need little memory beside a job that fills the device.
+const PIECE: usize = 8 << 20;
+
+/// The memory that those copies may take, in the blocks that wgpu asks of the driver.
+const HEADROOM: usize = 4 * PIECE;
+
+/// The size of the buffers with which free memory is measured.
+const PROBE: usize = 16 << 20;
+
 /// How often the host has done what a step must not need. Tests read these.
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
@@ -21,49 +30,121 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Gpu {
-    pub(super) fn buffer(&self, bytes: usize, usage: Usage) -> wgpu::Buffer {
+    pub(super) fn buffer(&self, label: &str, bytes: usize, usage: Usage) -> wgpu::Buffer {
         self.counters.buffers.fetch_add(1, Relaxed);
         let size = bytes.max(16) as u64;
-        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some(label),
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
     }
 
     /// A buffer for kernels, which starts as zeros.
-    pub(super) fn storage(&self, bytes: usize) -> wgpu::Buffer {
-        self.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
+    pub(super) fn storage(&self, label: &str, bytes: usize) -> wgpu::Buffer {
+        self.buffer(label, bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
+    }
+
+    /// How much of `wanted` bytes the device has free. wgpu cannot be asked, so this allocates until it is refused.
+    fn room(&self, wanted: usize) -> usize {
+        #[cfg(test)]
+        if let Some(free) = self.faults.free_bytes {
+            return wanted.min(free);
+        }
+        // A software adapter's memory is the machine's, and some crash rather than refuse.
+        if self.is_software() {
+            return wanted;
+        }
+        let mut held = Vec::new();
+        for found in (0..wanted).step_by(PROBE) {
+            match self.guarded(|| Ok(self.storage("probe", PROBE.min(wanted - found)))) {
+                Ok(buffer) => held.push(buffer),
+                Err(error) if error.kind() == crate::ErrorKind::OutOfMemory => return found,
+                // The job will meet this failure too, and report it as what it is.
+                Err(_) => break,
+            }
+        }
+        wanted
+    }
+
+    /// The most that a job may take of the `needed` bytes, with a margin for fragments and for copies.
+    pub(crate) fn allowance(&self, needed: u64) -> u64 {
+        let needed = usize::try_from(needed).unwrap_or(usize::MAX / 2);
+        let margin = needed.min(HEADROOM) * 2;
+        let room = self.room(needed.div_ceil(15) * 16 + margin);
+        needed.min(room.saturating_sub(margin) / 16 * 15) as u64
     }
 
     pub(super) fn encoder(&self) -> wgpu::CommandEncoder {
         self.device.create_command_encoder(&Default::default())
     }
 
-    /// Waits for a submission, or for all of them.
-    pub(super) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        wait(&self.device, submission_index)
+    /// Queues a write. A large one waits for the device.
+    pub(super) fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        self.guarded(|| {
+            for (index, piece) in bytes.chunks(PIECE).enumerate() {
+                self.queue.write_buffer(buffer, (index * PIECE) as u64, piece);
+                if piece.len() > PIECE / 8 {
+                    self.flush()?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Carries out the queued writes, which frees their copies.
+    pub(super) fn flush(&self) -> Result<()> {
+        self.wait(self.queue.submit([]))
     }
 
     pub(super) fn read<T: bytemuck::Pod>(&self, buffer: &wgpu::Buffer, len: usize) -> Result<Vec<T>> {
-        let pending = self.start_read(buffer, len)?;
-        self.guarded(|| self.wait(None))?;
-        pollster::block_on(pending)
+        let piece = PIECE / size_of::<T>();
+        let mut all = Vec::with_capacity(len);
+        for first in (0..len).step_by(piece) {
+            let pending = self.start_read::<T>(buffer, first, piece.min(len - first))?;
+            self.guarded(|| self.wait(None))?;
+            all.extend(pollster::block_on(pending)?);
+        }
+        Ok(all)
     }
 
-    /// A native device answers only while it is polled, so a thread of its own does the waiting.
-    pub(super) fn wait_in_background(&self) -> Result<()> {
-        let device = self.device.clone();
-        std::thread::Builder::new().spawn(move || wait(&device, None)).map(drop).map_err(failed)
-    }
-
-    pub(super) fn start_read<T: bytemuck::Pod>(
+    /// [`read`](Self::read) without blocking. It gives what the buffer holds now, whenever it is awaited.
+    pub(super) fn read_async(
         &self,
         buffer: &wgpu::Buffer,
         len: usize,
+    ) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
+        let pending = self.start_read(buffer, 0, len)?;
+        let waiting = self.wait_in_background()?;
+        Ok(async move {
+            waiting.await?;
+            pending.await
+        })
+    }
+
+    /// A native device answers only while it is polled, so a thread of its own does the waiting.
+    fn wait_in_background(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let gpu = self.clone();
+        let (sender, receiver) = oneshot_channel();
+        std::thread::Builder::new().spawn(move || drop(sender.send(gpu.wait(None)))).map_err(failed)?;
+        Ok(async move { receiver.receive().await.ok_or_else(|| failed("the wait was dropped"))? })
+    }
+
+    /// The future is ready once the device has been waited for.
+    fn start_read<T: bytemuck::Pod>(
+        &self,
+        buffer: &wgpu::Buffer,
+        first: usize,
+        len: usize,
     ) -> Result<impl Future<Output = Result<Vec<T>>> + use<T>> {
         self.counters.readbacks.fetch_add(1, Relaxed);
-        let (bytes, (sender, receiver)) = (len * size_of::<T>(), oneshot_channel());
+        let bytes = len * size_of::<T>();
+        let (sender, receiver) = oneshot_channel();
         let staging = self.guarded(|| {
-            let (staging, mut encoder) =
-                (self.buffer(bytes.next_multiple_of(8), Usage::MAP_READ | Usage::COPY_DST), self.encoder());
-            encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, bytes as u64);
+            let staging = self.buffer("readback", bytes.next_multiple_of(8), Usage::MAP_READ | Usage::COPY_DST);
+            let mut encoder = self.encoder();
+            encoder.copy_buffer_to_buffer(buffer, (first * size_of::<T>()) as u64, &staging, 0, bytes as u64);
             self.queue.submit([encoder.finish()]);
             staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
             Ok(staging)
@@ -73,8 +154,4 @@ impl Gpu {
             Ok(bytemuck::cast_slice(&staging.get_mapped_range(..).map_err(failed)?[..bytes]).to_vec())
         })
     }
-}
-
-fn wait(device: &wgpu::Device, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-    device.poll(wgpu::PollType::Wait { submission_index, timeout: None }).map(drop).map_err(failed)
 }

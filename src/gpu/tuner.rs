@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Gpu;
 use super::pipeline::{Launch, Pipelines};
 use super::shader::Dispatch;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 /// The tuner starts when a job has run this long, and then takes at most a tenth of its time.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -42,13 +43,36 @@ pub(super) struct Candidate {
     pub work: f64,
 }
 
+/// A sum of times, which reads add to through a shared reference.
+#[derive(Default)]
+pub(super) struct Stopwatch {
+    nanoseconds: AtomicU64,
+}
+
+impl Stopwatch {
+    pub fn add(&self, time: Duration) {
+        self.nanoseconds.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let outcome = work();
+        self.add(start.elapsed());
+        outcome
+    }
+
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.nanoseconds.load(Relaxed))
+    }
+}
+
 pub(super) struct Tuner {
     path: Option<PathBuf>,
     cache: Cache,
     adapter: String,
     pub pending: Vec<Candidate>,
     /// The time that the job has spent on steps, and the tuner on its trials.
-    pub worked: Duration,
+    pub worked: Stopwatch,
     spent: Duration,
 }
 
@@ -60,7 +84,7 @@ impl Tuner {
             cache: Cache::default(),
             adapter: gpu.name(),
             pending,
-            worked: Duration::ZERO,
+            worked: Stopwatch::default(),
             spent: Duration::ZERO,
         };
         match tuner
@@ -87,7 +111,7 @@ impl Tuner {
     }
 
     pub fn is_due(&self) -> bool {
-        !self.pending.is_empty() && self.worked >= PATIENCE && 10 * self.spent < self.worked
+        self.worked.total() >= PATIENCE && 10 * self.spent < self.worked.total()
     }
 
     /// Tunes the heaviest launch that is left, and gives its place and its replacement.
@@ -97,20 +121,15 @@ impl Tuner {
             return Ok(None);
         };
         if !self.cache.choices.contains_key(&self.key(&dispatch)) {
-            let (mut fastest, expected) = trial(gpu, pipelines, &dispatch, &buffers)?;
-            let mut choice = 0;
-            for (index, variant) in dispatch.variants.iter().enumerate() {
-                // A variant that fails, or that gives other bits, is simply not chosen.
-                if let Ok((seconds, results)) =
-                    variant.build().and_then(|variant| trial(gpu, pipelines, &variant, &buffers))
-                    && results == expected
-                    && seconds < 0.97 * fastest
-                {
-                    (fastest, choice) = (seconds, index + 1);
+            match fastest(gpu, pipelines, &dispatch, &buffers) {
+                Ok(choice) => {
+                    self.cache.choices.insert(self.key(&dispatch), choice);
+                    self.save().unwrap_or_else(|cause| self.complain("written", cause));
                 }
+                // The job itself fits, and goes on with the default.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                Err(error) => return Err(error),
             }
-            self.cache.choices.insert(self.key(&dispatch), choice);
-            self.save().unwrap_or_else(|cause| self.complain("written", cause));
         }
         self.recall(&mut dispatch)?;
         self.spent += start.elapsed();
@@ -138,6 +157,23 @@ impl Tuner {
     }
 }
 
+/// 0 if the default is the fastest, else the variant's number.
+fn fastest(gpu: &Gpu, pipelines: &mut Pipelines, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<usize> {
+    let (mut least, expected) = trial(gpu, pipelines, dispatch, buffers)?;
+    let mut choice = 0;
+    for (index, variant) in dispatch.variants.iter().enumerate() {
+        // A variant that fails, or that gives other bits, is simply not chosen.
+        if let Ok((seconds, results)) = variant.build().and_then(|variant| trial(gpu, pipelines, &variant, buffers))
+            && results == expected
+            && seconds < 0.97 * least
+        {
+            least = seconds;
+            choice = index + 1;
+        }
+    }
+    Ok(choice)
+}
+
 /// Times a dispatch on stand-ins for the buffers that it writes, and gives a hash of what it wrote to each.
 fn trial(
     gpu: &Gpu,
@@ -145,17 +181,21 @@ fn trial(
     dispatch: &Dispatch,
     buffers: &[wgpu::Buffer],
 ) -> Result<(f64, Vec<u64>)> {
-    gpu.guarded(|| {
-        let each = buffers.iter().zip(&dispatch.bindings);
-        let buffers: Vec<_> = each
-            .map(|(buffer, &(_, written))| if written { gpu.storage(buffer.size() as usize) } else { buffer.clone() })
-            .collect();
-        let launch = [pipelines.launch(gpu, dispatch, &buffers)?];
-        gpu.time(&launch)?;
-        let written = buffers.iter().zip(&dispatch.bindings).filter(|(_, binding)| binding.1);
-        let hashes =
-            written.map(|(buffer, _)| Ok(xxhash_rust::xxh3::xxh3_64(&gpu.read(buffer, buffer.size() as usize)?)));
-        let hashes = hashes.collect::<Result<_>>()?;
-        Ok((gpu.time(&launch)?.min(gpu.time(&launch)?).min(gpu.time(&launch)?), hashes))
-    })
+    let written: Vec<usize> = (0..buffers.len()).filter(|&binding| dispatch.bindings[binding].1).collect();
+    let needed = written.iter().map(|&binding| buffers[binding].size()).sum();
+    if gpu.allowance(needed) < needed {
+        return Err(gpu.out_of_memory());
+    }
+    let mut buffers = buffers.to_vec();
+    for &binding in &written {
+        buffers[binding] = gpu.guarded(|| Ok(gpu.storage("trial", buffers[binding].size() as usize)))?;
+    }
+    let launch = [gpu.guarded(|| pipelines.launch(gpu, dispatch, &buffers))?];
+    gpu.time(&launch)?;
+    let hash = |&binding: &usize| {
+        let bytes = gpu.read(&buffers[binding], buffers[binding].size() as usize)?;
+        Ok(xxhash_rust::xxh3::xxh3_64(&bytes))
+    };
+    let hashes = written.iter().map(hash).collect::<Result<_>>()?;
+    Ok((gpu.time(&launch)?.min(gpu.time(&launch)?).min(gpu.time(&launch)?), hashes))
 }

@@ -113,6 +113,8 @@ pub(crate) enum Func {
     Sub,
     Mul,
     Div,
+    /// The quotient of whole numbers, rounded towards zero.
+    Quotient,
     Pow,
     /// NaN if either operand is.
     Max,
@@ -138,7 +140,7 @@ impl Func {
         use Func::*;
         match self {
             Select | Moment | AdamDirection => 3,
-            Add | Sub | Mul | Div | Pow | Max | Min | Less | LessOrEqual | Equal | Gate | Random => 2,
+            Add | Sub | Mul | Div | Quotient | Pow | Max | Min | Less | LessOrEqual | Equal | Gate | Random => 2,
             _ => 1,
         }
     }

@@ -10,6 +10,8 @@ mod emit;
 mod fuse;
 mod halves;
 mod items;
+#[cfg(test)]
+mod poison;
 pub(crate) mod product;
 pub(crate) mod winograd;
 

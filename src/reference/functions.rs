@@ -30,6 +30,7 @@ pub(crate) fn element(func: Func, [a, b, c]: [f64; 3]) -> f64 {
         Func::Sub => a - b,
         Func::Mul => a * b,
         Func::Div => a / b,
+        Func::Quotient => (a / b).trunc(),
         Func::Pow => a.powf(b),
         Func::Max => pick(a > b || a.is_nan(), a, b),
         Func::Min => pick(a < b || a.is_nan(), a, b),

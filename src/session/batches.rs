@@ -6,7 +6,7 @@ use super::Monitor;
 use super::job::Lowered;
 use super::samples::Role;
 use super::sizes::largest;
-use crate::engine::{Device, Machine};
+use crate::engine::{Allowance, Device, Machine};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::graph::Program;
 use crate::tensor::Tensor;
@@ -25,11 +25,12 @@ impl<'g> Lowered<'g> {
         coupled: Option<&str>,
     ) -> Result<(usize, Option<T>)> {
         let bytes = |job: &Self| Machine::cost(&build(job), device).map(|cost| cost.bytes);
-        let (all, whole) = match compiled {
+        let all = self.samples();
+        let allowance = match compiled {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                (self.samples(), Some(bytes(self)?).filter(|&bytes| bytes > device.max_memory()).ok_or(error)?)
+                Some(device.allowance(bytes(self)?)).filter(|allowance| !allowance.suffices()).ok_or(error)?
             }
-            compiled => return Ok((self.samples(), Some(compiled?))),
+            compiled => return Ok((all, Some(compiled?))),
         };
         let separable = |(job, roles): (Self, Vec<Role>)| {
             let goal_is_sum = self.wrt.is_empty() || roles[0] == Role::Total;
@@ -38,12 +39,13 @@ impl<'g> Lowered<'g> {
         let first = |samples: usize| self.part(0..samples).filter(|_| all > 1).and_then(separable);
         let (Some(one), None) = (first(1), coupled) else {
             let reason = coupled.unwrap_or("its samples depend on each other");
-            return Err(self.too_large(whole, device, (all > 1).then_some(reason)));
+            return Err(self.too_large(allowance, (all > 1).then_some(reason)));
         };
-        if bytes(&one)? > device.max_memory() {
-            return Err(one.too_large(bytes(&one)?, device, None).at("even one sample at a time"));
+        let for_one = device.allowance(bytes(&one)?);
+        if !for_one.suffices() {
+            return Err(one.too_large(for_one, None).at("even one sample at a time"));
         }
-        let within = |job: Self| bytes(&job).is_ok_and(|bytes| bytes <= device.max_memory());
+        let within = |job: Self| bytes(&job).is_ok_and(|bytes| bytes <= allowance.bytes);
         let fits = largest(all, |samples| first(samples).is_some_and(within)).max(1);
         Ok((all.div_ceil(all.div_ceil(fits)), None))
     }
@@ -62,8 +64,8 @@ impl<'g> Lowered<'g> {
         self.part(range).ok_or_else(|| error!(OutOfMemory, "the job cannot be split into batches"))
     }
 
-    fn too_large(&self, bytes: u64, device: &Device, coupled: Option<&str>) -> Error {
-        self.sizes().out_of_memory(bytes, if self.wrt.is_empty() { 1 } else { 2 }, device, coupled)
+    fn too_large(&self, allowance: Allowance, coupled: Option<&str>) -> Error {
+        self.sizes().out_of_memory(allowance, if self.wrt.is_empty() { 1 } else { 2 }, coupled)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Refusals of a job that is too large, each with a size that would fit.
 
 use super::job::Lowered;
-use crate::engine::Device;
-use crate::error::{Error, ErrorKind, error};
+use crate::engine::Allowance;
+use crate::error::{Error, ErrorKind};
 use crate::model::Model;
 
 /// The inputs of a model that can change, each with its shape.
@@ -23,22 +23,19 @@ pub(super) fn largest(mut too_many: usize, mut fits: impl FnMut(usize) -> bool) 
 }
 
 impl Sizes<'_> {
-    /// The error for a job that needs `bytes`. It holds the weights once for each of its `directions`, and `coupled`
-    /// is the reason, if there is one, why its samples cannot run apart.
-    pub fn out_of_memory(&self, bytes: u64, directions: u64, device: &Device, coupled: Option<&str>) -> Error {
-        let allowed = device.max_memory();
+    /// The error for a job that needs more than its allowance. It holds the weights once for each of its
+    /// `directions`, and `coupled` is the reason, if there is one, why its samples cannot run apart.
+    pub fn out_of_memory(&self, allowance: Allowance, directions: u64, coupled: Option<&str>) -> Error {
         // Everything but the weights grows with the input.
-        let weights = (self.model.parameters() as u64 * 4 * directions).min(bytes - 1);
-        let share = allowed.saturating_sub(weights) as f64 / (bytes - weights) as f64;
+        let weights = (self.model.parameters() as u64 * 4 * directions).min(allowance.needed - 1);
+        let share = allowance.bytes.saturating_sub(weights) as f64 / (allowance.needed - weights) as f64;
         let smaller = match ((self.samples() as f64 * share) as usize, self.scaled(share.sqrt())) {
-            (samples @ 1.., _) => format!("about {samples} samples would fit; or "),
-            (0, Some((_, [height, width]))) => format!("pictures of about {width}×{height} would fit; or "),
-            (0, None) => String::new(),
+            (samples @ 1.., _) => Some(format!("about {samples} samples would fit")),
+            (0, Some((_, [height, width]))) => Some(format!("pictures of about {width}×{height} would fit")),
+            (0, None) => None,
         };
         let why = coupled.map_or(String::new(), |why| format!(", and it cannot run in smaller batches because {why}"));
-        let [needed, allowed] = [bytes, allowed].map(|bytes| bytes as f64 / f64::from(1 << 20));
-        error!(OutOfMemory, "the job needs {needed:.1} MiB of memory but may take {allowed:.1} MiB{why}")
-            .hint(format_args!("{smaller}allow more, with --max-memory {}MiB", needed.ceil()))
+        allowance.refusal("the job", &why, smaller.as_deref())
     }
 
     /// The first axis of the largest input.

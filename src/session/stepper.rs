@@ -139,7 +139,7 @@ impl Stepper {
     fn read(&mut self, port: Port, wait: Wait) -> Reading {
         match wait {
             Wait::Blocking => Box::pin(ready(self.machine.read(port))),
-            Wait::Yielding => Box::pin(self.machine.read_async(port)),
+            Wait::Yielding => self.machine.read_async(port),
         }
     }
 

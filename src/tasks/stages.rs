@@ -1,7 +1,7 @@
 //! Runs a job on pictures as a row of compiled stages, such as octaves, under one checkpoint.
 
 use crate::engine::{Device, Machine};
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::graph::{Port, Program};
 use crate::session::Monitor;
 use crate::session::checkpoint::{Checkpoint, HostState};
@@ -108,30 +108,26 @@ pub(super) fn check_size_and_steps(size: usize, steps: usize) -> Result<()> {
 /// Refuses a job whose largest stage, which takes `bytes(size)`, is past the memory or a limit, and names a size
 /// that is not.
 pub(super) fn check_memory(device: &Device, size: usize, bytes: impl Fn(usize) -> Result<u64>) -> Result<()> {
-    let (allowed, mib) = (device.max_memory(), |bytes: u64| bytes.div_ceil(1 << 20));
-    let (mut smaller, mut outcome) = (size, bytes(size));
-    let (error, otherwise) = match outcome.clone() {
-        Ok(needed) if needed <= allowed => return Ok(()),
-        Ok(needed) => {
-            let (needed, allowed) = (mib(needed), mib(allowed));
-            let error = error!(OutOfMemory, "a size of {size} needs {needed} MiB, and {allowed} MiB are allowed");
-            (error.hint("raise --max-memory"), "; or raise --max-memory")
-        }
-        Err(error) => (error, ""),
+    let mut smaller = size;
+    let mut outcome = bytes(size);
+    let allowance = outcome.clone().map(|needed| device.allowance(needed));
+    let allowed = allowance.as_ref().map_or(device.max_memory(), |allowance| allowance.bytes);
+    let refusal = |smaller: Option<&str>| match &allowance {
+        Ok(allowance) => allowance.refusal(&format!("a size of {size}"), "", smaller),
+        Err(error) => smaller.into_iter().fold(error.clone(), Error::hint),
     };
     loop {
         let factor = match outcome {
-            Ok(needed) if needed <= allowed => {
-                return Err(error.hint(format_args!("a size of {smaller} fits{otherwise}")));
-            }
+            Ok(needed) if needed <= allowed && smaller == size => return Ok(()),
+            Ok(needed) if needed <= allowed => return Err(refusal(Some(&format!("a size of {smaller} fits")))),
             // Memory grows no faster than the pixels, so the root never shrinks the picture too far.
             Ok(needed) => (allowed as f64 / needed as f64).sqrt().min(0.9),
             Err(cause) if cause.kind() == ErrorKind::Limit => 0.7,
-            Err(_) => return Err(error),
+            Err(_) => return Err(refusal(None)),
         };
         smaller = (smaller as f64 * factor) as usize;
         if smaller < 16 {
-            return Err(error);
+            return Err(refusal(None));
         }
         outcome = bytes(smaller);
     }

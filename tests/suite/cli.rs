@@ -1,6 +1,7 @@
 //! The command, as a process.
 
 mod commands;
+mod devices;
 mod hub;
 mod long_runs;
 mod pictures;

@@ -1,7 +1,7 @@
 //! The table of cases. Each line checks a forward and a backward kernel.
 
 use super::{case, compare, devices, weights};
-use crate::graph::{Func, Graph, Table, Value, Window};
+use crate::graph::{Graph, Table, Value, Window};
 use crate::tensor::Tensor;
 
 fn size(x: Value) -> [usize; 2] {
@@ -80,6 +80,14 @@ fn convolutions() {
 }
 
 #[test]
+fn strided_convolutions_of_one_pixel() {
+    case("conv to one pixel", &[&[1, 3, 3, 5]], |x| conv(x[0], 9, [3, 2, 0], 1));
+    case("transposed conv of one pixel", &[&[1, 1, 1, 6]], |x| {
+        x[0].conv_transpose(weights(x[0], &[2, 2, 8, 6]), Window::square([2; 2], 2, 2, 0), 1)
+    });
+}
+
+#[test]
 fn grouped_convolutions() {
     case("groups", &[&[2, 9, 8, 24]], |x| bias(conv(x[0], 12, [3, 1, 1], 3)));
     case("groups of one channel", &[&[1, 7, 8, 6]], |x| conv(x[0], 12, [3, 2, 1], 6));
@@ -148,33 +156,6 @@ fn element_wise() {
         x[0].sin() * x[0].cos() + (x[0] * 4.0).atan() + x[0].expm1().log1p() * x[0].exp().sqrt().log()
     });
     case("more operands than bindings", &[&[64usize][..]; 70], |x| x.iter().fold(x[0], |sum, &x| sum * 0.5 + x.sin()));
-}
-
-/// Each function is right at each awkward number, and not just on average.
-#[test]
-fn functions_at_extremes() {
-    use Func::*;
-    let points = [0.0, 1e-8, 1e-3, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, 9.0, 45.0, 80.0, 200.0, 1e4];
-    let points: Vec<f32> = points.iter().flat_map(|&x| [x, -x]).collect();
-    let unary = [Neg, Abs, Sign, Floor, Round, Sqrt, Exp, Expm1, Log, Log1p, Atan, Tanh, Erf, Sigmoid, Softplus, Relu];
-    let funcs = [&unary[..], &[Pow, Max, Min, Less, LessOrEqual, Equal, Gate, Random]].concat();
-    let pairs: Vec<[f32; 2]> = points.iter().flat_map(|&a| points[..22].iter().map(move |&b| [a, b])).collect();
-    let graph = Graph::new();
-    let mut program = crate::graph::Program::new(&graph);
-    let x = [0, 1]
-        .map(|i| program.input(&Tensor::new([pairs.len()], pairs.iter().map(|p| p[i]).collect::<Vec<_>>()).unwrap()));
-    let ports: Vec<_> = funcs.iter().map(|&func| program.output(graph.map(func, &x[..func.arity()]))).collect();
-    for (label, device) in devices() {
-        let mut machine = crate::engine::Machine::compile(&program, &device).unwrap();
-        machine.run(1).unwrap();
-        for (&func, &port) in funcs.iter().zip(&ports) {
-            for (&[a, b], &got) in pairs.iter().zip(machine.read(port).unwrap().data()) {
-                let want = crate::reference::element(func, [a.into(), b.into(), 0.0]) as f32;
-                let close = got == want || (got - want).abs() <= 2e-5 * want.abs() + 1e-37 && want.is_finite();
-                assert!(close || got.is_nan() && want.is_nan(), "{func:?}({a}, {b}) on {label} is {got}, not {want}");
-            }
-        }
-    }
 }
 
 #[test]

@@ -64,9 +64,12 @@ fn state_and_results_may_be_larger_than_a_binding() {
 
 #[test]
 fn half_precision_keeps_tiny_and_huge_gradients() {
-    let shapes =
-        [true, false].map(|software| gpu(|profile| profile.software = software).with_precision(Precision::F16));
-    let devices = shapes.map(|device| (format!("{:?}", device.precision()), device));
+    let devices = [
+        ("the shapes for software", gpu(|profile| profile.software = true)),
+        ("the shapes for hardware", gpu(|profile| profile.software = false)),
+        ("a GPU that truncates", super::careless_gpu()),
+    ];
+    let devices = devices.map(|(name, device)| (name.to_owned(), device.with_precision(Precision::F16)));
     // With a small gain, the inner gradients are far larger than the input's.
     for (factor, gain) in [(1e-12, 1.0), (1e9, 1.0), (1.0, 1e-7), (1.0, 1e-11)] {
         let graph = Graph::new();
@@ -77,4 +80,27 @@ fn half_precision_keeps_tiny_and_huge_gradients() {
         let slope = crate::autodiff::backward(loss, graph.scalar(1.0), &[x])[0].unwrap();
         super::compare("a small network", &[(x, noise(&x.shape(), 0))], &[loss, slope], &devices, 5e-3);
     }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn a_full_gpu_takes_smaller_batches() {
+    use crate::{Device, ErrorKind, Model, Monitor};
+
+    let model = Model::load("assets/digits.onnx").unwrap();
+    let job = model.gradient("cross_entropy(probabilities, 3)").input("image", noise(&[300, 28, 28, 1], 0));
+    let with_room = |bytes| super::changed_gpu(|gpu| gpu.faults.free_bytes = Some(bytes));
+    let needed = Machine::cost(&job.program(&Graph::new()).unwrap(), &gpu(|_| {})).unwrap().bytes as usize;
+
+    let mut notices = String::new();
+    let mut monitor = Monitor::new().on_notice(|notice| notices += notice);
+    let in_batches = job.run_with(&with_room(needed * 5 / 2), &mut monitor).unwrap();
+    drop(monitor);
+    assert!(notices.contains("in batches of"), "{notices}");
+    let whole = job.run(&Device::cpu()).unwrap();
+    let [got, want] = [in_batches, whole].map(|gradients| super::wide(gradients.get("image").unwrap()));
+    assert!(super::distance(&got, &want) < 1e-4);
+
+    let refusal = job.run(&with_room(1000)).unwrap_err();
+    assert!(refusal.kind() == ErrorKind::OutOfMemory && refusal.to_string().contains("the GPU has room"), "{refusal}");
 }

@@ -1,5 +1,6 @@
 //! Checks every back end against the oracle, and the oracle's gradients against finite differences.
 
+mod functions;
 mod kernels;
 mod large;
 mod random;
@@ -34,22 +35,43 @@ fn wide(tensor: &Tensor) -> Vec<f64> {
 
 /// The adapter, with its profile changed.
 fn gpu(change: impl FnOnce(&mut Profile)) -> Device {
-    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(false).unwrap());
+    changed_gpu(|gpu| change(&mut gpu.profile))
+}
+
+fn changed_gpu(change: impl FnOnce(&mut Gpu)) -> Device {
+    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open().unwrap());
     let mut gpu = GPU.clone();
     gpu.profile.tuning_cache = None;
-    change(&mut gpu.profile);
+    change(&mut gpu);
     Device::new(Processor::Gpu(gpu))
+}
+
+/// The adapter, as a GPU that takes every liberty with its arithmetic.
+fn careless_gpu() -> Device {
+    changed_gpu(|gpu| {
+        gpu.profile.software = false;
+        gpu.faults.careless = true;
+    })
+}
+
+fn unfused(mut device: Device) -> Device {
+    device.fuse = false;
+    device
+}
+
+/// Each way of running a plan on the CPU, by name.
+fn cpus() -> Vec<(String, Device)> {
+    let fused = Vectors::all().into_iter().map(|vectors| (vectors.name().into(), Device::new(Processor::Cpu(vectors))));
+    fused.chain([("the CPU, unfused".into(), unfused(Device::cpu()))]).collect()
 }
 
 /// Each way of running a plan, by name.
 fn devices() -> Vec<(String, Device)> {
-    let cpus = Vectors::all().into_iter().map(|vectors| (vectors.name(), Device::new(Processor::Cpu(vectors))));
-    let others = [
-        ("the CPU, unfused", Device { fuse: false, ..Device::cpu() }),
+    let gpus = [
         ("the GPU, in the shapes for software", gpu(|profile| profile.software = true)),
         ("the GPU, in the shapes for hardware", gpu(|profile| (profile.software, profile.bindings) = (false, 8))),
     ];
-    cpus.chain(others).map(|(name, device)| (name.into(), device)).collect()
+    cpus().into_iter().chain(gpus.map(|(name, device)| (name.into(), device))).collect()
 }
 
 /// The relative L2 error, which is NaN if anything is.
@@ -74,12 +96,14 @@ fn compare<'g>(
     program.inputs = inputs.iter().map(|(input, tensor)| (input.id, Some(tensor.clone()))).collect();
     let ports: Vec<_> = results.iter().map(|&result| program.output(result)).collect();
     for (label, device) in devices {
+        let device = &mut device.clone();
+        device.poisons = true;
         if let Processor::Gpu(gpu) = &device.processor {
             crate::gpu::translate_all(&compile::plan(&program, device).unwrap().0, &gpu.profile);
         }
         let mut machine =
             Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));
-        // The second step finds the first one's leavings in the pooled buffers.
+        // The second step finds the first one's leavings in the scratch memory.
         machine.run(2).unwrap();
         for (index, (&port, want)) in ports.iter().zip(&expected).enumerate() {
             let error = distance(&wide(&machine.read(port).unwrap()), want);

@@ -200,7 +200,7 @@ impl Dream {
         let highest = Vec::from_iter(self.options.channels.iter().copied().max());
         stages::check_memory(device, full[0].max(full[1]), |longer| bytes(scaled(full, longer), &highest))?;
         let mut batch = self.options.channels.len().clamp(1, BATCH);
-        while batch > 1 && !bytes(full, self.batch_of(0, batch)).is_ok_and(|bytes| bytes <= device.max_memory()) {
+        while batch > 1 && !bytes(full, self.batch_of(0, batch)).is_ok_and(|bytes| device.fits(bytes)) {
             batch = batch.div_ceil(2);
         }
         Ok(batch)

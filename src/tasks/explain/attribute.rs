@@ -67,12 +67,12 @@ impl Batch<'_> {
 
     /// Refuses a batch that does not fit, and names a size that would.
     pub fn check_memory(&self, device: &Device) -> Result<()> {
-        let bytes = self.bytes(device)?;
-        if bytes <= device.max_memory() {
+        let allowance = device.allowance(self.bytes(device)?);
+        if allowance.suffices() {
             return Ok(());
         }
         let shapes = self.feed.iter().map(|fed| (fed.name, fed.array.shape().to_vec())).collect();
-        Err(Sizes { model: &self.explain.job.model, shapes }.out_of_memory(bytes, 2, device, None))
+        Err(Sizes { model: &self.explain.job.model, shapes }.out_of_memory(allowance, 2, None))
     }
 
     /// The explanation, unless the monitor stops it first.

@@ -100,7 +100,7 @@ impl Jacobian {
         let mut together = (WORK / Machine::cost(&program(1)?, device)?.flops.max(1 << 22)).max(4) as usize;
         together = rows.div_ceil(rows.div_ceil(together).max(1)).max(1);
         let bytes = |together| Machine::cost(&program(together)?, device).map(|cost| cost.bytes);
-        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= device.max_memory().min(1 << 30)) {
+        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= 1 << 30 && device.fits(bytes)) {
             together = together.div_ceil(2);
         }
 

@@ -154,7 +154,7 @@ impl Explain {
         let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };
         let bytes = |together| part(0, together)?.bytes(device);
         part(0, 1)?.check_memory(device)?;
-        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= device.max_memory().min(BATCH_BYTES)) {
+        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= BATCH_BYTES && device.fits(bytes)) {
             together = together.div_ceil(2);
         }
         let (samples, mut parts) = (samples.unwrap_or(1), Vec::new());
