@@ -3,6 +3,7 @@
 mod allowance;
 mod compile;
 mod device;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub(crate) use allowance::Allowance;
 pub(crate) use compile::Cost;
 use device::Processor;
 pub use device::{Device, DeviceKind, Precision};
+pub(crate) use state::State;
 
 use crate::error::{Result, ensure, error};
 #[cfg(feature = "cli")]
@@ -51,6 +53,8 @@ struct Place {
 pub(crate) struct Machine {
     executor: Executor,
     ports: BTreeMap<Port, Place>,
+    /// See [`Program::names`].
+    names: Vec<(String, Port)>,
     /// The inputs that the set-up kernels read, and whether one has been written since they ran.
     setup_reads: HashSet<Slot>,
     stale: bool,
@@ -98,6 +102,7 @@ impl Machine {
         let mut machine = Self {
             executor,
             ports: parts.into_iter().map(|(port, parts)| (port, place(parts))).collect(),
+            names: program.names.clone(),
             setup_reads: plan.setup.iter().flat_map(|kernel| kernel.reads()).collect(),
             stale: true,
             unscaled: true,

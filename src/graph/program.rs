@@ -33,11 +33,20 @@ pub(crate) struct Program<'g> {
     /// `(input, its value after the step)`
     pub updates: Vec<(Id, Id)>,
     pub records: Vec<Record>,
+    /// The inputs that a checkpoint keeps. Files hold these names, so each must stay as it is in every release.
+    pub names: Vec<(String, Port)>,
 }
 
 impl<'g> Program<'g> {
     pub fn new(graph: &'g Graph) -> Self {
-        Self { graph, inputs: Vec::new(), outputs: Vec::new(), updates: Vec::new(), records: Vec::new() }
+        Self {
+            graph,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            updates: Vec::new(),
+            records: Vec::new(),
+            names: Vec::new(),
+        }
     }
 
     /// A new input that starts as `start`.
@@ -52,6 +61,18 @@ impl<'g> Program<'g> {
         let input = self.graph.input(shape);
         self.inputs.push((input.id, None));
         input
+    }
+
+    /// A new input that starts as zeros, and that a checkpoint keeps under `name`.
+    pub fn state(&mut self, name: impl Into<String>, shape: &[usize]) -> Value<'g> {
+        let state = self.zeros(shape);
+        self.name(name, state);
+        state
+    }
+
+    /// Makes a checkpoint keep `input` under `name`.
+    pub fn name(&mut self, name: impl Into<String>, input: Value<'g>) {
+        self.names.push((name.into(), input.port()));
     }
 
     pub fn output(&mut self, value: Value<'g>) -> Port {
@@ -91,6 +112,7 @@ impl<'g> Program<'g> {
             records: (self.records.iter())
                 .map(|_| Record { log: next(), position: next(), value: next(), when: next() })
                 .collect(),
+            names: self.names.clone(),
         }
     }
 }

@@ -25,6 +25,7 @@ pub use preprocess::Preprocess;
 pub(crate) use samples::Lowering;
 
 use crate::error::{Error, Result, error};
+use crate::identity::Identity;
 
 #[cfg(not(feature = "hub"))]
 mod hub {
@@ -154,6 +155,12 @@ impl Model {
     #[must_use]
     pub fn with_preprocess(self, preprocess: Preprocess) -> Self {
         Self { preprocess, ..self }
+    }
+
+    /// Adds the network and the preprocessing to a job's identity. The model's name and place do not count.
+    pub(crate) fn identify(&self, identity: &mut Identity) {
+        identity.set("model", self.network.digest());
+        self.preprocess.identify(identity);
     }
 
     /// Whether `name` is an input, a weight or a computed tensor.

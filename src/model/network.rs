@@ -1,11 +1,12 @@
 //! A network as plain data, in ONNX's vocabulary.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use super::TensorInfo;
 use crate::error::{Result, ensure, error};
 use crate::graph::{self, Data, Graph, Op, Shared, Value};
+use crate::identity::Digest;
 use crate::tensor::Tensor;
 
 /// The limit on nodes, and on weights, in one model.
@@ -34,6 +35,13 @@ impl Weight {
         }
         let op = Op::Constant(self.data.clone());
         graph.copy(&graph::Node { op, operands: Vec::new(), shape: self.shape.clone(), constant: true }, &[])
+    }
+
+    fn add_to(&self, digest: &mut Digest) {
+        match &*self.data {
+            Data::Single(values) => digest.shape(&self.shape).floats(values),
+            Data::Double(values) => digest.shape(&self.shape).doubles(values),
+        };
     }
 }
 
@@ -74,6 +82,22 @@ impl Node {
             _ => None,
         }
     }
+
+    fn add_to(&self, digest: &mut Digest) {
+        digest.text(&self.op);
+        for names in [&self.inputs, &self.outputs] {
+            names.iter().fold(digest.number(names.len()), |digest, name| digest.text(name));
+        }
+        digest.number(self.attributes.len());
+        for (name, attribute) in &self.attributes {
+            digest.text(name);
+            match attribute {
+                Attribute::Numbers(numbers) => _ = digest.doubles(numbers),
+                Attribute::Text(text) => _ = digest.text(text),
+                Attribute::Tensor(weight) => weight.iter().for_each(|weight| weight.add_to(digest)),
+            }
+        }
+    }
 }
 
 impl fmt::Display for Node {
@@ -105,11 +129,35 @@ pub(super) struct Network {
     /// A weight of a type that cannot be read is an error only for the jobs that need it.
     pub weights: HashMap<String, Result<Weight>>,
     pub origins: HashMap<String, Origin>,
+    /// The digest of the files that the network was read from. Unlike the fields above, it stays the same when a
+    /// release reads more of them.
+    pub files: Option<String>,
 }
 
 impl Network {
     pub fn origin(&self, name: &str) -> Option<Origin> {
         self.origins.get(name).copied()
+    }
+
+    /// Tells the network from all others: by its files or, if it was built, by its layers and weights.
+    pub fn digest(&self) -> String {
+        if let Some(files) = &self.files {
+            return files.clone();
+        }
+        let mut digest = Digest::default();
+        digest.number(self.inputs.len());
+        for input in &self.inputs {
+            let sample: Vec<_> = input.shape.iter().flatten().flatten().copied().collect();
+            digest.text(&input.name).shape(&sample);
+        }
+        self.outputs.iter().fold(digest.number(self.outputs.len()), |digest, output| digest.text(&output.name));
+        digest.number(self.nodes.len());
+        self.nodes.iter().for_each(|node| node.add_to(&mut digest));
+        for (name, weight) in BTreeMap::from_iter(&self.weights) {
+            digest.text(name);
+            weight.iter().for_each(|weight| weight.add_to(&mut digest));
+        }
+        digest.to_string()
     }
 
     /// Checks that every tensor has one origin, and puts each node after those that it reads.

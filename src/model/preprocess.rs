@@ -3,6 +3,7 @@
 use super::Layout;
 use crate::error::{Result, ensure};
 use crate::graph::Value;
+use crate::identity::Identity;
 
 /// Turns RGB in 0..1 into what the model expects: scales, swaps channels, subtracts and divides, in that order.
 ///
@@ -51,6 +52,19 @@ impl Preprocess {
     /// Says where the channels are, for a model whose input shape leaves that open.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout: Some(layout), ..self }
+    }
+
+    pub(super) fn identify(&self, identity: &mut Identity) {
+        let Self { pixel_max, bgr, mean, std, layout } = self;
+        identity.optional("pixel_max", *pixel_max);
+        identity.option("bgr", *bgr, false);
+        identity.list("mean", mean.iter().flatten());
+        identity.list("std", std.iter().flatten());
+        let layout = layout.map(|layout| match layout {
+            Layout::Nchw => "nchw",
+            Layout::Nhwc => "nhwc",
+        });
+        identity.optional("layout", layout);
     }
 
     /// Unless a layout is set, the shape of `x` decides. With other than four axes, the channels come last.

@@ -3,6 +3,7 @@
 use super::job::Inputs;
 use super::optimizer::check_size;
 use crate::error::{Result, ensure, error};
+use crate::identity::Identity;
 use crate::tensor::{Tensor, broadcast, strides};
 
 /// How far, relative to the bounds' size, a start may lie outside them: a few roundings of a float32.
@@ -59,6 +60,19 @@ impl Constraints {
     /// The arrays that the bounds name.
     pub fn arrays(&self) -> impl Iterator<Item = &str> {
         self.bounds.iter().flatten().filter_map(Side::name)
+    }
+
+    /// Adds the constraints on the input `name` to a job's identity.
+    pub fn identify(&self, name: &str, identity: &mut Identity) {
+        let Self { linf, l2, bounds } = self;
+        identity.optional(format!("linf/{name}"), *linf);
+        identity.optional(format!("l2/{name}"), *l2);
+        for (end, side) in ["low", "high"].into_iter().zip(bounds.iter().flatten()) {
+            match side {
+                Side::Number(number) => identity.set(format!("{end}/{name}"), number),
+                Side::Array(array) => identity.set(format!("{end}/{name}"), format_args!("array/{array}")),
+            }
+        }
     }
 
     /// Refuses radii and bounds that make no sense for the input `name`, and with `start` a start outside them.

@@ -36,8 +36,12 @@ impl Lbfgs {
     ) -> Iterate<'g> {
         let graph = program.graph;
         let (trial, trial_gradient): (Vector, Vector) = free.iter().map(|x| (x.value, x.gradient)).unzip();
-        let [old_x, old_gradient] = [(); 2].map(|_| state_like(program, &trial));
-        let [searching, old_loss, old_length, old_scale] = [(); 4].map(|_| program.zeros(&[]));
+        let old_x = state_like(program, "lbfgs/point", free);
+        let old_gradient = state_like(program, "lbfgs/gradient", free);
+        let searching = program.state("lbfgs/searching", &[]);
+        let old_loss = program.state("lbfgs/loss", &[]);
+        let old_length = program.state("lbfgs/length", &[]);
+        let old_scale = program.state("lbfgs/scale", &[]);
         let first = searching.equal(0.0);
 
         let s = zip(&trial, &old_x, |new, old| new - old);
@@ -58,7 +62,7 @@ impl Lbfgs {
         let shrink = -promised / (2.0 * (loss - old_loss - promised));
         let shorter = old_length * finite.gate(shrink.greater(0.1)).select(shrink.min(0.5), 0.1);
         let forget = accept.select(first, shorter.less(SHORTEST));
-        let history = self.remember(program, Pair { s, y, rho: 1.0 / sy }, remember, forget);
+        let history = self.remember(program, free, Pair { s, y, rho: 1.0 / sy }, remember, forget);
 
         let slope = unblocked(&gradient);
         let steepest = slope.iter().map(|g| g.abs().maximum(&g.axes(0)).reshape(&[])).reduce(|a, b| a.max(b));
@@ -86,14 +90,19 @@ impl Lbfgs {
     fn remember<'g>(
         &self,
         program: &mut Program<'g>,
+        free: &[Free<'g>],
         pair: Pair<'g>,
         push: Value<'g>,
         clear: Value<'g>,
     ) -> Vec<Pair<'g>> {
         let mut newer = pair;
-        let slot = |_| {
-            let mut old = Pair { s: state_like(program, &newer.s), y: state_like(program, &newer.y), rho: newer.rho };
-            let rho = advance(program, &[], |rho| {
+        let slot = |age| {
+            let mut old = Pair {
+                s: state_like(program, &format!("lbfgs/{age}/s"), free),
+                y: state_like(program, &format!("lbfgs/{age}/y"), free),
+                rho: newer.rho,
+            };
+            let rho = advance(program, format!("lbfgs/{age}/rho"), &[], |rho| {
                 old.rho = rho;
                 clear.select(0.0, push.select(newer.rho, rho))
             });
@@ -126,8 +135,8 @@ fn two_loops<'g>(history: &[Pair<'g>], mut q: Vector<'g>, scale: Value<'g>) -> V
     r
 }
 
-fn state_like<'g>(program: &mut Program<'g>, vector: &[Value<'g>]) -> Vector<'g> {
-    vector.iter().map(|part| program.zeros(&part.shape())).collect()
+fn state_like<'g>(program: &mut Program<'g>, name: &str, free: &[Free<'g>]) -> Vector<'g> {
+    free.iter().map(|x| program.state(format!("{name}/{}", x.name), &x.value.shape())).collect()
 }
 
 fn zip<'g>(a: &[Value<'g>], b: &[Value<'g>], mut each: impl FnMut(Value<'g>, Value<'g>) -> Value<'g>) -> Vector<'g> {

@@ -4,7 +4,6 @@ mod batches;
 pub(crate) mod checkpoint;
 mod constraints;
 mod evaluate;
-pub(crate) mod fingerprint;
 mod gradient;
 pub(crate) mod job;
 mod lbfgs;

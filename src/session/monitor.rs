@@ -62,7 +62,8 @@ impl<'a> Monitor<'a> {
     }
 
     /// Saves the job's state in this file every few seconds, when it is stopped and at its end. If the file exists,
-    /// the job goes on from there. A file that is damaged or belongs to another job is refused and left alone.
+    /// the job goes on from there. A file that is damaged or belongs to another job is refused and left alone,
+    /// and so is one that a running job is using.
     pub fn checkpoint(self, path: impl Into<PathBuf>) -> Self {
         Self { checkpoint: Some(path.into()), ..self }
     }

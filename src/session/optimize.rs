@@ -1,11 +1,12 @@
 //! The settings of an optimisation, and a whole run of it: in batches if need be, with progress and a checkpoint.
 
+mod saved;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use super::batches::Joined;
-use super::checkpoint::Checkpoint;
 use super::constraints::Constraints;
 use super::gradient::explain_zeros;
 use super::job::{Job, Lowered, input_methods};
@@ -13,8 +14,8 @@ use super::samples::Role;
 use super::step::Step;
 use super::{Differentiator, Monitor, Optimizer, Run, Side, Tensors};
 use crate::engine::Device;
-use crate::error::{Result, ensure, error};
-use crate::graph::{Graph, ids};
+use crate::error::{Result, ensure};
+use crate::graph::Graph;
 use crate::model::Model;
 use crate::tensor::Tensor;
 
@@ -82,6 +83,13 @@ pub struct Optimized {
     pub seconds: f64,
 }
 
+/// What became of one batch of samples.
+struct BatchResult {
+    /// In the order of `wrt`.
+    inputs: Vec<Tensor>,
+    losses: Tensor,
+}
+
 impl Optimization {
     input_methods!();
 
@@ -147,45 +155,45 @@ impl Optimization {
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Optimized> {
         let graph = Graph::new();
         let whole = self.lower(&graph)?;
-        let mut checkpoint = Checkpoint::open(monitor, device, |fingerprint| {
-            fingerprint.settings(("optimize", &self.rule, &whole.wrt)).nodes(&graph, &ids(&whole.roots));
-            fingerprint.program(&whole.program());
-            Ok(())
-        })?;
-        let (size, mut compiled) = match checkpoint.host.numbers.first() {
-            Some(&size) => ((size as usize).min(whole.samples()), None),
+        let mut checkpoint = self.open_checkpoint(&whole, device, monitor)?;
+        let saved_size = saved::batch_size(&whole, &checkpoint).map_err(|error| checkpoint.refusal(error))?;
+        let (size, mut compiled) = match saved_size {
+            Some(size) => (size, None),
             None => {
                 let build = |job: &_| Step::build(job, &self.rule).0;
                 whole.fit(Run::new(&whole, &self.rule, device), &build, device, self.coupled(&whole))?
             }
         };
-        let finished = self.finished_batches(&whole, &checkpoint)?;
         let batches = whole.batches(size, monitor);
+        let mut results =
+            self.finished_batches(&whole, &batches, &checkpoint).map_err(|error| checkpoint.refusal(error))?;
+        let resumed = results.len();
         monitor.begin(self.steps.saturating_mul(batches.len()));
-        monitor.advance(self.steps.saturating_mul(finished), None);
+        monitor.advance(self.steps.saturating_mul(resumed), None);
 
-        // Each finished batch has left its results and then its losses in the checkpoint's host arrays.
-        let (mut seconds, mut begun) = (0.0, finished);
-        for batch in batches.iter().skip(finished) {
+        let mut seconds = 0.0;
+        for batch in &batches[resumed..] {
             let part = whole.batch(batch.clone())?.0;
-            if monitor.interrupted() && begun > finished {
-                checkpoint.host.arrays.extend(part.wrt.iter().filter_map(|name| part.inputs.tensor(name)).cloned());
-                checkpoint.host.arrays.push(Tensor::new([0], [])?);
+            // A batch that a stopped job has not begun stays as it was given.
+            if monitor.interrupted() && results.len() > resumed {
+                let inputs = part.wrt.iter().filter_map(|name| part.inputs.tensor(name)).cloned().collect();
+                results.push(BatchResult { inputs, losses: Tensor::new([0], [])? });
                 continue;
             }
-            checkpoint.host.numbers = [size, self.steps].map(|number| number as u64).into();
+            self.remember(&whole, size, &results, &mut checkpoint.host);
             let mut run = compiled.take().map_or_else(|| Run::new(&part, &self.rule, device), Ok)?;
             let start = Instant::now();
             run.stepper.drive(self.steps, &mut checkpoint, monitor)?;
-            (seconds, begun) = (seconds + start.elapsed().as_secs_f64(), begun + 1);
-            let (results, losses) = (run.results()?, run.losses()?.to_vec());
-            if begun == batches.len() && !monitor.interrupted() {
+            seconds += start.elapsed().as_secs_f64();
+            let inputs = run.results()?;
+            let losses = run.losses()?;
+            results.push(BatchResult { inputs, losses: Tensor::new([losses.len()], losses)? });
+            if results.len() == batches.len() && !monitor.interrupted() {
                 run.stepper.save(&mut checkpoint)?;
             }
-            checkpoint.host.arrays.extend(results);
-            checkpoint.host.arrays.push(Tensor::new([losses.len()], losses)?);
         }
-        let result = join(&whole.wrt, checkpoint.host.arrays, seconds)?;
+        drop(checkpoint);
+        let result = join(&whole.wrt, results, seconds)?;
         if !monitor.interrupted() {
             self.explain_standstill(&whole, &result, device, monitor);
         }
@@ -207,18 +215,6 @@ impl Optimization {
             Rule { keep_best: true, .. } => Some("the best iterate is chosen for all samples together"),
             _ => self.rule.constraints.iter().any(spans_vector).then_some("one l2 ball holds the whole vector"),
         }
-    }
-
-    /// The number of batches that the checkpoint holds as finished. Fails if it has gone past the steps asked for.
-    fn finished_batches(&self, whole: &Lowered, checkpoint: &Checkpoint) -> Result<usize> {
-        let &[_, planned] = &checkpoint.host.numbers[..] else { return Ok(0) };
-        let finished = checkpoint.host.arrays.len() / (whole.wrt.len() + 1);
-        let taken = checkpoint.machine.as_ref().map_or(0, |machine| machine.losses.data().len());
-        if taken > self.steps || finished > 0 && planned != self.steps as u64 {
-            let error = error!(Checkpoint, "the checkpoint is of a run of {planned} steps, not {}", self.steps);
-            return Err(checkpoint.refusal(error));
-        }
-        Ok(finished)
     }
 
     /// The roots are the goal, and then each bound that is an array, broadcast to its input.
@@ -259,14 +255,15 @@ impl Optimization {
 }
 
 /// Puts together each batch's results and losses.
-fn join(names: &[String], parts: Vec<Tensor>, seconds: f64) -> Result<Optimized> {
-    let (mut inputs, mut losses) = (vec![Joined::default(); names.len()], None::<Vec<f32>>);
-    for (index, part) in parts.into_iter().enumerate() {
-        match (inputs.get_mut(index % (names.len() + 1)), &losses) {
-            (Some(input), _) => input.add(part, Role::Along(0)),
-            (None, Some(sums)) => losses = Some(sums.iter().zip(part.data()).map(|(sum, term)| sum + term).collect()),
-            (None, None) => losses = Some(part.into_data()),
-        }
+fn join(names: &[String], batches: Vec<BatchResult>, seconds: f64) -> Result<Optimized> {
+    let mut inputs = vec![Joined::default(); names.len()];
+    let mut losses = None::<Vec<f32>>;
+    for batch in batches {
+        inputs.iter_mut().zip(batch.inputs).for_each(|(input, part)| input.add(part, Role::Along(0)));
+        losses = Some(match losses {
+            Some(sums) => sums.iter().zip(batch.losses.data()).map(|(sum, term)| sum + term).collect(),
+            None => batch.losses.into_data(),
+        });
     }
     let inputs = names.iter().zip(inputs).map(|(name, input)| Ok((name.clone(), input.finish()?)));
     Ok(Optimized { inputs: Tensors(inputs.collect::<Result<_>>()?), losses: losses.unwrap_or_default(), seconds })

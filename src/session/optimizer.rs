@@ -1,6 +1,7 @@
 //! The update rules and their settings. `rules` and `lbfgs` turn them into graph nodes.
 
 use crate::error::{Result, ensure};
+use crate::identity::Identity;
 
 /// Pairs of vectors that L-BFGS may remember.
 pub(crate) const HISTORY_LIMIT: usize = 100;
@@ -145,6 +146,28 @@ impl Default for Optimizer {
 }
 
 impl Optimizer {
+    /// Adds the rule and its settings to a job's identity.
+    pub(crate) fn identify(&self, identity: &mut Identity) {
+        identity.set("learning_rate", self.learning_rate());
+        match *self {
+            Self::Adam(Adam { rate: _, beta1, beta2, epsilon, keras }) => {
+                identity.set("optimizer", if keras { "keras_adam" } else { "adam" });
+                identity.option("beta1", beta1, 0.9);
+                identity.option("beta2", beta2, 0.999);
+                identity.option("epsilon", epsilon, if keras { 1e-7 } else { 1e-8 });
+            }
+            Self::Sgd(Sgd { rate: _, momentum }) => {
+                identity.set("optimizer", "sgd");
+                identity.option("momentum", momentum, 0.0);
+            }
+            Self::Sign(Sign { rate: _ }) => identity.set("optimizer", "sign"),
+            Self::Lbfgs(Lbfgs { rate: _, history }) => {
+                identity.set("optimizer", "lbfgs");
+                identity.option("history", history, 10);
+            }
+        }
+    }
+
     /// Refuses settings that are out of range.
     pub(crate) fn check(&self) -> Result<()> {
         check_size("the learning rate", self.learning_rate())?;

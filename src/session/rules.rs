@@ -5,8 +5,9 @@ use super::region::Region;
 use crate::graph::{Func, Port, Program, Value};
 
 /// An input of the program that a rule moves.
-#[derive(Clone, Copy)]
 pub(crate) struct Free<'g> {
+    /// A checkpoint keeps the input, and the rule's state for it, under names that end in this.
+    pub name: String,
     pub value: Value<'g>,
     /// The gradient of the loss, which is minimised.
     pub gradient: Value<'g>,
@@ -34,11 +35,14 @@ impl Optimizer {
         loss: Value<'g>,
         free: &[Free<'g>],
     ) -> Iterate<'g> {
+        for x in free {
+            program.name(format!("input/{}", x.name), x.value);
+        }
         let gradients: Vec<_> = free.iter().map(|x| x.gradient).collect();
         let moves = match self {
             Self::Lbfgs(rule) => return rule.update(program, rate, loss, free),
-            Self::Adam(rule) => rule.moves(program, rate, &gradients),
-            Self::Sgd(rule) => gradients.iter().map(|&gradient| rate * rule.velocity(program, gradient)).collect(),
+            Self::Adam(rule) => rule.moves(program, rate, free),
+            Self::Sgd(rule) => free.iter().map(|x| rate * rule.velocity(program, x)).collect(),
             Self::Sign(_) => gradients.iter().map(|gradient| rate * gradient.sign()).collect(),
         };
         for (x, step) in free.iter().zip(moves) {
@@ -49,42 +53,45 @@ impl Optimizer {
 }
 
 impl Adam {
-    /// What to subtract for each gradient. The bias corrections are folded into the step size and epsilon.
-    fn moves<'g>(&self, program: &mut Program<'g>, rate: Value<'g>, gradients: &[Value<'g>]) -> Vec<Value<'g>> {
+    /// What to subtract from each free input. The bias corrections are folded into the step size and epsilon.
+    fn moves<'g>(&self, program: &mut Program<'g>, rate: Value<'g>, free: &[Free<'g>]) -> Vec<Value<'g>> {
         let graph = program.graph;
-        let step = advance(program, &[], |taken| taken + 1.0);
+        let step = advance(program, "adam/step", &[], |taken| taken + 1.0);
         // 1 − βᵗ, which a subtraction would leave with three digits in the first steps.
         let correction = |beta: f64| -(step * beta.ln().max(-100.0)).expm1();
         let root = correction(self.beta2).sqrt();
         let size = rate * root / correction(self.beta1);
         let epsilon = if self.keras { graph.scalar(self.epsilon) } else { root * self.epsilon };
-        let mut average = |new: Value<'g>, beta: f64| {
-            advance(program, &new.shape(), |old| graph.map(Func::Moment, &[old, new, graph.scalar(1.0 - beta)]))
+        let mut average = |name: String, new: Value<'g>, beta: f64| {
+            advance(program, name, &new.shape(), |old| graph.map(Func::Moment, &[old, new, graph.scalar(1.0 - beta)]))
         };
-        let direction = |&gradient: &Value<'g>| {
-            let (mean, square) = (average(gradient, self.beta1), average(gradient.square(), self.beta2));
+        let direction = |x: &Free<'g>| {
+            let mean = average(format!("adam/mean/{}", x.name), x.gradient, self.beta1);
+            let square = average(format!("adam/square/{}", x.name), x.gradient.square(), self.beta2);
             size * graph.map(Func::AdamDirection, &[mean, square, epsilon])
         };
-        gradients.iter().map(direction).collect()
+        free.iter().map(direction).collect()
     }
 }
 
 impl Sgd {
-    fn velocity<'g>(&self, program: &mut Program<'g>, gradient: Value<'g>) -> Value<'g> {
+    fn velocity<'g>(&self, program: &mut Program<'g>, x: &Free<'g>) -> Value<'g> {
         if self.momentum == 0.0 {
-            return gradient;
+            return x.gradient;
         }
-        advance(program, &gradient.shape(), |old| old * self.momentum + gradient)
+        let name = format!("sgd/velocity/{}", x.name);
+        advance(program, name, &x.gradient.shape(), |old| old * self.momentum + x.gradient)
     }
 }
 
 /// Adds a state that starts as zeros and becomes `next(state)` in each step. Returns that next value.
 pub(crate) fn advance<'g>(
     program: &mut Program<'g>,
+    name: impl Into<String>,
     shape: &[usize],
     next: impl FnOnce(Value<'g>) -> Value<'g>,
 ) -> Value<'g> {
-    let state = program.zeros(shape);
+    let state = program.state(name, shape);
     let next = next(state);
     program.update(state, next);
     next

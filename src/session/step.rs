@@ -56,7 +56,7 @@ impl Step {
                 })
             });
             let gradient = gradient.unwrap_or_else(|| graph.full(&value.shape(), 0.0));
-            free.push(Free { value, gradient, region: Region { linf, l2, bounds } });
+            free.push(Free { name: name.clone(), value, gradient, region: Region { linf, l2, bounds } });
             let [linf, l2] = [linf, l2].map(|ball| ball.map(|ball| ball.radius.port()));
             let (input, center, sides) = (value.port(), center.map(Value::port), sides.map(|x| x.map(Value::port)));
             ports.push((name.clone(), FreePorts { input, iterate: input, best: None, center, linf, l2, sides }));
@@ -76,7 +76,7 @@ impl Step {
             let (better, seen) = improves(&mut program, loss);
             memories.push(seen);
             for ((_, ports), x) in ports.iter_mut().zip(&free) {
-                let best = program.zeros(&x.value.shape());
+                let best = program.state(format!("best/point/{}", x.name), &x.value.shape());
                 program.update(best, better.select(x.value, best));
                 ports.best = Some(best.port());
             }
@@ -87,7 +87,8 @@ impl Step {
 
 /// Whether `loss` is the lowest so far, and the port that says whether there has been one.
 fn improves<'g>(program: &mut Program<'g>, loss: Value<'g>) -> (Value<'g>, Port) {
-    let (seen, lowest) = (program.zeros(&[]), program.zeros(&[]));
+    let seen = program.state("best/seen", &[]);
+    let lowest = program.state("best/loss", &[]);
     let better = seen.select(loss.less(lowest), 1.0);
     program.update(seen, program.graph.scalar(1.0));
     program.update(lowest, better.select(loss, lowest));

@@ -4,12 +4,11 @@ use std::future::ready;
 use std::pin::Pin;
 use std::time::Instant;
 
-use super::checkpoint::{Checkpoint, MachineState};
+use super::checkpoint::{Checkpoint, MachineState, misfit};
 use super::{Monitor, REPORT_INTERVAL};
 use crate::engine::{Device, Machine};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::graph::{Port, Program, Value};
-use crate::passes::LOSS_SCALE;
 use crate::tensor::Tensor;
 
 /// Steps that the device can log before the host must collect them.
@@ -45,6 +44,7 @@ impl Pace {
 pub(crate) struct Trace {
     losses: Port,
     faults: Port,
+    position: Port,
 }
 
 impl Trace {
@@ -56,7 +56,7 @@ impl Trace {
         for gradient in gradients {
             program.record(faults, position, one, gradient.non_finite());
         }
-        Self { losses: losses.port(), faults: faults.port() }
+        Self { losses: losses.port(), faults: faults.port(), position: position.port() }
     }
 }
 
@@ -81,6 +81,11 @@ pub(crate) struct Stepper {
 
 impl Stepper {
     pub fn compile(program: &Program, trace: Trace, device: &Device) -> Result<Self> {
+        let kept = |port| port == trace.position || program.names.iter().any(|(_, named)| *named == port);
+        debug_assert!(
+            program.updates.iter().all(|&(state, _)| kept(program.graph.value(state).port())),
+            "a checkpoint would lose state that has no name"
+        );
         Ok(Self {
             machine: Machine::compile(program, device)?,
             trace,
@@ -182,7 +187,7 @@ impl Stepper {
     /// with `checkpoint.host`, when that is due and when the job is stopped.
     pub fn drive(&mut self, until: usize, checkpoint: &mut Checkpoint, monitor: &mut Monitor) -> Result<()> {
         if let Some(saved) = checkpoint.machine.take() {
-            self.restore(&saved).map_err(|error| checkpoint.refusal(error))?;
+            self.restore(saved).map_err(|error| checkpoint.refusal(error))?;
             monitor.advance(self.taken(), self.losses.last().copied());
         }
         while self.taken() < until && !monitor.interrupted() {
@@ -210,22 +215,18 @@ impl Stepper {
 
     fn state(&mut self) -> Result<MachineState> {
         self.collect()?;
-        let inputs = self.machine.inputs().into_iter().map(|port| self.machine.read(port)).collect::<Result<_>>()?;
-        Ok(MachineState { losses: Tensor::new([self.losses.len()], self.losses.clone())?, inputs })
+        Ok(MachineState { losses: self.losses.clone(), named: self.machine.state()? })
     }
 
-    fn restore(&mut self, state: &MachineState) -> Result<()> {
-        let (ports, misfit) = (self.machine.inputs(), || error!(Checkpoint, "the checkpoint does not fit this job"));
-        // Half precision's loss scale comes last. A machine without one drops it, and one that gets none fits its own.
-        let shared = ports.iter().filter(|port| !LOSS_SCALE.contains(port)).count();
-        if !(shared..=shared + LOSS_SCALE.len()).contains(&state.inputs.len()) {
-            return Err(misfit());
-        }
-        for (port, saved) in ports.into_iter().zip(&state.inputs) {
-            let written = self.machine.write(port, saved.data());
-            written.map_err(|error| if error.kind() == crate::ErrorKind::Shape { misfit() } else { error })?;
-        }
-        (self.losses, self.pending) = (state.losses.data().to_vec(), 0);
+    fn restore(&mut self, state: MachineState) -> Result<()> {
+        self.machine.set_state(&state.named).map_err(|error| match error.kind() {
+            ErrorKind::Checkpoint => misfit(error),
+            _ => error,
+        })?;
+        // The rings were empty when the state was saved, so all that they need is their position.
+        self.machine.write(self.trace.position, &[(state.losses.len() % RING) as f32])?;
+        self.losses = state.losses;
+        self.pending = 0;
         Ok(())
     }
 }

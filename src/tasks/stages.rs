@@ -4,8 +4,7 @@ use crate::engine::{Device, Machine};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::graph::{Port, Program};
 use crate::session::Monitor;
-use crate::session::checkpoint::{Checkpoint, HostState};
-use crate::session::fingerprint::Fingerprint;
+use crate::session::checkpoint::{Checkpoint, misfit};
 use crate::session::stepper::Stepper;
 use crate::tensor::Tensor;
 
@@ -29,24 +28,26 @@ pub(super) struct Stages<'j, 'm> {
     pub losses: Vec<f32>,
 }
 
+/// A job before its first stage.
+pub(super) struct Outset<'a> {
+    pub pictures: Vec<Tensor>,
+    /// How many pictures fit in a stage.
+    pub batch: usize,
+    /// The heights and widths at which each batch is worked on, one stage for each.
+    pub sizes: &'a [[usize; 2]],
+    /// The steps of each stage.
+    pub steps: usize,
+}
+
 impl<'j, 'm> Stages<'j, 'm> {
-    /// Starts from `pictures`, or from where the monitor's checkpoint left off.
-    pub fn open(
-        monitor: &'j mut Monitor<'m>,
-        device: &Device,
-        (pictures, batch): (Vec<Tensor>, usize),
-        steps: usize,
-        describe: impl FnOnce(&mut Fingerprint) -> Result<()>,
-    ) -> Result<Self> {
-        let checkpoint = Checkpoint::open(monitor, device, describe)?;
+    /// Starts from `outset`, or from where the checkpoint left off.
+    pub fn open(monitor: &'j mut Monitor<'m>, checkpoint: Checkpoint, outset: Outset) -> Result<Self> {
+        let Outset { pictures, batch, sizes, steps } = outset;
         let mut stages = Self { monitor, checkpoint, steps, next: 0, batch, pictures, losses: Vec::new() };
-        match (&stages.checkpoint.host.numbers[..], &stages.checkpoint.host.arrays[..]) {
-            ([], []) => stages.remember()?,
-            (&[next, batch @ (1..)], [losses, pictures @ ..]) if pictures.len() == stages.pictures.len() => {
-                (stages.next, stages.batch) = (next as usize, batch as usize);
-                (stages.losses, stages.pictures) = (losses.data().to_vec(), pictures.to_vec());
-            }
-            _ => return Err(stages.checkpoint.refusal(error!(Checkpoint, "the checkpoint does not fit this job"))),
+        if stages.checkpoint.resumed {
+            stages.recall(sizes).map_err(|error| stages.checkpoint.refusal(error))?;
+        } else {
+            stages.remember()?;
         }
         Ok(stages)
     }
@@ -91,9 +92,40 @@ impl<'j, 'm> Stages<'j, 'm> {
     }
 
     fn remember(&mut self) -> Result<()> {
-        let losses = Tensor::new([self.losses.len()], self.losses.clone())?;
-        let arrays = [losses].into_iter().chain(self.pictures.iter().cloned()).collect();
-        self.checkpoint.host = HostState { numbers: vec![self.next as u64, self.batch as u64], arrays };
+        let host = &mut self.checkpoint.host;
+        host.set_number("stage", self.next);
+        host.set_number("batch_size", self.batch);
+        host.set_number("pictures", self.pictures.len());
+        host.set_array("losses", Tensor::new([self.losses.len()], self.losses.clone())?);
+        for (index, picture) in self.pictures.iter().enumerate() {
+            host.set_array(format!("picture/{index}"), picture.clone());
+        }
+        Ok(())
+    }
+
+    /// Takes over what was remembered, if it fits the job.
+    fn recall(&mut self, sizes: &[[usize; 2]]) -> Result<()> {
+        let host = &self.checkpoint.host;
+        self.next = host.number("stage")?;
+        self.batch = host.number("batch_size")?;
+        self.losses = host.array("losses")?.data().to_vec();
+        let count = self.pictures.len();
+        if host.number("pictures")? != count || !(1..=count).contains(&self.batch) {
+            return Err(misfit("it has another number of pictures"));
+        }
+        let taken = self.checkpoint.machine.as_ref().map_or(0, |machine| machine.losses.len());
+        let stages = count.div_ceil(self.batch) * sizes.len();
+        let begun = self.next.saturating_add(self.checkpoint.machine.is_some().into());
+        if begun > stages || self.losses.len() != self.next * self.steps || taken > self.steps {
+            return Err(misfit("it has other stages or steps"));
+        }
+        for (index, picture) in self.pictures.iter_mut().enumerate() {
+            let saved = host.array(&format!("picture/{index}"))?;
+            if !sizes.iter().any(|&[height, width]| saved.shape() == [height, width, picture.shape()[2]]) {
+                return Err(misfit(format_args!("it has a picture of shape {:?}", saved.shape())));
+            }
+            *picture = saved.clone();
+        }
         Ok(())
     }
 }

@@ -10,4 +10,5 @@ mod io;
 mod model;
 mod pictures;
 mod session;
+#[cfg(feature = "io")]
 mod stored;

@@ -5,8 +5,8 @@ mod weight;
 mod wire;
 
 use std::fs::File;
-use std::io::{BufReader, Cursor, Read};
-use std::path::Path;
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
 
 pub(super) use foreign::saved_model;
 use wire::{Field, Source, Wire, damaged};
@@ -15,10 +15,11 @@ use super::TensorInfo;
 use super::element::Element;
 use super::network::{Attribute, Kind, NODES, Network, Node};
 use crate::error::{ErrorKind, Result, ensure, error};
+use crate::identity::Digest;
 use crate::limits;
 
 pub(super) fn read_file(path: &Path) -> Result<Network> {
-    let unreadable = |cause: std::io::Error| error!(File, "{cause}");
+    let unreadable = |cause: io::Error| error!(File, "{cause}");
     let sources = "a model is an ONNX file, a timm model's folder, or hf:OWNER/NAME for one on the Hugging Face hub";
     let file = File::open(path).map_err(|cause| unreadable(cause).hint(sources))?;
     let len = file.metadata().map_err(unreadable)?.len();
@@ -34,7 +35,10 @@ pub(super) fn read_bytes(bytes: &[u8]) -> Result<Network> {
 
 fn read(source: &mut dyn Source, len: u64, folder: Option<&Path>) -> Result<Network> {
     ensure!(len > 0, Model, "the file is empty");
-    model(&mut Wire::new(source), len, folder).map_err(|error| {
+    let mut wire = Wire::new(source);
+    let network = model(&mut wire, len, folder);
+    let external_files = wire.external_files;
+    let network = network.map_err(|error| {
         let mut start = Vec::new();
         let peeked = source.rewind().and_then(|()| source.take(4096).read_to_end(&mut start));
         peeked
@@ -42,7 +46,21 @@ fn read(source: &mut dyn Source, len: u64, folder: Option<&Path>) -> Result<Netw
             .filter(|_| error.kind() == ErrorKind::Model)
             .and_then(|_| foreign::recognise(&start))
             .unwrap_or(error)
-    })
+    })?;
+    let external_files = external_files.iter().filter_map(|location| Some(folder?.join(location)));
+    let files = digest(source, external_files).map_err(|cause| error!(File, "{cause}"))?;
+    Ok(Network { files: Some(files), ..network })
+}
+
+/// The digest of the model's bytes and of its external files. It is taken now, since the files may change later.
+fn digest(source: &mut dyn Source, external_files: impl Iterator<Item = PathBuf>) -> io::Result<String> {
+    let mut digest = Digest::default();
+    source.rewind()?;
+    digest.stream(source)?;
+    for path in external_files {
+        digest.stream(File::open(path)?)?;
+    }
+    Ok(digest.to_string())
 }
 
 fn model(wire: &mut Wire, len: u64, folder: Option<&Path>) -> Result<Network> {

@@ -92,6 +92,7 @@ impl Stored {
             }
             _ => return Err(damaged(format_args!("the data do not fill shape {shape:?}"))),
         };
+        wire.external_files.extend(self.external.as_ref().and_then(|entries| entries.get("location")).cloned());
         Ok(Weight { shape, kind: element.kind(), data: Shared::new(data) })
     }
 }

@@ -6,6 +6,7 @@ mod resnet;
 mod vgg;
 mod weights;
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use weights::Weights;
 
 use super::{Layer, Model, ModelBuilder, Preprocess};
 use crate::error::{Result, ensure, error};
+use crate::identity::Digest;
 
 pub(super) const CONFIG: &str = "config.json";
 pub(super) const WEIGHTS: &str = "model.safetensors";
@@ -73,13 +75,26 @@ impl Config {
         };
         describe().map_err(|error| error.at(name))?;
         let mut model = builder.build()?;
-        Arc::make_mut(&mut model.network).any_size = true;
+        let network = Arc::make_mut(&mut model.network);
+        network.any_size = true;
+        network.files = Some(self.digest(path).map_err(|cause| error!(File, "{WEIGHTS}: {cause}").at(name))?);
         Ok(model.with_preprocess(Preprocess::new().mean(mean.clone()).std(std.clone())))
     }
 
+    /// The digest of the weights' file, and of as much of the configuration as shapes the network.
+    fn digest(&self, weights: &Path) -> std::io::Result<String> {
+        let mut digest = Digest::default();
+        digest.text(&self.architecture).text(self.pool()).shape(&self.pretrained_cfg.input_size);
+        Ok(digest.stream(File::open(weights)?)?.to_string())
+    }
+
+    fn pool(&self) -> &str {
+        let argument = self.model_args.get("global_pool").and_then(Value::as_str);
+        argument.or(self.global_pool.as_deref()).unwrap_or("avg")
+    }
+
     fn classify<'b>(&self, weights: &mut Weights<'b>, features: Layer<'b>, head: &str) -> Result<()> {
-        let pool = self.model_args.get("global_pool").and_then(Value::as_str).or(self.global_pool.as_deref());
-        let pool = pool.unwrap_or("avg");
+        let pool = self.pool();
         ensure!(matches!(pool, "avg" | "max"), Unsupported, "the global pool `{pool}` is not supported");
         let op = if pool == "avg" { "GlobalAveragePool" } else { "GlobalMaxPool" };
         let pooled = features.builder.node(op, &[features], &[]).flatten().named(&format!("{head}global_pool"));

@@ -3,18 +3,18 @@
 use std::time::Instant;
 
 use super::campaign::{Campaign, HALF_PRECISION_SAFETY, Rules, SAFETY};
-use super::journal::{Journal, Keep};
+use super::journal::{Journal, Keep, Layout};
 use super::queue::Queue;
-use super::sample::{Arrays, Row, Sample, Source, shape_of};
+use super::sample::{Arrays, Row, Sample, SampleDigests, Source, shape_of};
 use super::slots::Slots;
 use super::step::Classifier;
 use super::{Attacked, Method, Settings};
 use crate::engine::{Device, Precision};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
+use crate::identity::Identity;
 use crate::model::Model;
 use crate::session::checkpoint::Checkpoint;
-use crate::session::fingerprint::Fingerprint;
 use crate::session::{Monitor, REPORT_INTERVAL, Tensors};
 use crate::tasks::blur::Blurred;
 use crate::tensor::Tensor;
@@ -182,28 +182,38 @@ impl Job {
 
     /// Checks every sample before any work is spent, and resumes from the checkpoint if there is one.
     fn open(&self, source: &mut dyn Source, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {
-        let (mut data, mut reported_at, indices) = (Fingerprint::default(), Instant::now(), source.indices());
+        let indices = source.indices();
+        let mut digests = monitor.checkpoint_path().map(|_| SampleDigests::new(&self.row));
+        let mut reported_at = Instant::now();
+        let layout = Layout {
+            samples: indices.len(),
+            classes: self.classes,
+            radii: self.attack.radii.len(),
+            point: self.row.len(),
+        };
         for (index, sample) in indices.clone().zip(source.read()?) {
             let sample = sample?;
             self.check(&sample).map_err(|error| error.at(format_args!("sample {index}")))?;
-            data.settings(sample.label).tensor(&Tensor::new([self.row.len()], sample.values)?);
+            digests.iter_mut().for_each(|digests| digests.add(&sample));
             if reported_at.elapsed() >= REPORT_INTERVAL {
                 monitor.advance(0, None);
                 reported_at = Instant::now();
             }
             if monitor.interrupted() {
-                let nowhere = Checkpoint::open(&mut Monitor::new(), &self.device, |_| Ok(()))?;
-                return Journal::open(nowhere, None, keep, self.row.len(), self.attack.radii.len());
+                return Journal::open(Checkpoint::default(), None, keep, layout);
             }
         }
-        let checkpoint = Checkpoint::open(monitor, &self.device, |fingerprint| {
-            let graph = Graph::new();
-            let logits = self.row.lower(&graph, &self.model)?.1;
-            *fingerprint = data;
-            fingerprint.nodes(&graph, &[logits.id]).settings((&self.attack, indices, keep.samples));
-            Ok(())
-        })?;
-        Journal::open(checkpoint, monitor.checkpoint_path(), keep, self.row.len(), self.attack.radii.len())
+        let identify = || {
+            let mut identity = Identity::new("attack");
+            self.model.identify(&mut identity);
+            self.attack.identify(&mut identity);
+            digests.iter().for_each(|digests| digests.identify(&mut identity));
+            identity.option("first_sample", indices.start, 0);
+            identity.optional("points_kept", Some(keep.samples).filter(|&kept| kept < indices.len()));
+            identity
+        };
+        let checkpoint = Checkpoint::open(monitor, &self.device, identify, |file| file.attack(layout.radii))?;
+        Journal::open(checkpoint, monitor.checkpoint_path(), keep, layout)
     }
 
     fn check(&self, sample: &Sample) -> Result<()> {

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::Verdict;
 use crate::error::{Error, Result, ensure, error};
-use crate::session::checkpoint::Checkpoint;
+use crate::session::checkpoint::{Checkpoint, HostState, misfit};
 
 /// Which points to keep.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,16 @@ pub(crate) struct Keep {
     pub samples: usize,
     /// Whether they may stay in memory.
     pub in_memory: bool,
+}
+
+/// The sizes that a journal must have to belong to a job.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub samples: usize,
+    pub classes: usize,
+    pub radii: usize,
+    /// The elements of a point.
+    pub point: usize,
 }
 
 trait Store: Read + Write + Seek {
@@ -51,21 +61,19 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Takes over what `checkpoint`, whose file is `path`, has saved.
-    pub(super) fn open(
-        checkpoint: Checkpoint,
-        path: Option<&Path>,
-        keep: Keep,
-        len: usize,
-        radii: usize,
-    ) -> Result<Self> {
-        let saved = checkpoint.host.numbers.split_first();
-        let verdicts: Vec<_> = saved.iter().flat_map(|(_, rest)| rest.chunks_exact(3 + radii)).map(decode).collect();
+    pub(super) fn open(checkpoint: Checkpoint, path: Option<&Path>, keep: Keep, layout: Layout) -> Result<Self> {
+        let verdicts = match checkpoint.resumed {
+            true => recall(&checkpoint.host, layout).map_err(|error| checkpoint.refusal(error))?,
+            false => Vec::new(),
+        };
+        let len = layout.point;
         let mut checksum = Xxh3::new();
         let points: Box<dyn Store> = match path.filter(|_| keep.samples > 0) {
             Some(path) => {
                 let path = PathBuf::from([path.as_os_str(), "points".as_ref()].join(OsStr::new(".")));
                 let bytes = (4 * len * verdicts.len().min(keep.samples)) as u64;
-                let file = reopen(&path, bytes, saved.map(|saved| *saved.0), &mut checksum);
+                let expected = checkpoint.resumed.then(|| checkpoint.host.numbers("points_checksum")).transpose();
+                let file = expected.and_then(|expected| reopen(&path, bytes, expected, &mut checksum));
                 Box::new(file.map_err(|error| checkpoint.refusal(error))?)
             }
             None if keep.in_memory => Box::new(Cursor::new(Vec::new())),
@@ -93,8 +101,8 @@ impl Journal {
             return Ok(());
         }
         self.points.get_mut().sync().map_err(lost)?;
-        let verdicts = self.verdicts.iter().flat_map(encode);
-        self.checkpoint.host.numbers = [self.checksum.digest()].into_iter().chain(verdicts).collect();
+        remember(&self.verdicts, &mut self.checkpoint.host);
+        self.checkpoint.host.set_numbers("points_checksum", [self.checksum.digest()]);
         self.checkpoint.save(None)
     }
 
@@ -108,7 +116,7 @@ impl Journal {
 }
 
 /// Opens the points for appending after their first `bytes`, which must have the `expected` checksum.
-fn reopen(path: &Path, bytes: u64, expected: Option<u64>, checksum: &mut Xxh3) -> Result<File> {
+fn reopen(path: &Path, bytes: u64, expected: Option<&[u64]>, checksum: &mut Xxh3) -> Result<File> {
     let unusable = |cause| error!(Checkpoint, "its points in {} cannot be used: {cause}", path.display());
     let mut file = OpenOptions::new().read(true).write(true).create(bytes == 0).open(path).map_err(unusable)?;
     let mut block = [0; 1 << 16];
@@ -117,7 +125,7 @@ fn reopen(path: &Path, bytes: u64, expected: Option<u64>, checksum: &mut Xxh3) -
         file.read_exact(&mut block[..len]).map_err(unusable)?;
         checksum.update(&block[..len]);
     }
-    let intact = expected.is_none_or(|expected| expected == checksum.digest());
+    let intact = expected.is_none_or(|expected| expected == [checksum.digest()]);
     ensure!(intact, Checkpoint, "its points in {} are damaged", path.display());
     file.set_len(bytes).and_then(|()| file.seek(SeekFrom::End(0))).map_err(unusable)?;
     Ok(file)
@@ -128,13 +136,36 @@ fn lost(cause: io::Error) -> Error {
 }
 
 /// Classes count from 1, so that 0 can stand for none.
-fn encode(verdict: &Verdict) -> impl Iterator<Item = u64> {
-    let classes = [&verdict.label, &verdict.clean].into_iter().chain(&verdict.attacked);
-    [verdict.retired.into()].into_iter().chain(classes.map(|class| class.map_or(0, |class| class as u64 + 1)))
+fn remember(verdicts: &[Verdict], host: &mut HostState) {
+    let number = |class: &Option<usize>| class.map_or(0, |class| class as u64 + 1);
+    host.set_numbers("retired", verdicts.iter().map(|verdict| verdict.retired.into()));
+    host.set_numbers("label", verdicts.iter().map(|verdict| number(&verdict.label)));
+    host.set_numbers("clean", verdicts.iter().map(|verdict| number(&verdict.clean)));
+    host.set_numbers("attacked", verdicts.iter().flat_map(|verdict| &verdict.attacked).map(number));
 }
 
-fn decode(numbers: &[u64]) -> Verdict {
-    let class = |number: &u64| (*number as usize).checked_sub(1);
-    let attacked = numbers[3..].iter().map(class).collect();
-    Verdict { retired: numbers[0] != 0, label: class(&numbers[1]), clean: class(&numbers[2]), attacked }
+/// The verdicts that were remembered, if they fit the job.
+fn recall(host: &HostState, layout: Layout) -> Result<Vec<Verdict>> {
+    let retired = host.numbers("retired")?;
+    let finished = retired.len();
+    if finished > layout.samples {
+        return Err(misfit(format_args!("it has finished {finished} samples, of {}", layout.samples)));
+    }
+    let classes = |name: &str, each: usize| {
+        let numbers = host.numbers(name)?;
+        if numbers.len() != finished * each || numbers.iter().any(|&number| number > layout.classes as u64) {
+            return Err(misfit("it has other classes or radii"));
+        }
+        Ok(numbers.iter().map(|&number| (number as usize).checked_sub(1)).collect::<Vec<_>>())
+    };
+    let labels = classes("label", 1)?;
+    let clean = classes("clean", 1)?;
+    let attacked = classes("attacked", layout.radii)?;
+    let verdicts = attacked.chunks(layout.radii).enumerate().map(|(sample, attacked)| Verdict {
+        retired: retired[sample] != 0,
+        label: labels[sample],
+        clean: clean[sample],
+        attacked: attacked.to_vec(),
+    });
+    Ok(verdicts.collect())
 }

@@ -35,6 +35,7 @@ pub(crate) use {
 
 use crate::engine::Device;
 use crate::error::{Result, ensure};
+use crate::identity::Identity;
 use crate::model::Model;
 use crate::session::Monitor;
 use crate::session::job::{Job, input_methods};
@@ -228,6 +229,36 @@ impl Settings {
         ensure!(steps <= STEPS, Limit, "{steps} steps are past the limit of {STEPS}");
         ensure!(confidence >= 0.0, Options, "the confidence must be 0 or more, not {confidence}");
         Ok(())
+    }
+
+    fn identify(&self, identity: &mut Identity) {
+        let norm = match self.norm {
+            Norm::Linf => "linf",
+            Norm::L2 => "l2",
+        };
+        let method = match self.method {
+            Method::Auto => "auto",
+            Method::Fgsm => "fgsm",
+            Method::Pgd => "pgd",
+            Method::Apgd => "apgd",
+        };
+        identity.set("norm", norm);
+        identity.list("radii", &self.radii);
+        identity.option("method", method, "auto");
+        identity.option("steps", self.steps, 100);
+        identity.option("restarts", self.restarts, 1);
+        identity.optional("target", self.target);
+        identity.option("confidence", self.confidence, 0.0);
+        identity.option("eight_bit", self.eight_bit, false);
+        identity.option("seed", self.seed, 0);
+        identity.optional("scores", self.scores.as_ref());
+        identity.list("wrt", &self.wrt);
+        identity.option("low", self.bounds[0], 0.0);
+        identity.option("high", self.bounds[1], 1.0);
+        for (name, [low, high]) in &self.input_bounds {
+            identity.array(format!("low/{name}"), low);
+            identity.array(format!("high/{name}"), high);
+        }
     }
 
     /// The device's units in one of the input's. Eight-bit levels are whole numbers there, and so exact.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Settings;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Func, Graph, Op, Value};
+use crate::identity::{Digest, Identity};
 use crate::model::{Model, TensorInfo};
 use crate::objective::class_scores;
 use crate::reference;
@@ -204,6 +205,38 @@ pub(super) fn level(value: f32) -> f32 {
 pub(super) fn given<'a>(arrays: &[(&str, &'a Tensor)], name: &str) -> Result<&'a Tensor> {
     let found = arrays.iter().find(|array| array.0 == name);
     found.map(|array| array.1).ok_or_else(|| error!(Input, "the input `{name}` is missing"))
+}
+
+/// Tells a data set from others as it streams by. Each input has its own digest, so their order in a row is free.
+pub(super) struct SampleDigests<'a> {
+    row: &'a Row,
+    /// One for each part of the row.
+    parts: Vec<Digest>,
+    labels: Digest,
+}
+
+impl<'a> SampleDigests<'a> {
+    pub fn new(row: &'a Row) -> Self {
+        let parts = row.parts.iter().map(|part| Digest::default().shape(&part.shape).clone()).collect();
+        Self { row, parts, labels: Digest::default() }
+    }
+
+    pub fn add(&mut self, sample: &Sample) {
+        for (digest, part) in self.parts.iter_mut().zip(&self.row.parts) {
+            digest.floats(&sample.values[part.place.clone()]);
+        }
+        self.labels.number(sample.label.map_or(0, |label| label + 1));
+    }
+
+    pub fn identify(&self, identity: &mut Identity) {
+        for (digest, part) in self.parts.iter().zip(&self.row.parts) {
+            identity.set(format!("samples/{}", part.input.name()), digest);
+        }
+        for (name, array) in &self.row.constants {
+            identity.array(format!("array/{name}"), array);
+        }
+        identity.set("labels", &self.labels);
+    }
 }
 
 /// Samples in memory.

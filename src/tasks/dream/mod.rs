@@ -6,11 +6,13 @@ mod step;
 use step::Aim;
 
 use super::picture::{self, from_batch, resampled, resized, scaled, with_channels, zip};
-use super::stages::{self, Stages};
+use super::stages::{self, Outset, Stages};
 use super::vision::Vision;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Program};
+use crate::identity::Identity;
+use crate::session::checkpoint::Checkpoint;
 use crate::session::stepper::Stepper;
 use crate::{Model, Monitor, Tensor};
 
@@ -133,12 +135,9 @@ impl Dream {
         let grey = || Tensor::full([full[0], full[1], vision.channels], 0.5);
         let start = self.photo.as_ref().map_or_else(grey, fitted)?;
         let count = options.channels.len().max(1);
-        let mut stages = Stages::open(monitor, device, (vec![start.clone(); count], batch), steps, |print| {
-            let graph = Graph::new();
-            print.settings((options, &sizes)).tensor(&start);
-            print.program(&aim.step(&graph, full, self.batch_of(0, 1))?.program);
-            Ok(())
-        })?;
+        let checkpoint = Checkpoint::open(monitor, device, || self.identity(), |file| file.dream(aim.in_photo))?;
+        let outset = Outset { pictures: vec![start.clone(); count], batch, sizes: &sizes, steps };
+        let mut stages = Stages::open(monitor, checkpoint, outset)?;
         stages.run(count.div_ceil(stages.batch) * sizes.len(), |stages, stage| {
             let (first, size) = (stage / sizes.len() * stages.batch, sizes[stage % sizes.len()]);
             let (range, graph) = (first..count.min(first + stages.batch), Graph::new());
@@ -164,6 +163,23 @@ impl Dream {
         })?;
         let pictures = stages.pictures.iter().map(|picture| carried(picture, &start, full)).collect::<Result<_>>()?;
         Ok(Dreamed { pictures, losses: stages.losses })
+    }
+
+    fn identity(&self) -> Identity {
+        let Self { model, photo, options: Options { layer, channels, size, steps, octaves, rate, seed } } = self;
+        let mut identity = Identity::new("dream");
+        model.identify(&mut identity);
+        if let Some(photo) = photo {
+            identity.array("photo", photo);
+        }
+        identity.set("layer", layer);
+        identity.list("channels", channels);
+        identity.optional("size", *size);
+        identity.optional("steps", *steps);
+        identity.optional("octaves", *octaves);
+        identity.optional("learning_rate", *rate);
+        identity.option("seed", *seed, 0);
+        identity
     }
 
     /// Checks the options, and returns the result's height and width and the steps of a stage.

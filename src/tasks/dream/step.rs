@@ -35,7 +35,7 @@ impl Aim<'_> {
     /// The step for one picture of each of `channels`, or for one of the whole layer if there are none.
     pub fn step<'g>(&self, graph: &'g Graph, [height, width]: [usize; 2], channels: &[usize]) -> Result<Step<'g>> {
         let (mut program, count, colours) = (Program::new(graph), channels.len().max(1), self.vision.channels);
-        let taken = advance(&mut program, &[], |taken| taken + 1.0);
+        let taken = advance(&mut program, "dream/step", &[], |taken| taken + 1.0);
         let key = graph.scalar(key(self.seed).into()).random(taken);
         let pixels = (height.min(width) / 16).clamp(1, 16);
         let (state, seen) = if self.in_photo {
@@ -51,10 +51,11 @@ impl Aim<'_> {
         let gradient = slope.ok_or_else(|| error!(Options, "`{}` does not depend on the picture", self.layer))?;
         let loss = losses.total() / count as f64;
         if self.in_photo {
+            program.name("input/picture", state);
             program
                 .update(state, (state - self.rate * canvas::balanced(canvas::evened(gradient), BANDS)).clamp(0.0, 1.0));
         } else {
-            let free = Free { value: state, gradient, region: Region::default() };
+            let free = Free { name: "spectrum".into(), value: state, gradient, region: Region::default() };
             Optimizer::from(Adam::new(self.rate)).update(&mut program, graph.scalar(self.rate), loss, &[free]);
         }
         let trace = Trace::new(&mut program, loss, &[gradient]);

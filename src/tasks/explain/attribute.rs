@@ -149,7 +149,7 @@ impl Batch<'_> {
 
     fn step<'g>(&self, graph: &'g Graph) -> Result<Step<'g>> {
         let mut program = Program::new(graph);
-        let taken = advance(&mut program, &[], |taken| taken + 1.0);
+        let taken = advance(&mut program, "step", &[], |taken| taken + 1.0);
         let mut inputs = feed::bind(&mut program, &self.feed);
         let (mut free, mut factors) = (Vec::new(), Vec::new());
         for (index, (name, x)) in inputs.iter_mut().enumerate().filter(|(index, _)| self.feed[*index].free) {

@@ -5,6 +5,7 @@ mod step;
 mod transfer;
 
 use crate::error::{Error, Result, error};
+use crate::identity::Identity;
 use crate::{Device, Lbfgs, Model, Monitor, Optimizer, Tensor};
 
 /// A style transfer and its options. Pictures are `[height, width, channels]` in RGB 0..1.
@@ -196,5 +197,39 @@ impl Style {
             })
         });
         styled.map_err(|error| failure.unwrap_or_else(|| error.into()))
+    }
+
+    fn identity(&self) -> Identity {
+        let Self { model, content, styles, start, options } = self;
+        let mut identity = Identity::new("style");
+        model.identify(&mut identity);
+        identity.array("content", content);
+        for (index, (picture, weight)) in styles.iter().enumerate() {
+            identity.array(format!("style/{index}"), picture);
+            identity.option(&format!("weight/{index}"), *weight, 1.0);
+        }
+        match start {
+            Start::Content => {}
+            Start::Noise => identity.set("start", "noise"),
+            Start::Picture(picture) => identity.array("start", picture),
+        }
+        options.identify(&mut identity);
+        identity
+    }
+}
+
+impl Options {
+    fn identify(&self, identity: &mut Identity) {
+        identity.optional("size", self.size);
+        identity.option("first_size", self.first_size, 128);
+        identity.option("steps", self.steps, 100);
+        identity.option("strength", self.strength, 1.0);
+        identity.option("scale", self.scale, 1.0);
+        identity.option("smoothness", self.smoothness, 1.0);
+        identity.option("keep_colors", self.keep_colors, false);
+        identity.list("style_layers", &self.style_layers);
+        identity.list("content_layers", &self.content_layers);
+        identity.option("seed", self.seed, 0);
+        self.optimizer.identify(identity);
     }
 }

@@ -88,7 +88,8 @@ impl Recipe<'_> {
         let pixels = (height * width) as f64;
         let gradient = backward(loss, graph.scalar(pixels), &[picture])[0];
         let gradient = gradient.ok_or_else(|| error!(Options, "the layers do not depend on the picture"))?;
-        let free = Free { value: picture, gradient, region: Region::between(graph.scalar(0.0), graph.scalar(1.0)) };
+        let region = Region::between(graph.scalar(0.0), graph.scalar(1.0));
+        let free = Free { name: "picture".into(), value: picture, gradient, region };
         let rate = graph.scalar(self.optimizer.learning_rate());
         let iterate = self.optimizer.update(&mut program, rate, loss * pixels, &[free]);
         let trace = Trace::new(&mut program, iterate.loss / pixels, &iterate.gradients);

@@ -5,9 +5,10 @@ use super::{Options, Start, Style, Styled, layers};
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
+use crate::session::checkpoint::Checkpoint;
 use crate::session::stepper::Stepper;
 use crate::tasks::picture::{self, LUMA, resized, scaled, with_channels, zip};
-use crate::tasks::stages::{self, Stages, evaluate};
+use crate::tasks::stages::{self, Outset, Stages, evaluate};
 use crate::tasks::vision::Vision;
 use crate::{Monitor, Tensor};
 
@@ -40,14 +41,11 @@ pub(super) fn run(
         Some(colours) => recoloured(&resized(picture, full)?, colours),
         None => resized(picture, full),
     };
-    let mut stages = Stages::open(monitor, device, (vec![start.clone()], 1), options.steps, |print| {
-        print.settings(options).tensor(&job.content).tensor(&start);
-        for (style, weight) in &job.styles {
-            print.tensor(style).settings(weight);
-        }
-        print.program(&recipe.step(&Graph::new(), full)?.program);
-        Ok(())
-    })?;
+    let layers = recipe.style_layers.len() + recipe.content_layers.len();
+    let checkpoint =
+        Checkpoint::open(monitor, device, || job.identity(), |file| file.style(layers, options.optimizer))?;
+    let outset = Outset { pictures: vec![start], batch: 1, sizes: &sizes, steps: options.steps };
+    let mut stages = Stages::open(monitor, checkpoint, outset)?;
     stages.run(if options.steps > 0 { sizes.len() } else { 0 }, |stages, stage| {
         let (size, graph) = (sizes[stage], Graph::new());
         let mut targets = blended_grams(job, &recipe, size[0].max(size[1]), device)?;

@@ -17,11 +17,11 @@ fn running(folder: &Folder, line: &str) -> Child {
     child
 }
 
-/// The number of steps in the checkpoint: the length of its first array, the losses.
+/// The number of steps in the checkpoint.
 fn steps_saved(folder: &Folder) -> u64 {
     let bytes = fs::read(folder.path("run")).unwrap();
     let header = bytes[25..].split(|&byte| byte == b'\n').next().unwrap();
-    serde_json::from_slice::<serde_json::Value>(header).unwrap()["shapes"][0][0].as_u64().unwrap()
+    serde_json::from_slice::<serde_json::Value>(header).unwrap()["machine"]["steps"].as_u64().unwrap()
 }
 
 #[test]

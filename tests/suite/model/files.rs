@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use backdrive::{Device, ErrorKind, Model};
+use backdrive::{Device, ErrorKind, Model, Monitor};
 use half::{bf16, f16};
 use rten_onnx::onnx::*;
 
@@ -73,6 +73,23 @@ fn external_weights_stay_inside_the_folder() {
         assert_refused(load("link", 0), ErrorKind::File, &["outside"]);
     }
     assert_refused(Model::from_bytes(&external("weights", 0)), ErrorKind::File, &["its path"]);
+}
+
+#[test]
+fn a_checkpoint_knows_a_model_by_its_bytes_and_its_external_weights() {
+    let checkpoints = tempfile::tempdir().unwrap();
+    let resume = |offset, weights: [f32; 3]| {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("model.onnx"), external("weights", offset)).unwrap();
+        fs::write(folder.path().join("weights"), weights.map(f32::to_le_bytes).concat()).unwrap();
+        let model = Model::load(folder.path().join("model.onnx")).unwrap();
+        let job = model.minimize("sum(y)").input("x", array("[10,20]")).steps(1);
+        job.run_with(&Device::cpu(), &mut Monitor::new().checkpoint(checkpoints.path().join("run")))
+    };
+    resume(0, [1.0, 2.0, 3.0]).unwrap();
+    resume(0, [1.0, 2.0, 3.0]).unwrap();
+    assert_refused(resume(4, [1.0, 2.0, 3.0]), ErrorKind::Checkpoint, &["another job", "`model`"]);
+    assert_refused(resume(0, [1.0, 5.0, 3.0]), ErrorKind::Checkpoint, &["another job", "`model`"]);
 }
 
 #[test]

@@ -4,7 +4,10 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Optimization, Optimized, Precision, Result};
+use backdrive::{
+    Adam, Device, ErrorKind, Lbfgs, Model, ModelBuilder, Monitor, Optimization, Optimized, Precision, Preprocess,
+    Result, Tensor,
+};
 
 use super::batches::{optimization, too_small};
 use super::{assert_close, devices, digits, plain, refusal, tensor};
@@ -62,6 +65,64 @@ fn a_run_in_batches_resumes_with_the_same_batches() {
     assert_same_bits(&until(usize::MAX, &job, &cpu, &path).unwrap(), &job.run(&small).unwrap());
 }
 
+/// The device logs 16,384 losses in a ring, which a checkpoint does not hold.
+#[test]
+fn a_run_resumes_past_the_end_of_the_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run");
+    let cpu = Device::cpu();
+    let job = plain(&[1]).minimize("sum(x)").input("x", tensor(&[1], &[1.0]));
+    until(usize::MAX, &job.clone().steps(16_390), &cpu, &path).unwrap();
+    let job = job.steps(16_400);
+    assert_same_bits(&until(usize::MAX, &job, &cpu, &path).unwrap(), &job.run(&cpu).unwrap());
+}
+
+/// Saves a job on `model`, which `same` must resume and each of `others` must refuse.
+#[track_caller]
+fn assert_told_apart(model: &Model, same: &Model, others: &[Model], shape: &[usize]) {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |model: &Model| {
+        let input = model.inputs()[0].name();
+        let job = model.minimize(format!("sum({input})")).input(input, Tensor::full(shape, 0.5).unwrap());
+        until(usize::MAX, &job.steps(1), &Device::cpu(), &folder.path().join("run"))
+    };
+    run(model).unwrap();
+    run(same).unwrap();
+    for other in others {
+        refusal(run(other), &["another job"]);
+    }
+}
+
+#[test]
+fn a_built_model_is_known_by_its_layers_weights_and_preprocessing() {
+    let build = |name: &str, weight: f32, slope: f32| {
+        let net = ModelBuilder::new(name);
+        net.input("x", [2]).dense(&[1.0, weight], &[0.0]).leaky_relu(slope).output("y");
+        net.build().unwrap()
+    };
+    let model = build("one", 2.0, 0.1);
+    let shifted = model.clone().with_preprocess(Preprocess::new().mean([0.5]));
+    let others = [build("one", 3.0, 0.1), build("one", 2.0, 0.2), shifted];
+    assert_told_apart(&model, &build("renamed", 2.0, 0.1), &others, &[1, 2]);
+}
+
+#[test]
+fn a_timm_model_is_known_by_its_weights_and_configuration() {
+    let source = Path::new("tests/data/timm/resnet");
+    let config = fs::read_to_string(source.join("config.json")).unwrap();
+    let weights = fs::read(source.join("model.safetensors")).unwrap();
+    let load = |config: &str, weights: &[u8]| {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("config.json"), config).unwrap();
+        fs::write(folder.path().join("model.safetensors"), weights).unwrap();
+        Model::load(folder.path()).unwrap()
+    };
+    let mut retrained = weights.clone();
+    retrained[weights.len() - 4] ^= 1;
+    let others = [load(&config, &retrained), load(&config.replace("\"avg\"", "\"max\""), &weights)];
+    assert_told_apart(&Model::load(source).unwrap(), &load(&config, &weights), &others, &[1, 3, 8, 8]);
+}
+
 #[test]
 fn foreign_and_damaged_files_are_refused_and_left_alone() {
     let (folder, job, cpu) = (tempfile::tempdir().unwrap(), optimization(1), Device::cpu());
@@ -73,15 +134,15 @@ fn foreign_and_damaged_files_are_refused_and_left_alone() {
         assert_eq!(refusal(until(usize::MAX, job, &cpu, &path), &[words, "left alone"]).kind(), ErrorKind::Checkpoint);
         assert!(fs::read(&path).unwrap() == bytes);
     };
-    refused(&job.clone().optimizer(Adam::new(0.5)), &good, "another job");
-    refused(&job.clone().l2("image", 0.6), &good, "another job");
-    refused(&job.clone().input("wanted", digits(1)), &good, "another job");
+    refused(&job.clone().optimizer(Adam::new(0.5)), &good, "another job, which differs in `momentum`, `optimizer`");
+    refused(&job.clone().l2("image", 0.6), &good, "`l2/image`");
+    refused(&job.clone().input("wanted", digits(1)), &good, "`array/wanted`");
     refused(&job.clone().steps(3), &good, "4 steps, not 3");
     refused(&job, b"", "no backdrive checkpoint");
     refused(&job, b"my notes", "no backdrive checkpoint");
     for (at, words) in [(21, "version"), (40, "damaged"), (good.len() / 2, "damaged"), (good.len() - 1, "damaged")] {
         let mut flipped = good.clone();
-        flipped[at] ^= 2;
+        flipped[at] ^= 4;
         refused(&job, &flipped, words);
         refused(&job, &good[..at], "damaged");
     }

@@ -1,0 +1,139 @@
+//! A job's whole state in one file. `docs/formats.md` describes the format.
+
+mod file;
+mod lock;
+mod state;
+pub(crate) mod version_1;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use file::Contents;
+use lock::Lock;
+pub(crate) use state::{HostState, MachineState, Saved, misfit};
+
+use super::Monitor;
+use crate::engine::{Device, Precision};
+use crate::error::{Error, Result, error};
+use crate::identity::Identity;
+use crate::whole;
+
+const INTERVAL: Duration = Duration::from_secs(3);
+
+/// How many of the differences from another job a refusal names.
+const DIFFERENCES: usize = 4;
+
+/// The checkpoint of one job. If the caller asked for none, it is never due and saving does nothing.
+#[derive(Default)]
+pub(crate) struct Checkpoint {
+    target: Option<Target>,
+    /// Whether the job goes on from a file.
+    pub resumed: bool,
+    /// The task's own state: as it was saved when the job resumes, else empty. Each save stores it as it then is.
+    pub host: HostState,
+    /// The machine that was running, until a stepper takes it over.
+    pub machine: Option<MachineState>,
+}
+
+/// The file that a job saves to.
+struct Target {
+    path: PathBuf,
+    job: Identity,
+    device: String,
+    next_save: Instant,
+    /// `None` on a file system that has no locks.
+    _lock: Option<Lock>,
+}
+
+impl Checkpoint {
+    /// Takes the monitor's checkpoint for this job alone, makes sure that it can be written, and reads it if it exists.
+    ///
+    /// `identify` gives everything that decides the job's result, and is called only if there is a checkpoint.
+    /// `migrate` names the state in a file of version 1.
+    pub fn open(
+        monitor: &mut Monitor,
+        device: &Device,
+        identify: impl FnOnce() -> Identity,
+        migrate: impl FnOnce(version_1::Unnamed) -> Result<Saved>,
+    ) -> Result<Self> {
+        let Some(path) = monitor.checkpoint_path().map(PathBuf::from) else { return Ok(Self::default()) };
+        if path.exists() && !path.is_file() {
+            return Err(left_alone(
+                &path,
+                error!(Checkpoint, "this is no backdrive checkpoint, nor any ordinary file"),
+            ));
+        }
+        whole::check_writable(&path)?;
+        let _lock = Lock::take(&path, monitor)?;
+        let precision = if device.precision() == Precision::F16 { "F16" } else { "F32" };
+        let device = format!("{} in {precision}", device.name());
+        let target = Target { path, job: identify(), device, next_save: Instant::now() + INTERVAL, _lock };
+        if !target.path.exists() {
+            return Ok(Self { target: Some(target), ..Self::default() });
+        }
+        let Saved { host, machine } = target.load(migrate, monitor).map_err(|error| left_alone(&target.path, error))?;
+        Ok(Self { target: Some(target), resumed: true, host, machine })
+    }
+
+    /// Whether the caller asked for a checkpoint.
+    pub fn wanted(&self) -> bool {
+        self.target.is_some()
+    }
+
+    /// Whether it is time to save.
+    pub fn due(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| Instant::now() >= target.next_save)
+    }
+
+    /// Replaces the file, whole or not at all, with `host` and the state of a machine that is part-way.
+    pub fn save(&mut self, machine: Option<&MachineState>) -> Result<()> {
+        let Some(target) = &mut self.target else { return Ok(()) };
+        let start = Instant::now();
+        file::write(&target.path, &target.job, &target.device, &self.host, machine)
+            .map_err(|error| error.at(target.path.display()))?;
+        // A large state is saved less often, so that saving takes at most a tenth of the time.
+        target.next_save = Instant::now() + INTERVAL.max(start.elapsed() * 9);
+        Ok(())
+    }
+
+    /// Names the file in a reason not to resume from it, and gives the way out.
+    pub fn refusal(&self, error: Error) -> Error {
+        match &self.target {
+            Some(target) => left_alone(&target.path, error),
+            None => error,
+        }
+    }
+}
+
+impl Target {
+    fn load(&self, migrate: impl FnOnce(version_1::Unnamed) -> Result<Saved>, monitor: &mut Monitor) -> Result<Saved> {
+        let (saved_on, contents) = file::read(&self.path)?;
+        let confirmed = matches!(contents, Contents::Named { .. });
+        let saved = match contents {
+            Contents::Named { job, saved } if job == self.job => saved,
+            Contents::Named { job, .. } => return Err(another_job(&self.job.differences(&job))),
+            Contents::Unnamed(unnamed) => migrate(unnamed)?,
+        };
+        monitor.notice(format_args!("going on from the checkpoint {}", self.path.display()));
+        if !confirmed {
+            monitor.notice(
+                "it has format version 1, so its job could not be confirmed: \
+                 the result is right only if the model, inputs and options are those that it was saved with",
+            );
+        }
+        if saved_on != self.device {
+            monitor.notice(format_args!("it was saved on {saved_on}, so the last bits of the result may differ"));
+        }
+        Ok(saved)
+    }
+}
+
+fn another_job(differences: &[&str]) -> Error {
+    let shown = differences[..differences.len().min(DIFFERENCES)].join("`, `");
+    let more = if differences.len() > DIFFERENCES { " and more" } else { "" };
+    error!(Checkpoint, "the checkpoint is of another job, which differs in `{shown}`{more}")
+}
+
+fn left_alone(path: &Path, error: Error) -> Error {
+    error.at(path.display()).hint("the file was left alone; name another checkpoint file, or delete it to start again")
+}
