@@ -1,7 +1,7 @@
 //! Runs a job on pictures as a row of compiled stages, such as octaves, under one checkpoint.
 
 use crate::engine::{Device, Machine};
-use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::graph::{Port, Program};
 use crate::session::Monitor;
 use crate::session::checkpoint::{Checkpoint, misfit};
