@@ -102,6 +102,9 @@ impl Cache {
     fn lock(&self, etag: &str) -> Option<Lock> {
         fs::create_dir_all(&self.locks).ok()?;
         let file = File::create(self.locks.join(format!("{etag}.lock"))).ok()?;
+        // Python's client opens the file for writing, perhaps as another member of a group that shares the cache.
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o664)).ok();
         file.lock().ok()?;
         Some(Lock(file))
     }

@@ -1,4 +1,4 @@
-//! The environment variables of the hub's Python client, with its defaults.
+//! The environment variables of the hub's Python client.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,10 @@ use std::time::Duration;
 use crate::error::{Result, error};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
-const DEFAULT_TIMEOUT_SECONDS: u64 = 10;
+const ETAG_TIMEOUT_SECONDS: u64 = 10;
+
+/// Python's client waits ten seconds, but then tries five more times.
+const DOWNLOAD_TIMEOUT_SECONDS: u64 = 60;
 
 /// People write a huge number for "never", which would overflow a clock or a socket's option.
 const LONGEST_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
@@ -33,9 +36,9 @@ impl Settings {
         let variable = |name: &str| environment(name).filter(|value| !value.is_empty());
         let text = |name: &str| variable(name)?.into_string().ok();
         let path = |name: &str| variable(name).map(|value| expand_tilde(value.into(), home.as_deref()));
-        let timeout = |name: &str| {
+        let timeout = |name: &str, default: u64| {
             let seconds = text(name).and_then(|text| text.trim().parse().ok()).filter(|&seconds| seconds > 0);
-            Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).min(LONGEST_TIMEOUT_SECONDS))
+            Duration::from_secs(seconds.unwrap_or(default).min(LONGEST_TIMEOUT_SECONDS))
         };
 
         // Python's client takes `~/.cache` on Windows and macOS too, rather than the system's folder for caches.
@@ -56,8 +59,8 @@ impl Settings {
             endpoint: text("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT).trim_end_matches('/').into(),
             token: token.filter(|_| !is_on(text("HF_HUB_DISABLE_IMPLICIT_TOKEN"))),
             offline: is_on(text("HF_HUB_OFFLINE").or_else(|| text("TRANSFORMERS_OFFLINE"))),
-            etag_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
-            download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
+            etag_timeout: timeout("HF_HUB_ETAG_TIMEOUT", ETAG_TIMEOUT_SECONDS),
+            download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT", DOWNLOAD_TIMEOUT_SECONDS),
         })
     }
 }
