@@ -8,9 +8,10 @@ mod summary;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
+use super::claims::Claims;
+use super::common::{CheckpointArgs, Common, ModelArgs};
 use super::constraints::{bounds, radius};
-use crate::attack::{Attack, Method, Norm};
+use crate::attack::{Attack, Method, Norm, points_path};
 use crate::error::{Result, error};
 use crate::{Model, Side, Tensor, io};
 use data::{Files, Shard};
@@ -87,27 +88,22 @@ enum MethodChoice {
 
 pub(super) fn run(args: Args) -> Result<()> {
     let (began, common) = (Instant::now(), &args.common);
-    distinct(&[
-        ("--out", &common.out),
-        ("--report", &common.report),
-        ("--plot", &args.plot),
-        ("--sheet", &args.sheet),
-        ("--checkpoint", &args.checkpoint.checkpoint),
-    ])?;
     common.report.iter().try_for_each(|path| io::check_writable(path))?;
     args.plot.iter().try_for_each(|path| super::plot::check(path))?;
     let results = Results::new(common.out.as_deref(), args.sheet.as_deref())?;
 
     let model = args.model.load()?;
     let mut files = Files::open(&model, &args.input)?;
+    let claims = args.claims(&model, &files)?;
     let attack = args.attack(&model, &mut files)?.eight_bit(results.are_pictures());
     let (labels, example) = (labels::read(args.labels.as_deref(), &mut files)?, files.example()?);
     let device = common.device.open()?;
     let mut attacker = attack.inputs(example).compile(&device)?;
     let mut data = files.select(attacker.parts(), labels, args.shard)?;
     let keep = results.check(&data)?;
+    claims.writes("--out", results.files_in_folder(&data))?;
 
-    let (outcome, journal) = attacker.stream(&mut data, keep, &mut args.checkpoint.monitor(common)?)?;
+    let (outcome, journal) = attacker.stream(&mut data, keep, &mut args.checkpoint.monitor()?)?;
     summary::print(&args, &outcome)?;
     args.plot.iter().try_for_each(|path| summary::plot(&args, &outcome, path))?;
     common.write_report("attack", &device, summary::report(&args, &outcome, data.first(), began.elapsed()))?;
@@ -115,6 +111,20 @@ pub(super) fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
+    fn claims(&self, model: &Model, files: &Files) -> Result<Claims> {
+        let checkpoint = &self.checkpoint.checkpoint;
+        let inputs = self.input.iter().map(|argument| super::inputs::split(argument).1);
+        self.common
+            .claims(model)?
+            .reads("--input", inputs.filter(|path| !path.is_dir()))?
+            .reads("--input", files.pictures())?
+            .reads("--labels", &self.labels)?
+            .writes("--plot", &self.plot)?
+            .writes("--sheet", &self.sheet)?
+            .writes("--checkpoint", checkpoint)?
+            .writes("the points of --checkpoint", checkpoint.as_deref().map(points_path))
+    }
+
     /// Takes the arrays that the bounds name out of `files`.
     fn attack(&self, model: &Model, files: &mut Files) -> Result<Attack> {
         let norm = match self.norm {

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use bytesize::ByteSize;
 use serde_json::json;
 
+use super::claims::Claims;
 use super::terminal::{self, notice};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::{Device, DeviceKind, Layout, Model, Monitor, Precision, io};
 
 /// The version of the fields that every report has, and of each command's own.
@@ -38,8 +39,12 @@ impl Common {
 
     /// The same for a command whose `--out` has a format of its own.
     pub fn check_writable(&self) -> Result<()> {
-        distinct(&[("--out", &self.out), ("--report", &self.report)])?;
         self.out.iter().chain(&self.report).try_for_each(|path| io::check_writable(path))
+    }
+
+    /// The model's files, `--out` and `--report`, to which a command adds every other file that it reads or writes.
+    pub fn claims(&self, model: &Model) -> Result<Claims> {
+        Claims::new(model)?.writes("--out", &self.out)?.writes("--report", &self.report)
     }
 
     /// Fails unless the format of `--out` can hold results of these names and shapes. Call it before the work.
@@ -60,18 +65,6 @@ impl Common {
         fields["interrupted"] = json!(terminal::interrupted());
         io::write_bytes(path, format!("{fields:#}\n").as_bytes())
     }
-}
-
-/// Fails if two flags name the same file, since one would overwrite the other.
-pub(super) fn distinct(files: &[(&str, &Option<PathBuf>)]) -> Result<()> {
-    let resolved = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let files: Vec<_> = files.iter().filter_map(|(flag, path)| Some((flag, resolved(path.as_ref()?)?))).collect();
-    for (i, (flag, path)) in files.iter().enumerate() {
-        for (other, same) in &files[..i] {
-            ensure!(path != same, Options, "{other} and {flag} both name {}", path.display());
-        }
-    }
-    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -224,8 +217,7 @@ pub(super) struct CheckpointArgs {
 
 impl CheckpointArgs {
     /// [`terminal::monitor`] with the checkpoint.
-    pub fn monitor(&self, common: &Common) -> Result<Monitor<'static>> {
-        distinct(&[("--out", &common.out), ("--report", &common.report), ("--checkpoint", &self.checkpoint)])?;
+    pub fn monitor(&self) -> Result<Monitor<'static>> {
         self.checkpoint.iter().try_for_each(|path| io::check_writable(path))?;
         Ok(self.checkpoint.iter().fold(terminal::monitor(), Monitor::checkpoint))
     }

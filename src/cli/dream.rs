@@ -53,6 +53,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let out = painting::out(&args.common, "dream")?;
     let photo = args.input.as_ref().map(io::read_picture).transpose()?;
     let model = args.model.load()?;
+    painting::claims(&model, &out, &args.common, &args.checkpoint)?.reads("--input", &args.input)?;
     let channels = || args.channel.iter().cloned().flatten();
     let mut dream = Dream::new(&model, &args.layer).channels(channels()).seed(args.common.seed);
     dream = photo.into_iter().fold(dream, Dream::photo);
@@ -62,7 +63,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     dream = args.lr.into_iter().fold(dream, Dream::learning_rate);
 
     let (device, start) = (args.common.device.open()?, Instant::now());
-    let dreamed = dream.run_with(&device, &mut args.checkpoint.monitor(&args.common)?)?;
+    let dreamed = dream.run_with(&device, &mut args.checkpoint.monitor()?)?;
     let fields = json!({
         "layer": args.layer,
         "channels": channels().collect::<Vec<_>>(),

@@ -3,14 +3,14 @@
 mod photos;
 mod summary;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::ValueEnum;
 use serde_json::json;
 
 use super::common::{Common, ModelArgs};
-use super::inputs::{InputArgs, varied};
+use super::inputs::{InputArgs, split, varied};
 use super::{output, terminal};
 use crate::error::Result;
 use crate::explain::{Explain, Method};
@@ -65,6 +65,8 @@ enum MethodChoice {
 pub(super) fn run(args: Args) -> Result<()> {
     args.common.check()?;
     let model = args.model.load()?;
+    let baselines = args.baseline.iter().filter(|baseline| number(baseline).is_none()).map(|file| split(file).1);
+    args.common.claims(&model)?.reads("--input", args.inputs.paths())?.reads("--baseline", baselines)?;
     let inputs = args.inputs.read(&model)?;
     let explain = job(&args, &model, &inputs)?;
     let explained = varied(&model, &inputs, &args.wrt);
@@ -121,7 +123,7 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
     explain = args.steps.into_iter().fold(explain, Explain::steps);
     explain = args.noise.into_iter().fold(explain, Explain::noise);
     for baseline in &args.baseline {
-        let arrays = match baseline.to_str().and_then(|text| text.parse::<f32>().ok()) {
+        let arrays = match number(baseline) {
             Some(value) => {
                 varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.into())).collect()
             }
@@ -130,4 +132,9 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
         explain = arrays.into_iter().fold(explain, |explain, (name, array)| explain.baseline(name, array));
     }
     Ok(explain)
+}
+
+/// A `--baseline` that is no file.
+fn number(baseline: &Path) -> Option<f32> {
+    baseline.to_str()?.parse().ok()
 }

@@ -34,8 +34,11 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub(super) fn run(Args { model, property, timeout, common }: Args) -> Result<()> {
     let began = Instant::now();
     common.check_writable()?;
-    let (property, model, device) = (Property::load(property)?, model.load()?, common.device.open()?);
-    let search = Falsify::new(&model, property).seed(common.seed).timeout(timeout.saturating_sub(began.elapsed()));
+    let unsafe_set = Property::load(&property)?;
+    let model = model.load()?;
+    common.claims(&model)?.reads("the property", [&property])?;
+    let device = common.device.open()?;
+    let search = Falsify::new(&model, unsafe_set).seed(common.seed).timeout(timeout.saturating_sub(began.elapsed()));
     let answer = search.run_with(&device, &mut terminal::monitor())?;
 
     let seconds = began.elapsed().as_secs_f64();

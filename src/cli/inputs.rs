@@ -17,6 +17,10 @@ pub(super) struct InputArgs {
 }
 
 impl InputArgs {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.input.iter().map(|argument| split(argument).1)
+    }
+
     /// Every given array with its name, whether or not it is one of the model's inputs.
     /// A picture has become a batch of one in the model's layout and size.
     pub fn read(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {

@@ -2,6 +2,7 @@
 
 mod attack;
 mod bench;
+mod claims;
 mod common;
 mod constraints;
 mod demo;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::common::{CheckpointArgs, Common, ModelArgs, distinct};
+use super::common::{CheckpointArgs, Common, ModelArgs};
 use super::constraints::{named_bounds, named_radius};
 use super::grad::GoalArgs;
 use super::inputs::InputArgs;
@@ -148,10 +148,13 @@ impl Args {
 pub(super) fn run(args: Args) -> Result<()> {
     let common = &args.common;
     common.check()?;
-    let checkpoint = ("--checkpoint", &args.checkpoint.checkpoint);
-    distinct(&[("--out", &common.out), ("--report", &common.report), ("--plot", &args.plot), checkpoint])?;
     args.plot.iter().try_for_each(|path| plot::check(path))?;
     let model = args.model.load()?;
+    common
+        .claims(&model)?
+        .reads("--input", args.inputs.paths())?
+        .writes("--plot", &args.plot)?
+        .writes("--checkpoint", &args.checkpoint.checkpoint)?;
     let given = args.inputs.read(&model)?;
     let (job, graph) = (args.job(&model)?.inputs(given.clone()), Graph::new());
     let program = job.program(&graph)?;
@@ -159,7 +162,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let device = common.device.open()?;
     args.profile.print(&program, &device)?;
 
-    let Optimized { inputs, losses, seconds } = job.run_with(&device, &mut args.checkpoint.monitor(common)?)?;
+    let Optimized { inputs, losses, seconds } = job.run_with(&device, &mut args.checkpoint.monitor()?)?;
     let stopped = if terminal::interrupted() { "stopped after " } else { "" };
     if let (Some(&first), Some(&last)) = (losses.first(), losses.last()) {
         let (first, last, steps, time) = (number(first), number(last), losses.len(), duration(seconds));

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::common::Common;
+use super::claims::Claims;
+use super::common::{CheckpointArgs, Common};
 use super::{sheet, terminal};
 use crate::error::Result;
 use crate::tasks::picture::to_batch;
@@ -15,6 +16,12 @@ pub(super) fn out(common: &Common, stem: &str) -> Result<PathBuf> {
     let free = || (1u64..).map(name).find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
     let out = common.out.clone().unwrap_or_else(free);
     common.check().and_then(|()| io::check_output(&out)).map(|()| out)
+}
+
+/// [`Common::claims`] with the checkpoint, and with the name that [`out`] gave.
+pub(super) fn claims(model: &Model, out: &Path, common: &Common, checkpoint: &CheckpointArgs) -> Result<Claims> {
+    let default_out = common.out.is_none().then_some(out);
+    common.claims(model)?.writes("the default --out", default_out)?.writes("--checkpoint", &checkpoint.checkpoint)
 }
 
 /// Writes one picture, a sheet of several with their captions, or a batch for the model's input as an array.

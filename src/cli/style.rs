@@ -83,12 +83,13 @@ enum Rule {
 pub(super) fn run(args: Args) -> Result<()> {
     let out = painting::out(&args.common, "styled")?;
     let (model, style) = job(&args)?;
+    check_files(&args, &model, &out)?;
     let (device, start) = (args.common.device.open()?, Instant::now());
-    let mut monitor = args.checkpoint.monitor(&args.common)?;
+    let mut monitor = args.checkpoint.monitor()?;
     let styled = match &args.frames {
         None => style.run_with(&device, &mut monitor)?,
         Some(folder) => {
-            let path = |step: usize| folder.join(format!("{step:06}.png"));
+            let path = |step: usize| folder.join(frame_name(step));
             let made = std::fs::create_dir_all(folder);
             made.map_err(|cause| error!(File, "{}: the folder cannot be made: {cause}", folder.display()))?;
             io::check_output(path(0))?;
@@ -107,6 +108,27 @@ pub(super) fn run(args: Args) -> Result<()> {
     terminal::print(format_args!("style layers: {}", styled.style_layers.join(", ")))?;
     terminal::print(format_args!("content layers: {}", styled.content_layers.join(", ")))?;
     painting::write(&out, &model, &[(styled.picture, String::new())])
+}
+
+fn frame_name(step: usize) -> String {
+    format!("{step:06}.png")
+}
+
+fn is_frame_name(name: &str) -> bool {
+    name.strip_suffix(".png").and_then(|step| step.parse().ok()).is_some_and(|step| frame_name(step) == name)
+}
+
+/// Fails if a result would replace another file of the command.
+fn check_files(args: &Args, model: &Model, out: &Path) -> Result<()> {
+    let start = Some(&args.start).filter(|start| !matches!(start.to_str(), Some("content" | "noise")));
+    let claims = painting::claims(model, out, &args.common, &args.checkpoint)?
+        .reads("--content", [&args.content])?
+        .reads("--style", &args.style)?
+        .reads("--start", start)?;
+    if let Some(folder) = &args.frames {
+        claims.writes_in("--frames", folder, is_frame_name)?;
+    }
+    Ok(())
 }
 
 /// The pictures are read first, so that a mistake in them does not wait for a download.

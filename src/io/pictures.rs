@@ -5,6 +5,9 @@ use std::path::Path;
 
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageError, ImageFormat, ImageReader};
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::options::DecoderOptions;
+use zune_jpeg::{JpegDecoder, JpegScale};
 
 use super::whole;
 use crate::error::{Error, Result, ensure, error};
@@ -36,12 +39,13 @@ fn format(path: &Path) -> Option<ImageFormat> {
     ImageFormat::from_path(path).ok().filter(ImageFormat::writing_enabled)
 }
 
-pub(super) fn read(file: impl BufRead + Seek) -> Result<Tensor> {
-    let mut reader = ImageReader::new(file).with_guessed_format().map_err(super::unreadable)?;
+pub(super) fn read(mut file: impl BufRead + Seek) -> Result<Tensor> {
+    let mut reader = ImageReader::new(&mut file).with_guessed_format().map_err(super::unreadable)?;
     if !reader.format().is_some_and(|format| format.reading_enabled()) {
         let error = error!(File, "this is neither an array nor a picture in a format that can be read");
         return Err(error.hint(format!("convert it to .npy, .npz, {EXTENSIONS}")));
     }
+    let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(16 * PIXELS);
     reader.limits(limits);
@@ -52,6 +56,9 @@ pub(super) fn read(file: impl BufRead + Seek) -> Result<Tensor> {
     }
     let orientation = decoder.orientation().map_err(undecodable)?;
     let mut image = DynamicImage::from_decoder(decoder).map_err(undecodable)?;
+    if is_jpeg {
+        check_whole_jpeg(file)?;
+    }
     image.apply_orientation(orientation);
 
     let shape = [image.height() as usize, image.width() as usize, image.color().channel_count().into()];
@@ -65,6 +72,23 @@ pub(super) fn read(file: impl BufRead + Seek) -> Result<Tensor> {
     let picture = Tensor::new(shape, data)?;
     dimensions(&picture)?;
     Ok(picture)
+}
+
+/// Fails if a JPEG is cut short. `image` fills in what is missing, and has no way to tell its decoder not to.
+fn check_whole_jpeg(mut file: impl BufRead + Seek) -> Result<()> {
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(super::unreadable)?;
+    // The pixels are not used, so the smallest size will do.
+    let options = DecoderOptions::default().jpeg_set_scale(JpegScale::Eighth);
+    let options = options.set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&bytes), options);
+    // This mode is strict about the end of the data alone. The strict mode proper also refuses the small faults
+    // that cameras and editors leave in whole files, such as stray bytes between two segments.
+    decoder.set_incremental_mode(true);
+    if decoder.decode().is_err_and(|cause| cause.is_recoverable_eof()) {
+        return Err(error!(File, "the picture is cut short").hint("copy or download it again"));
+    }
+    Ok(())
 }
 
 fn undecodable(cause: ImageError) -> Error {

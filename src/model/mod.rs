@@ -91,13 +91,15 @@ impl Model {
             return hub::load(id, progress);
         }
         if !source.is_dir() {
-            return onnx::read_file(source).map(Self::new).map_err(|error| error.at(name));
+            let (network, files) = onnx::read_file(source).map_err(|error| error.at(name))?;
+            return Ok(Self::new(network).read_from(files));
         }
         if source.join("saved_model.pb").exists() {
             return Err(onnx::saved_model().at(name));
         }
         let config = timm::Config::read(&source.join(timm::CONFIG)).map_err(|error| error.at(&name))?;
-        config.build(&name, &source.join(timm::WEIGHTS))
+        let model = config.build(&name, &source.join(timm::WEIGHTS))?;
+        Ok(model.read_from(vec![source.join(timm::CONFIG), source.join(timm::WEIGHTS)]))
     }
 
     /// Reads an ONNX model from memory. It cannot have external weight files.
@@ -107,6 +109,17 @@ impl Model {
 
     fn new(network: Network) -> Self {
         Self { network: Arc::new(network), preprocess: Preprocess::default(), origin: Origin::default() }
+    }
+
+    fn read_from(mut self, files: Vec<PathBuf>) -> Self {
+        self.origin.files.extend(files);
+        self
+    }
+
+    /// Every file that the model was read from.
+    #[cfg(feature = "cli")]
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        &self.origin.files
     }
 
     /// What messages call the model: its path or its name on the hub.

@@ -4,6 +4,7 @@ mod commands;
 mod devices;
 mod hub;
 mod long_runs;
+mod overwriting;
 mod pictures;
 
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! Arrays and pictures in files. `tests/data/pictures` holds one random 8×6 picture, saved by Pillow in several ways.
+//! Arrays and pictures in files. `tests/data/pictures` holds one random 8×6 picture, saved by Pillow in several ways,
+//! and a larger one as a progressive JPEG.
 
 use std::io::{Cursor, Write};
 use std::path::Path;
@@ -132,6 +133,42 @@ fn a_picture_is_the_same_however_it_was_saved() {
     let grey = io::fit_picture(&io::fit_picture(&rgb, [6, 8, 1]).unwrap(), [6, 8, 3]).unwrap();
     assert_close(&fixture("grey.png"), &grey, 0.51 / 255.0);
     assert_close(&fixture("deep.png"), &fixture("grey.png"), 1e-7);
+}
+
+fn saved(extension: &str) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("picture").with_extension(extension);
+    let noise: Vec<_> = (0..40 * 48 * 3u32).map(|i| (i * i % 251) as f32 / 251.0).collect();
+    io::write_picture(&path, &tensor(&[40, 48, 3], &noise)).unwrap();
+    std::fs::read(path).unwrap()
+}
+
+#[test]
+fn a_picture_that_is_cut_short_is_refused() {
+    let mut files = Vec::from(["jpg", "png", "webp", "bmp", "tiff", "gif"].map(|format| (format, saved(format))));
+    files.push(("progressive", include_bytes!("../data/pictures/progressive.jpg").into()));
+    files.push(("cmyk", include_bytes!("../data/pictures/cmyk.jpg").into()));
+    for (format, bytes) in files {
+        let whole = read(&bytes).unwrap();
+        for len in (1..bytes.len()).rev().step_by(7) {
+            // A cut that takes only a trailer loses no pixel.
+            match read(&bytes[..len]) {
+                Ok(picture) => assert!(picture == whole, "{format}: {len} of {} bytes were read", bytes.len()),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::File, "{format}: {error}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_whole_jpeg_with_stray_bytes_is_read() {
+    let bytes = saved("jpg");
+    let whole = read(&bytes).unwrap();
+    let tables = bytes.windows(2).position(|marker| marker == [0xff, 0xdb]).unwrap();
+    for place in [tables, bytes.len() - 2, bytes.len()] {
+        let strayed = [&bytes[..place], b"stray bytes", &bytes[place..]].concat();
+        assert!(read(&strayed).unwrap() == whole, "at {place}");
+    }
 }
 
 #[test]

@@ -94,6 +94,14 @@ impl<'m> Files<'m> {
         Ok(())
     }
 
+    /// The files of all pictures, whichever shard they fall in.
+    pub fn pictures(&self) -> impl Iterator<Item = &PathBuf> {
+        self.columns.iter().flat_map(|column| match &column.content {
+            Content::Pictures(paths, _) => &paths[..],
+            Content::Array(_) => &[],
+        })
+    }
+
     /// The whole of an array that is no input of the model.
     pub fn data(&mut self, name: &str) -> Result<Option<Tensor>> {
         let column = self.columns.iter_mut().find(|column| column.name == name && self.model.input(name).is_err());

@@ -69,6 +69,12 @@ impl<'a> Results<'a> {
         Ok(Keep { samples, in_memory: self.out.is_none() })
     }
 
+    /// The files that are written if `--out` is a folder.
+    pub fn files_in_folder(&self, data: &Data) -> Vec<PathBuf> {
+        let Some(Out::Folder(folder)) = self.out else { return Vec::new() };
+        (0..data.indices().len()).map(|sample| folder.join(file_name(data, sample))).collect()
+    }
+
     pub fn write(&self, data: &mut Data, outcome: &Attacked, journal: &Journal) -> Result<()> {
         let samples = outcome.verdicts().len();
         let attacked = data.attacked(samples);

@@ -106,9 +106,7 @@ impl<'a> Snapshot<'a> {
     }
 
     fn build(&mut self, build: impl Fn(&mut Snapshot) -> Result<Model>) -> Result<Model> {
-        let mut model = build(self)?;
-        model.origin.files.append(&mut self.files);
-        Ok(model)
+        Ok(build(self)?.read_from(std::mem::take(&mut self.files)))
     }
 
     /// The path in the cache of `file`, which may be in a folder of the repository, as `onnx/model.onnx` is.

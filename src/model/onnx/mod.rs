@@ -1,5 +1,6 @@
 //! Reads ONNX files. The field numbers are those of `onnx.proto`.
 
+mod external;
 mod foreign;
 mod weight;
 mod wire;
@@ -8,6 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use external::Folder;
 pub(super) use foreign::saved_model;
 use wire::{Field, Source, Wire, damaged};
 
@@ -18,14 +20,16 @@ use crate::error::{ErrorKind, Result, ensure, error};
 use crate::identity::Digest;
 use crate::limits;
 
-pub(super) fn read_file(path: &Path) -> Result<Network> {
+/// The network, and the files that it was read from.
+pub(super) fn read_file(path: &Path) -> Result<(Network, Vec<PathBuf>)> {
     let unreadable = |cause: io::Error| error!(File, "{cause}");
     let sources = "a model is an ONNX file, a timm model's folder, or hf:OWNER/NAME for one on the Hugging Face hub";
     let file = File::open(path).map_err(|cause| unreadable(cause).hint(sources))?;
     let len = file.metadata().map_err(unreadable)?.len();
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let network = read(&mut BufReader::new(file), len, Some(folder))?;
-    Ok(Network { name: path.display().to_string(), ..network })
+    let folder = Folder::of(path);
+    let network = read(&mut BufReader::new(file), len, Some(&folder))?;
+    let files = [path.to_owned()].into_iter().chain(folder.opened()).collect();
+    Ok((Network { name: path.display().to_string(), ..network }, files))
 }
 
 pub(super) fn read_bytes(bytes: &[u8]) -> Result<Network> {
@@ -33,12 +37,9 @@ pub(super) fn read_bytes(bytes: &[u8]) -> Result<Network> {
     Ok(Network { name: "the model".into(), ..network })
 }
 
-fn read(source: &mut dyn Source, len: u64, folder: Option<&Path>) -> Result<Network> {
+fn read(source: &mut dyn Source, len: u64, folder: Option<&Folder>) -> Result<Network> {
     ensure!(len > 0, Model, "the file is empty");
-    let mut wire = Wire::new(source);
-    let network = model(&mut wire, len, folder);
-    let external_files = wire.external_files;
-    let network = network.map_err(|error| {
+    let network = model(&mut Wire::new(source), len, folder).map_err(|error| {
         let mut start = Vec::new();
         let peeked = source.rewind().and_then(|()| source.take(4096).read_to_end(&mut start));
         peeked
@@ -47,7 +48,7 @@ fn read(source: &mut dyn Source, len: u64, folder: Option<&Path>) -> Result<Netw
             .and_then(|_| foreign::recognise(&start))
             .unwrap_or(error)
     })?;
-    let external_files = external_files.iter().filter_map(|location| Some(folder?.join(location)));
+    let external_files = folder.into_iter().flat_map(Folder::opened);
     let files = digest(source, external_files).map_err(|cause| error!(File, "{cause}"))?;
     Ok(Network { files: Some(files), ..network })
 }
@@ -63,7 +64,7 @@ fn digest(source: &mut dyn Source, external_files: impl Iterator<Item = PathBuf>
     Ok(digest.to_string())
 }
 
-fn model(wire: &mut Wire, len: u64, folder: Option<&Path>) -> Result<Network> {
+fn model(wire: &mut Wire, len: u64, folder: Option<&Folder>) -> Result<Network> {
     let (mut graph, mut opset) = (None, None);
     wire.message(Field::Bytes(0..len), |wire, number, field| {
         match number {
@@ -110,7 +111,7 @@ fn is_own(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn node(wire: &mut Wire, field: Field, folder: Option<&Path>) -> Result<Node> {
+fn node(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<Node> {
     let (mut node, mut domain) = (Node::default(), String::new());
     wire.message(field, |wire, number, field| {
         match number {
@@ -130,7 +131,7 @@ fn node(wire: &mut Wire, field: Field, folder: Option<&Path>) -> Result<Node> {
     Ok(node)
 }
 
-fn attribute(wire: &mut Wire, field: Field, folder: Option<&Path>) -> Result<(String, Attribute)> {
+fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<(String, Attribute)> {
     let (mut name, mut numbers, mut other, mut kind) = (String::new(), Vec::new(), None, 0);
     wire.message(field, |wire, number, field| {
         match number {

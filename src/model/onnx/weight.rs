@@ -1,12 +1,11 @@
 //! Reads a `TensorProto`, whose numbers are raw bytes, a typed list or part of another file.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{Seek, SeekFrom};
-use std::path::{Component, Path};
 
 use rten_onnx::onnx::DataType;
 
+use super::external::Folder;
 use super::wire::{Field, Span, Wire, damaged};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Data, Shared};
@@ -26,7 +25,7 @@ struct Stored {
 }
 
 /// The name and the tensor. The inner error is for a type that cannot be read, which only matters if it is needed.
-pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Path>) -> Result<(String, Result<Weight>)> {
+pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<(String, Result<Weight>)> {
     let (mut stored, mut entries, mut external) = (Stored::default(), HashMap::new(), false);
     wire.message(field, |wire, number, field| {
         match number {
@@ -67,7 +66,7 @@ fn entry(wire: &mut Wire, field: Field) -> Result<(String, String)> {
 }
 
 impl Stored {
-    fn decode(&self, wire: &mut Wire, element: Element, folder: Option<&Path>) -> Result<Weight> {
+    fn decode(&self, wire: &mut Wire, element: Element, folder: Option<&Folder>) -> Result<Weight> {
         if self.dims.iter().any(|&len| len < 0.0) {
             return Err(damaged("an axis has a negative length"));
         }
@@ -92,12 +91,11 @@ impl Stored {
             }
             _ => return Err(damaged(format_args!("the data do not fill shape {shape:?}"))),
         };
-        wire.external_files.extend(self.external.as_ref().and_then(|entries| entries.get("location")).cloned());
         Ok(Weight { shape, kind: element.kind(), data: Shared::new(data) })
     }
 }
 
-fn external(entries: &HashMap<String, String>, folder: Option<&Path>, element: Element, len: usize) -> Result<Data> {
+fn external(entries: &HashMap<String, String>, folder: Option<&Folder>, element: Element, len: usize) -> Result<Data> {
     let location = entries.get("location").ok_or_else(|| damaged("external data have no location"))?;
     let Some(folder) = folder else {
         return Err(error!(File, "its data are in the file `{location}`").hint("load the model from its path instead"));
@@ -105,29 +103,10 @@ fn external(entries: &HashMap<String, String>, folder: Option<&Path>, element: E
     let number = |key: &str| entries.get(key).map(|text| text.parse::<u64>().map_err(damaged)).transpose();
     let (offset, bytes) = (number("offset")?.unwrap_or(0), len as u64 * element.bytes() as u64);
     ensure!(number("length")?.is_none_or(|length| length == bytes), Model, "its length in `{location}` is not {bytes}");
-    let mut file = open_inside(folder, location)?;
+    let mut file = folder.open(location)?;
     let unreadable = |cause| error!(File, "`{location}`: {cause}");
     let size = file.metadata().map_err(unreadable)?.len();
     ensure!(offset.saturating_add(bytes) <= size, Model, "`{location}` is cut short: it has only {size} bytes");
     file.seek(SeekFrom::Start(offset)).map_err(unreadable)?;
     element.read(&mut file, len).map_err(|error| error.at(location))
-}
-
-/// Opens `location`, unless it or a link leads out of `folder`: a model must not read the user's other files.
-fn open_inside(folder: &Path, location: &str) -> Result<File> {
-    let outside = || {
-        error!(File, "its data are in `{location}`, outside the model's folder")
-            .hint("external weights must be ordinary files beside the model or below it")
-    };
-    let missing = |cause| {
-        error!(File, "its data are in `{location}`: {cause}").hint("keep that file in the same folder as the model")
-    };
-    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        return Err(outside());
-    }
-    let path = folder.join(location).canonicalize().map_err(missing)?;
-    if !path.starts_with(folder.canonicalize().map_err(missing)?) || !path.is_file() {
-        return Err(outside());
-    }
-    File::open(path).map_err(missing)
 }

@@ -3,7 +3,6 @@
 //! Every length is checked against the message around it, and a field that is not asked for is never entered. So a
 //! damaged file can cause neither a large allocation nor deep recursion, and weights are read once, into their place.
 
-use std::collections::BTreeSet;
 use std::io::{BufRead, Read, Seek};
 use std::ops::Range;
 
@@ -47,14 +46,12 @@ impl<T: BufRead + Seek> Source for T {}
 pub(super) struct Wire<'a> {
     source: &'a mut dyn Source,
     at: u64,
-    /// The files beside the model that weights have been read from, as the model names them.
-    pub external_files: BTreeSet<String>,
 }
 
 impl<'a> Wire<'a> {
     /// `source` must be at its start.
     pub fn new(source: &'a mut dyn Source) -> Self {
-        Self { source, at: 0, external_files: BTreeSet::new() }
+        Self { source, at: 0 }
     }
 
     /// Calls `each` with the number and the value of every field of the message in `field`.

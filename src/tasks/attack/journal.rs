@@ -70,7 +70,7 @@ impl Journal {
         let mut checksum = Xxh3::new();
         let points: Box<dyn Store> = match path.filter(|_| keep.samples > 0) {
             Some(path) => {
-                let path = PathBuf::from([path.as_os_str(), "points".as_ref()].join(OsStr::new(".")));
+                let path = points_path(path);
                 let bytes = (4 * len * verdicts.len().min(keep.samples)) as u64;
                 let expected = checkpoint.resumed.then(|| checkpoint.host.numbers("points_checksum")).transpose();
                 let file = expected.and_then(|expected| reopen(&path, bytes, expected, &mut checksum));
@@ -113,6 +113,11 @@ impl Journal {
         points.seek(SeekFrom::Start(start)).and_then(|_| points.read_exact(&mut bytes)).map_err(lost)?;
         Ok(bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect())
     }
+}
+
+/// The file beside a checkpoint that holds its points.
+pub(crate) fn points_path(checkpoint: &Path) -> PathBuf {
+    [checkpoint.as_os_str(), "points".as_ref()].join(OsStr::new(".")).into()
 }
 
 /// Opens the points for appending after their first `bytes`, which must have the `expected` checksum.

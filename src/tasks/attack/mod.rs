@@ -29,7 +29,7 @@ pub use attacker::Attacker;
 pub use outcome::{Attacked, Tally, Verdict};
 #[cfg(feature = "cli")]
 pub(crate) use {
-    journal::{Journal, Keep},
+    journal::{Journal, Keep, points_path},
     sample::{Part, Sample, Source, shape_of, split},
 };
 

@@ -17,7 +17,8 @@ fn adder(change: impl FnOnce(TensorProto) -> TensorProto) -> Vec<u8> {
     proto.write_buf().unwrap()
 }
 
-fn external(location: &str, offset: usize) -> Vec<u8> {
+/// `y = x + w0`, with `w0` in another file.
+pub fn external(location: &str, offset: usize) -> Vec<u8> {
     let entry = |key: &str, value: String| StringStringEntryProto { key: Some(key.into()), value: Some(value) };
     let external_data = vec![entry("location", location.into()), entry("offset", offset.to_string())];
     adder(|w| TensorProto { data_location: Some(DataLocation::EXTERNAL), external_data, ..w })
@@ -73,6 +74,50 @@ fn external_weights_stay_inside_the_folder() {
         assert_refused(load("link", 0), ErrorKind::File, &["outside"]);
     }
     assert_refused(Model::from_bytes(&external("weights", 0)), ErrorKind::File, &["its path"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn external_weights_may_link_into_the_blobs_of_the_hubs_cache() {
+    use std::os::unix::fs::symlink;
+
+    let cache = tempfile::tempdir().unwrap();
+    let path = |name: &str| cache.path().join(name);
+    let write = |name: &str, bytes: &[u8]| {
+        fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+        fs::write(path(name), bytes).unwrap();
+    };
+    // The model is in `folder`, and its weights are a link to `target`.
+    let load = |folder: &str, target: &str| {
+        write(&format!("{folder}/model.onnx"), &external("weights", 0));
+        let link = path(folder).join("weights");
+        fs::remove_file(&link).ok();
+        symlink(path(target), link).unwrap();
+        Model::load(path(folder).join("model.onnx"))
+    };
+    for name in ["models--a--b/blobs/1", "models--a--c/blobs/2", "blobs/33/3", "plain/blobs/4", "models--a--b/5"] {
+        write(name, &[1f32, -2.0].map(f32::to_le_bytes).concat());
+    }
+    let snapshot = "models--a--b/snapshots/0123/onnx";
+    assert_eq!(run(&load(snapshot, "models--a--b/blobs/1").unwrap()).unwrap(), [11.0, 18.0]);
+
+    symlink(path("blobs/33/3"), path("models--a--b/blobs/shared")).unwrap();
+    assert_refused(load(snapshot, "models--a--b/blobs/shared"), ErrorKind::File, &["outside"]);
+    write("blobs/.huggingface-shared-blobs", b"1");
+    assert_eq!(run(&load(snapshot, "models--a--b/blobs/shared").unwrap()).unwrap(), [11.0, 18.0]);
+
+    symlink(path("plain/blobs/4"), path("models--a--b/blobs/link")).unwrap();
+    fs::create_dir(path("models--a--d")).unwrap();
+    symlink(path("plain/blobs"), path("models--a--d/blobs")).unwrap();
+    for (folder, target) in [
+        (snapshot, "models--a--c/blobs/2"),
+        (snapshot, "models--a--b/5"),
+        (snapshot, "models--a--b/blobs/link"),
+        ("models--a--d/snapshots/0123", "models--a--d/blobs/4"),
+        ("plain/snapshots/0123", "plain/blobs/4"),
+    ] {
+        assert_refused(load(folder, target), ErrorKind::File, &["outside"]);
+    }
 }
 
 #[test]

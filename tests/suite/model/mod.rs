@@ -2,7 +2,7 @@
 
 mod builder;
 mod feeding;
-mod files;
+pub mod files;
 mod operators;
 mod sketch;
 mod timm;
