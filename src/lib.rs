@@ -43,6 +43,7 @@ mod engine;
 mod error;
 mod gpu;
 mod graph;
+mod host;
 mod identity;
 #[cfg(feature = "io")]
 pub mod io;

@@ -25,10 +25,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 #[cfg(feature = "cli")]
 use std::time::Instant;
 
-use rayon::prelude::*;
 pub(crate) use simd::Vectors;
 
 use crate::error::Result;
+use crate::host::Pool;
 use crate::plan::{Kernel, Plan, Slot};
 use expression::{BLOCK, Interpreter, Registers};
 use memory::{Buffer, Pointer};
@@ -95,10 +95,6 @@ pub(crate) struct Executor {
     _buffers: Vec<Buffer>,
 }
 
-pub(crate) fn threads() -> usize {
-    rayon::current_num_threads()
-}
-
 /// The memory that [`Executor::new`] takes, apart from a few megabytes of scratch for each thread.
 pub(crate) fn bytes(plan: &Plan, vectors: Vectors) -> usize {
     plan.buffers.iter().sum::<usize>()
@@ -121,7 +117,7 @@ impl Executor {
             }
         }
         let addresses: Vec<_> = plan.tensors.iter().map(|tensor| buffers[tensor.buffer].start()).collect();
-        let tensors = Tensors { plan, addresses: &addresses, vectors, threads: threads() };
+        let tensors = Tensors { plan, addresses: &addresses, vectors, threads: Pool::current().threads() };
         let stage = |kernel: &Kernel| {
             let shared = kernel.flops() + 8 * kernel.bytes(plan) >= SHARED_WORK && tensors.threads > 1;
             let tensors = Tensors { threads: if shared { tensors.threads } else { 1 }, ..tensors };
@@ -162,44 +158,60 @@ impl Executor {
     pub fn run(&mut self, setup: bool, steps: usize) {
         let setup = if setup { &self.setup[..] } else { &[] };
         let stages = setup.iter().chain(std::iter::repeat_n(&self.step, steps).flatten());
-        let shared = setup.iter().chain(&self.step).any(|stage| stage.shared);
-        let run = || simd::without_subnormals(|| stages.for_each(|stage| stage.run(&mut self.scratch)));
-        // From inside the pool, handing work to another thread is cheap, and the others stay awake between kernels.
-        if shared { rayon::scope(|_| run()) } else { run() }
+        if setup.iter().chain(&self.step).any(|stage| stage.shared) {
+            // From inside the pool, the other threads stay awake between kernels.
+            let pool = Pool::current();
+            pool.enter(|| stages.for_each(|stage| stage.run(pool, &mut self.scratch)));
+        } else {
+            let jobs = stages.flat_map(|stage| &stage.jobs);
+            simd::without_subnormals(|| jobs.for_each(|job| run_alone(&**job, &mut self.scratch[0])));
+        }
     }
 
     /// Takes one step, and gives the seconds of each of its kernels.
     #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Vec<f64> {
+        let pool = Pool::current();
         let time = |stage: &Stage| {
             let start = Instant::now();
-            simd::without_subnormals(|| stage.run(&mut self.scratch));
+            stage.run(pool, &mut self.scratch);
             start.elapsed().as_secs_f64()
         };
-        rayon::scope(|_| self.step.iter().map(time).collect())
+        pool.enter(|| self.step.iter().map(time).collect())
     }
 }
 
 impl Stage {
-    fn run(&self, scratch: &mut [Scratch]) {
+    /// The float mode is changed around tasks only. A thread that waits for the others takes up any work in the pool,
+    /// such as packing another job's weights, whose result must not depend on who did it.
+    fn run(&self, pool: &Pool, scratch: &mut [Scratch]) {
         for job in &self.jobs {
-            let (tasks, next) = (job.tasks(), AtomicUsize::new(0));
-            // SAFETY: jobs run in turn, each task is handed out once, and the scratch was sized for every job.
-            let run = |task: usize, scratch: &mut Scratch| unsafe { job.run(task, scratch) };
-            if !self.shared || tasks == 1 {
-                (0..tasks).for_each(|task| run(task, &mut scratch[0]));
-                continue;
+            if self.shared && job.tasks() > 1 {
+                run_shared(&**job, pool, scratch);
+            } else {
+                simd::without_subnormals(|| run_alone(&**job, &mut scratch[0]));
             }
-            // Tasks go out in runs, so that a thread reads memory in order.
-            let (threads, run_len) = (scratch.len().min(tasks), (tasks / (16 * scratch.len())).max(1));
-            scratch[..threads].par_iter_mut().with_max_len(1).for_each(|scratch| {
-                simd::without_subnormals(|| {
-                    let firsts = std::iter::repeat_with(|| next.fetch_add(run_len, Ordering::Relaxed));
-                    let mine =
-                        firsts.take_while(|&first| first < tasks).flat_map(|first| first..tasks.min(first + run_len));
-                    mine.for_each(|task| run(task, scratch));
-                });
-            });
         }
     }
+}
+
+fn run_alone(job: &dyn Job, scratch: &mut Scratch) {
+    for task in 0..job.tasks() {
+        // SAFETY: jobs run in turn, and the scratch was sized for every job.
+        unsafe { job.run(task, scratch) };
+    }
+}
+
+fn run_shared(job: &dyn Job, pool: &Pool, scratch: &mut [Scratch]) {
+    let tasks = job.tasks();
+    let threads = scratch.len().min(tasks);
+    // Tasks go out in runs, so that a thread reads memory in order.
+    let run_len = (tasks / (16 * scratch.len())).max(1);
+    let next = AtomicUsize::new(0);
+    pool.for_each(&mut scratch[..threads], |scratch| {
+        let firsts = std::iter::repeat_with(|| next.fetch_add(run_len, Ordering::Relaxed));
+        let mine = firsts.take_while(|&first| first < tasks).flat_map(|first| first..tasks.min(first + run_len));
+        // SAFETY: jobs run in turn, each task is handed out once, and the scratch was sized for every job.
+        simd::without_subnormals(|| mine.for_each(|task| unsafe { job.run(task, scratch) }));
+    });
 }

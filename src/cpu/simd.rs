@@ -144,14 +144,54 @@ pub(super) fn bits(chunk: Chunk) -> u16 {
 /// cycles, and the gradient of a confident classifier is full of them.
 pub(super) fn without_subnormals(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: only the two flush bits change, on this thread, and they are put back.
-    unsafe {
-        let mut saved = 0u32;
-        std::arch::asm!("stmxcsr [{}]", in(reg) &mut saved, options(nostack));
-        std::arch::asm!("ldmxcsr [{}]", in(reg) &(saved | 0x8040), options(nostack));
-        work();
-        std::arch::asm!("ldmxcsr [{}]", in(reg) &saved, options(nostack));
-    }
-    #[cfg(not(target_arch = "x86_64"))]
+    let _restore = FloatMode::flush_subnormals();
     work();
+}
+
+/// A thread's earlier MXCSR register, which is put back when this is dropped, and so after a panic too.
+#[cfg(target_arch = "x86_64")]
+struct FloatMode(u32);
+
+#[cfg(target_arch = "x86_64")]
+impl FloatMode {
+    const FLUSH_TO_ZERO: u32 = 1 << 15;
+    const DENORMALS_ARE_ZERO: u32 = 1 << 6;
+
+    fn flush_subnormals() -> Self {
+        let mut earlier = 0u32;
+        // SAFETY: only the two flush bits change, and only on this thread.
+        unsafe {
+            std::arch::asm!("stmxcsr [{}]", in(reg) &mut earlier, options(nostack));
+            let flushing = earlier | Self::FLUSH_TO_ZERO | Self::DENORMALS_ARE_ZERO;
+            std::arch::asm!("ldmxcsr [{}]", in(reg) &flushing, options(nostack));
+        }
+        Self(earlier)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Drop for FloatMode {
+    fn drop(&mut self) {
+        // SAFETY: this is the mode that the thread had.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &self.0, options(nostack)) };
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    fn flushes_subnormals() -> bool {
+        black_box(black_box(f32::MIN_POSITIVE) / 2.0).to_bits() == 0
+    }
+
+    #[test]
+    fn the_float_mode_is_restored_after_a_panic_too() {
+        without_subnormals(|| assert!(flushes_subnormals()));
+        assert!(!flushes_subnormals());
+        assert!(std::panic::catch_unwind(|| without_subnormals(|| panic!("a kernel failed"))).is_err());
+        assert!(!flushes_subnormals());
+    }
 }

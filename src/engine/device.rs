@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use super::Allowance;
-use crate::cpu::{self, Vectors};
+use super::{Allowance, fork};
+use crate::cpu::Vectors;
 use crate::error::Result;
 use crate::gpu::{self, Gpu, Hardware};
+use crate::host::{Pool, ProcessBound};
 use crate::plan::Format;
 
 /// The width of the numbers that a GPU stores between layers.
@@ -34,7 +35,13 @@ pub enum DeviceKind {
 #[derive(Clone, Debug)]
 pub(super) enum Processor {
     Cpu(Vectors),
-    Gpu(Gpu),
+    Gpu(ProcessBound<Gpu>),
+}
+
+impl From<Gpu> for Processor {
+    fn from(gpu: Gpu) -> Self {
+        Self::Gpu(fork::bind(gpu))
+    }
 }
 
 /// A GPU or the CPU path, with the settings that jobs run under. Clones share the GPU.
@@ -67,8 +74,13 @@ impl Device {
     /// A hardware GPU if there is one, else the CPU path; [`why_no_gpu`](Self::why_no_gpu) then tells why.
     /// Fails if `WGPU_ADAPTER_NAME` or `BACKDRIVE_GPU` names an adapter that does not exist.
     pub fn auto() -> Result<Self> {
+        if fork::driver_is_inherited() {
+            // Where there is a GPU, the CPU path would be a large loss of speed that `spawn` avoids.
+            let cpu = Self { passed_over: Some("this process was forked".into()), ..Self::cpu() };
+            return if fork::opened_hardware() { Err(fork::refusal()) } else { Ok(cpu) };
+        }
         Ok(match Gpu::hardware()? {
-            Hardware::Found(gpu) => Self::new(Processor::Gpu(*gpu)),
+            Hardware::Found(gpu) => Self::new(Processor::from(*gpu)),
             Hardware::Missing(reason) => Self { passed_over: Some(reason), ..Self::cpu() },
         })
     }
@@ -76,10 +88,13 @@ impl Device {
     /// The best adapter, a software one included. wgpu's environment variables choose among adapters, and
     /// `BACKDRIVE_GPU=1` takes the second of several like it.
     pub fn gpu() -> Result<Self> {
-        Ok(Self::new(Processor::Gpu(Gpu::open()?)))
+        if fork::driver_is_inherited() {
+            return Err(fork::refusal());
+        }
+        Ok(Self::new(Gpu::open()?.into()))
     }
 
-    /// The CPU path. It runs on rayon's threads, so `RAYON_NUM_THREADS` sets their number.
+    /// The CPU path. It runs on threads of its own, whose number `RAYON_NUM_THREADS` sets.
     pub fn cpu() -> Self {
         Self::new(Processor::Cpu(Vectors::best()))
     }
@@ -87,7 +102,7 @@ impl Device {
     /// A device that the caller has opened. backdrive keeps to its limits and uses the features that it has.
     #[cfg(feature = "wgpu-31")]
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self::new(Processor::Gpu(Gpu::new(device, queue)))
+        Self::new(Gpu::new(device, queue).into())
     }
 
     pub(super) fn new(processor: Processor) -> Self {
@@ -120,8 +135,8 @@ impl Device {
     /// The adapter's name, or the CPU path's instruction set and threads.
     pub fn name(&self) -> String {
         match &self.processor {
-            Processor::Cpu(vectors) if cpu::threads() == 1 => format!("CPU ({}, 1 thread)", vectors.name()),
-            Processor::Cpu(vectors) => format!("CPU ({}, {} threads)", vectors.name(), cpu::threads()),
+            Processor::Cpu(vectors) if Pool::current().threads() == 1 => format!("CPU ({}, 1 thread)", vectors.name()),
+            Processor::Cpu(vectors) => format!("CPU ({}, {} threads)", vectors.name(), Pool::current().threads()),
             Processor::Gpu(gpu) => gpu.name(),
         }
     }
@@ -159,6 +174,8 @@ impl Device {
         let permitted = needed.min(self.max_memory());
         let free = match &self.processor {
             Processor::Cpu(_) => permitted,
+            // A forked child must not ask the driver. Compiling will refuse the job.
+            Processor::Gpu(gpu) if gpu.is_inherited() => permitted,
             Processor::Gpu(gpu) => gpu.allowance(permitted),
         };
         Allowance { needed, bytes: free, gpu_is_full: free < permitted }
@@ -171,6 +188,6 @@ impl Device {
 
     /// A description of each adapter, with its limits and features, for people to read.
     pub fn adapters() -> Vec<String> {
-        gpu::describe_adapters()
+        if fork::driver_is_inherited() { vec![fork::refusal().to_string()] } else { gpu::describe_adapters() }
     }
 }

@@ -3,6 +3,7 @@
 mod allowance;
 mod compile;
 mod device;
+mod fork;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use crate::error::{Result, ensure, error};
 #[cfg(feature = "cli")]
 pub(crate) use crate::gpu::take_notice;
 use crate::graph::{Port, Program};
+use crate::host::ProcessBound;
 use crate::passes::LOSS_SCALE;
 use crate::plan::Slot;
 use crate::tensor::Tensor;
@@ -40,7 +42,17 @@ pub(crate) struct KernelTime {
 
 enum Executor {
     Cpu(cpu::Executor),
-    Gpu(Box<gpu::Executor>),
+    Gpu(ProcessBound<Box<gpu::Executor>>),
+}
+
+impl Executor {
+    /// Fails in a forked child, unless this is the CPU path.
+    fn check_process(&self) -> Result<()> {
+        match self {
+            Self::Cpu(_) => Ok(()),
+            Self::Gpu(executor) => fork::check(executor),
+        }
+    }
 }
 
 /// Where a port's elements are: one tensor, or several in turn if it was too large for a binding.
@@ -88,7 +100,10 @@ impl Machine {
                 fits(cpu::bytes(&plan, *vectors))?;
                 Executor::Cpu(cpu::Executor::new(&plan, *vectors)?)
             }
-            Processor::Gpu(gpu) => Executor::Gpu(Box::new(gpu::Executor::new(&plan, gpu, fits)?)),
+            Processor::Gpu(gpu) => {
+                fork::check(gpu)?;
+                Executor::Gpu(ProcessBound::new(Box::new(gpu::Executor::new(&plan, gpu, fits)?)))
+            }
         };
         let piece = |port: &Port| (plan.ports[port].0, plan.ports[port].1.iter().product());
         let place = |(ports, shape): (Vec<Port>, _)| Place { shape, pieces: ports.iter().map(piece).collect() };
@@ -124,6 +139,7 @@ impl Machine {
     }
 
     pub fn write(&mut self, port: Port, mut data: &[f32]) -> Result<()> {
+        self.executor.check_process()?;
         let Place { shape, pieces } = place(&self.ports, port)?;
         ensure!(shape.iter().product::<usize>() == data.len(), Shape, "{} values do not fill {shape:?}", data.len());
         self.unscaled = !LOSS_SCALE.contains(&port) && (self.unscaled || self.stateless);
@@ -146,6 +162,7 @@ impl Machine {
 
     /// Takes `steps` steps. A GPU may still be working on the last of them when this returns.
     pub fn submit(&mut self, steps: usize) -> Result<()> {
+        self.executor.check_process()?;
         if steps > 0 && std::mem::take(&mut self.unscaled) && self.ports.contains_key(&LOSS_SCALE[0]) {
             self.fit_loss_scale()?;
         }
@@ -158,6 +175,7 @@ impl Machine {
     }
 
     pub fn read(&self, port: Port) -> Result<Tensor> {
+        self.executor.check_process()?;
         let Place { shape, pieces } = place(&self.ports, port)?;
         let read = |&(slot, len): &(Slot, usize)| match &self.executor {
             Executor::Cpu(executor) => Ok(executor.read(slot, len)),
@@ -170,6 +188,7 @@ impl Machine {
     pub fn read_async(&self, port: Port) -> Pin<Box<dyn Future<Output = Result<Tensor>> + Send>> {
         let Executor::Gpu(executor) = &self.executor else { return Box::pin(ready(self.read(port))) };
         let started = place(&self.ports, port).and_then(|Place { shape, pieces }| {
+            fork::check(executor)?;
             let pending = pieces.iter().map(|&(slot, len)| executor.read_async(slot, len));
             Ok((shape.clone(), pending.collect::<Result<Vec<_>>>()?))
         });

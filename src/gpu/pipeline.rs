@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use rayon::prelude::*;
-
 use super::Gpu;
 use super::shader::Dispatch;
 use crate::error::{Result, error};
+use crate::host::Pool;
 
 /// A dispatch that only has to be recorded.
 #[derive(Clone)]
@@ -33,7 +32,7 @@ impl Pipelines {
         let distinct: HashMap<_, _> = dispatches.map(|dispatch| (&dispatch.source, dispatch)).collect();
         // wgpu's error scopes belong to a thread, so each needs its own.
         let compiled = |dispatch: &Dispatch| Ok((dispatch.source.clone(), gpu.guarded(|| compile(gpu, dispatch))?));
-        distinct.into_par_iter().map(|(_, dispatch)| compiled(dispatch)).collect::<Result<_>>().map(Self)
+        Pool::current().map(distinct.into_values(), compiled).into_iter().collect::<Result<_>>().map(Self)
     }
 
     /// `buffers` has one for each binding.

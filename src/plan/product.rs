@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::{Access, Conv, Core, Kernel, Slot};
 use crate::graph::View;
+use crate::host::Pool;
 
 /// `out[b, m, n] = Σₖ left[b, m, k] · right[b, k, n]`
 #[derive(Clone)]
@@ -146,7 +145,8 @@ impl Product {
     pub fn pack(&self, data: &[f32], width: usize, depth: usize, packed: &mut [f32]) {
         let panels = self.columns.div_ceil(width);
         let rows: Vec<isize> = (0..self.depth).map(|k| self.right.rows.at(k)).collect();
-        packed.par_chunks_mut((depth * width).max(1)).take(self.batch * panels).enumerate().for_each(
+        Pool::current().map(
+            packed.chunks_mut((depth * width).max(1)).take(self.batch * panels).enumerate(),
             |(index, panel)| {
                 let first = index % panels * width;
                 let start = self.right.row(index / panels, 0) as isize + first as isize * self.right.column_stride;

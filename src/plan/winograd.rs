@@ -4,9 +4,8 @@
 //! the tile. Summed over channels, that is one matrix product for each of the `(m + 2)²` points: 4 times fewer
 //! multiplications than the direct method for m = 4, and 2.25 times fewer for m = 2.
 
-use rayon::prelude::*;
-
 use super::product::{Left, Patches, Product, Source};
+use crate::host::Pool;
 
 const G2: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
 const G4: [[f32; 3]; 6] = [
@@ -62,7 +61,7 @@ impl Winograd {
     pub fn pack(&self, product: &Product, data: &[f32], width: usize, blocks: &mut [&mut [f32]]) {
         let g: &[[f32; 3]] = if self.side == 2 { &G2 } else { &G4 };
         let (right, channels) = (&product.right, self.patches.channels);
-        blocks.par_chunks_mut(self.points()).enumerate().for_each(|(panel, blocks)| {
+        Pool::current().map(blocks.chunks_mut(self.points()).enumerate(), |(panel, blocks)| {
             let filled = width.min(product.columns - panel * width);
             let (mut taps, mut half) = (vec![0.0; 9 * filled], vec![0.0; 3 * filled]);
             let combine = |to: &mut [f32], from: &[f32], [a, b, c]: [f32; 3]| {

@@ -5,6 +5,8 @@ mod attack;
 mod cli;
 mod explain;
 mod falsify;
+#[cfg(target_os = "linux")]
+mod host;
 #[cfg(feature = "io")]
 mod io;
 mod model;

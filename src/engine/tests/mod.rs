@@ -43,7 +43,7 @@ fn changed_gpu(change: impl FnOnce(&mut Gpu)) -> Device {
     let mut gpu = GPU.clone();
     gpu.profile.tuning_cache = None;
     change(&mut gpu);
-    Device::new(Processor::Gpu(gpu))
+    Device::new(gpu.into())
 }
 
 /// The adapter, as a GPU that takes every liberty with its arithmetic.

@@ -1,0 +1,7 @@
+//! The process that the library is a guest in, which may have threads of its own and may fork.
+
+mod fork;
+mod threads;
+
+pub(crate) use fork::ProcessBound;
+pub(crate) use threads::Pool;
