@@ -117,6 +117,11 @@ impl<'a, 'g> Call<'a, 'g> {
     pub fn settle(&self, value: Value<'g>) -> Value<'g> {
         if self.kind(0) == Kind::Float { value } else { truncate(value) }
     }
+
+    /// `a / b`, in whole numbers if the operands are integers.
+    pub fn divide(&self, a: Value<'g>, b: Value<'g>) -> Value<'g> {
+        if self.kind(0) == Kind::Float { a / b } else { a.quotient(b) }
+    }
 }
 
 pub(super) fn missing(name: &str) -> Error {

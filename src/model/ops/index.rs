@@ -3,7 +3,7 @@
 use super::Typed;
 use super::call::{self, Call, budget, missing, position, resample, size};
 use crate::error::{Result, ensure, error};
-use crate::graph::Value;
+use crate::graph::{Op, Value};
 use crate::tensor::{around, checked_len, strides};
 
 pub(super) fn slice<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
@@ -93,12 +93,27 @@ pub(super) fn gather<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
         let places = c.required("indices", 1)?.into_iter().map(|index| place(index, len));
         pick(x, axis, &places.collect::<Result<Vec<_>>>()?)?
     } else {
-        // Indices that are computed from an input select through a product with one-hot rows.
         budget(len, 1)?;
         let column = indices.less(0.0).select(indices + len as f64, indices).reshape(&[indices.len(), 1]);
-        column.equal(c.graph.range(len)).matmul(x.reshape(&[outer, len, inner]))
+        take_rows(column.equal(c.graph.range(len)), x.reshape(&[outer, len, inner]))
     };
     Ok(picked.reshape(&[&shape[..axis], &indices.shape(), &shape[axis + 1..]].concat()))
+}
+
+/// Takes rows of `x` at indices that are computed from an input, through a product with `one_hot` rows.
+/// 0 × ∞ is NaN, so what is not finite goes through a second product, as a code.
+fn take_rows<'g>(one_hot: Value<'g>, x: Value<'g>) -> Value<'g> {
+    if let Op::Constant(data) = x.source().op()
+        && data.to_f32().iter().all(|value| value.is_finite())
+    {
+        return one_hot.matmul(x);
+    }
+    const NOT_A_NUMBER: f64 = 2.0;
+    let special = x.non_finite();
+    let is_infinite = x.abs().greater(f64::from(f32::MAX));
+    let code = one_hot.matmul(special.gate(is_infinite.select(x.sign(), NOT_A_NUMBER)));
+    let infinite = code.less(0.0).select(f64::NEG_INFINITY, f64::INFINITY);
+    code.select(code.equal(NOT_A_NUMBER).select(f64::NAN, infinite), one_hot.matmul(special.select(0.0, x)))
 }
 
 pub(super) fn gather_elements<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {

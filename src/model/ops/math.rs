@@ -36,7 +36,11 @@ pub(super) fn gemm<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 }
 
 pub(super) fn modulo<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    pair(c, |a, b| a - b * if c.flag("fmod") { truncate(a / b) } else { (a / b).floor() })
+    pair(c, |a, b| {
+        let remainder = a - b * truncate(c.divide(a, b));
+        // C's remainder has the sign of the dividend, and Python's that of the divisor.
+        if c.flag("fmod") { remainder } else { remainder + (remainder * b.sign()).less(0.0).gate(b) }
+    })
 }
 
 /// The odd function is built from its positive half, where nothing cancels. `abs` would lose the slope at 0.

@@ -22,6 +22,13 @@ fn finish<'g>(c: &Call, y: Value<'g>, axes: &[usize]) -> Value<'g> {
     y.reshape(&kept.map(|axis| y.dim(axis)).collect::<Vec<_>>())
 }
 
+pub(super) fn mean<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    over(c, |x, axes| {
+        let total = x.sum(axes);
+        c.divide(total, c.graph.scalar(x.len() as f64 / total.len().max(1) as f64))
+    })
+}
+
 pub(super) fn log_sum_exp<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
     let top = x.maximum(axes).detach();
     let shift = top.non_finite().select(0.0, top);

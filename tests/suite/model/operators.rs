@@ -157,6 +157,44 @@ fn arithmetic_and_normalisation() {
     check(ARITHMETIC);
 }
 
+/// The result of `nodes` at `x`, on each device.
+fn results(x: &Tensor, nodes: &str) -> [Vec<f32>; 2] {
+    let job = model_for(x, nodes).evaluate().input("x", x.clone());
+    devices().map(|device| job.run(&device).unwrap().get("y").unwrap().data().to_vec())
+}
+
+#[test]
+fn integer_arithmetic_is_exact() {
+    let numbers: Vec<i32> = (-200..=200).filter(|&n| n != 0).collect();
+    let x = tensor(&[400, 1], &numbers.iter().map(|&n| n as f32).collect::<Vec<_>>());
+    type Rule = fn(i32) -> i32;
+    let cases: [(&str, Rule); 7] = [
+        ("e = Sign i; f = Mul e e; g = Add f 2; y = Pow i g", |n| n * n * n),
+        ("s = Mul i i; y = Div s i", |n| n),
+        ("y = Div 16777215 i", |n| 16_777_215 / n),
+        ("y = Mod -16777215 i fmod=1", |n| -16_777_215 % n),
+        ("y = Mod -16777215 i", |n| (-16_777_215 % n + n) % n),
+        ("r = Tile i [1,41]; y = ReduceMean r [1]", |n| n),
+        ("r = Tile i [1,49]; y = ReduceL2 r [1]", |n| 7 * n.abs()),
+    ];
+    for (nodes, rule) in cases {
+        let want: Vec<f32> = numbers.iter().map(|&n| rule(n) as f32).collect();
+        for got in results(&x, &format!("i = Cast x to=7; {nodes}")) {
+            assert_eq!(got, want, "{nodes}");
+        }
+    }
+}
+
+#[test]
+fn a_computed_gather_sees_only_what_it_takes() {
+    // The logarithms of the quotients are NaN, −∞, 0, +∞ and 0.
+    let nodes = "q = Div [-1.,0.,2.,1.,4.] d; l = Log q; i = Cast x to=7; y = Gather l i";
+    for got in results(&array("[2,1,4,3,0]"), &format!("z = Mul x 0.; d = Add z [1.,1.,2.,0.,4.]; {nodes}")) {
+        assert!(got[0].abs() < 1e-6 && got[2].abs() < 1e-6 && got[4].is_nan(), "{got:?}");
+        assert_eq!([got[1], got[3]], [f32::NEG_INFINITY, f32::INFINITY]);
+    }
+}
+
 #[test]
 fn nodes_that_cannot_run_are_named() {
     use ErrorKind::{Limit, Model, Shape, Unsupported};
