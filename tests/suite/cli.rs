@@ -32,7 +32,7 @@ impl Folder {
 
     /// `line` is split at blanks.
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_backdrive"));
+        let mut command = Command::new(crate::command_path());
         command.current_dir(self.0.path()).args(line.split_whitespace());
         command
     }

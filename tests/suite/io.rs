@@ -120,7 +120,7 @@ fn an_archive_that_expands_too_far_is_refused_from_its_headers() {
 }
 
 fn fixture(name: &str) -> Tensor {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/pictures").join(name);
+    let path = Path::new("tests/data/pictures").join(name);
     io::fit_picture(&io::read_picture(path).unwrap(), [6, 8, 3]).unwrap()
 }
 

@@ -14,3 +14,9 @@ mod pictures;
 mod session;
 #[cfg(feature = "io")]
 mod stored;
+
+/// The command that cargo built, unless the tests were carried to another machine and are told where it lies there.
+#[cfg(feature = "cli")]
+fn command_path() -> std::ffi::OsString {
+    std::env::var_os("BACKDRIVE_COMMAND").unwrap_or_else(|| env!("CARGO_BIN_EXE_backdrive").into())
+}

@@ -9,8 +9,6 @@ use tempfile::TempDir;
 
 use super::*;
 
-const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/assets/digits.onnx");
-
 /// One of each digit, in order.
 fn digits() -> Vec<f32> {
     include_bytes!("../../../assets/digits.u8").iter().map(|&level| f32::from(level) / 255.0).collect()
@@ -31,8 +29,9 @@ fn folder() -> TempDir {
 }
 
 fn command(folder: &Path, args: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_backdrive"));
-    command.current_dir(folder).args(["attack", MODEL, "--device", "cpu"]).args(args.split(' '));
+    let mut command = Command::new(crate::command_path());
+    let model = std::path::absolute("assets/digits.onnx").unwrap();
+    command.current_dir(folder).arg("attack").arg(model).args(["--device", "cpu"]).args(args.split(' '));
     command
 }
 

@@ -10,8 +10,8 @@ fn falsify(condition: &str, timeout: &str) -> (Option<i32>, String, String, Stri
     let (property, out) = (folder.path().join("digits.vnnlib"), folder.path().join("result.txt"));
     std::fs::write(&property, text(784, 10, &format!("{}\n(assert {condition})", unit_box(784)))).unwrap();
     std::fs::write(&out, "old").unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_backdrive"));
-    command.args(["falsify", concat!(env!("CARGO_MANIFEST_DIR"), "/assets/digits.onnx")]).arg(property);
+    let mut command = Command::new(crate::command_path());
+    command.args(["falsify", "assets/digits.onnx"]).arg(property);
     let output = command.args(["--device", "cpu", "--timeout", timeout, "--out"]).arg(&out).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     (output.status.code(), stdout, stderr, std::fs::read_to_string(out).unwrap())

@@ -16,7 +16,7 @@ struct Expected {
 }
 
 fn folder(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/timm").join(name)
+    Path::new("tests/data/timm").join(name)
 }
 
 #[test]
