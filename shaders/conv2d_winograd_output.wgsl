@@ -18,23 +18,30 @@ fn transform(m: Line) -> Results {
     {% endif %}
 }
 
-fn store(picture: u32, at: vec2u, channel: u32, value: Value) {
-    if all(at < GRID) { finish(((picture * GRID.x + at.x) * GRID.y + at.y) * CHANNELS + channel, value); }
+// The first pixel of an invocation's tile, its channel, and whether it is one of the dispatch's LEN.
+struct Own { picture: u32, corner: vec2u, channel: u32, live: bool }
+
+fn spot(own: Own, result: u32) -> Spot {
+    let at = own.corner + vec2u(result / SIDE, result % SIDE);
+    let pixel = (own.picture * GRID.x + at.x) * GRID.y + at.y;
+    return Spot(pixel * CHANNELS + own.channel, own.channel, own.live & all(at < GRID));
 }
 
-fn compute(i: u32) {
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let invocation = group_index(group) * THREADS + thread;
+    let i = min(invocation, LEN - 1u);
     let tile = FIRST_TILE + i / CHANNELS;
-    let picture = tile / TILES.y / TILES.x;
     let corner = vec2u(tile / TILES.y % TILES.x, tile % TILES.y) * SIDE;
+    let own = Own(tile / TILES.y / TILES.x, corner, i % CHANNELS, invocation < LEN);
     {% for x in range(n) %}
     let column{{ x }} = transform(Line({% for y in range(n) %}point({{ y * n + x }}u * LEN + i), {% endfor %}));
     {% endfor %}
     {% for y in range(SIDE) %}
     let row{{ y }} = transform(Line({% for x in range(n) %}column{{ x }}[{{ y }}], {% endfor %}));
     {% for x in range(SIDE) %}
-    store(picture, corner + vec2u({{ y }}, {{ x }}), i % CHANNELS, row{{ y }}[{{ x }}]);
+    let result{{ y * SIDE + x }} = row{{ y }}[{{ x }}];
     {% endfor %}
     {% endfor %}
+    {% include "rounds.wgsl" %}
 }
-
-{% include "each.wgsl" %}

@@ -5,6 +5,8 @@ enable f16;
 {% endif %}
 {% if cooperative %}
 enable wgpu_cooperative_matrix;
+// naga does not know that a test of the subgroup's number takes whole subgroups the same way.
+diagnostic(off, derivative_uniformity);
 {% endif %}
 
 {% for name, value in constants %}
@@ -14,6 +16,9 @@ const {{ name }} = {{ value }};
 // What one invocation makes at a time: a number, or four neighbours.
 // Its zero is `Value(0.0)`: for `Value()`, naga's HLSL defines a helper twice.
 alias Value = {{ "vec4f" if WIDTH == 4 else "f32" }};
+
+// Where a result goes: its index in the kernel's tensor, its column, and whether it lies inside the tensor at all.
+struct Spot { index: u32, column: u32, live: bool }
 
 {% for binding in bindings %}
 @group(0) @binding({{ loop.index0 }}) var<storage, {{ binding.access }}> buffer{{ loop.index0 }}: array<{{ binding.element }}>;
@@ -51,9 +56,9 @@ fn {{ a.name }}(i: u32, value: {{ a.type }}) {
     {% endfor %}
 }
 {% elif a.in_vectors %}
-fn {{ a.name }}(i: u32) -> vec4f { return vec4f({{ b }}[i / 4u]); }
+fn {{ a.name }}(i: u32) -> {{ a.type }} { return {{ a.type }}({{ b }}[i / 4u]); }
 {% elif a.width == 4 %}
-fn {{ a.name }}(i: u32) -> vec4f { return vec4f({{ vector }}({{ b }}[i], {{ b }}[i + 1u], {{ b }}[i + 2u], {{ b }}[i + 3u])); }
+fn {{ a.name }}(i: u32) -> {{ a.type }} { return {{ a.type }}({{ vector }}({{ b }}[i], {{ b }}[i + 1u], {{ b }}[i + 2u], {{ b }}[i + 3u])); }
 {% else %}
 fn {{ a.name }}(i: u32) -> {{ a.type }} { return {{ a.type }}({{ b }}[i]); }
 {% endif %}
@@ -73,6 +78,9 @@ fn group_index(id: vec3u) -> u32 {
 {% include "functions.wgsl" %}
 {% include "relu.wgsl" %}
 {% include "adam.wgsl" %}
+{% if MASKS %}
+{% include "masks.wgsl" %}
+{% endif %}
 
 {% for function in generated %}
 {{ function }}

@@ -1,7 +1,9 @@
 // The product core on cooperative matrices (tensor cores): halves in, sums in single precision.
-// A workgroup is 2 × 2 subgroups. It stages SLAB steps of the depth in workgroup memory, and each subgroup keeps
-// its quarter of the tile as matrices of SIDE × SIDE. The sums reach the fused expression through workgroup memory,
-// one matrix for each subgroup at a time, because a cooperative matrix hides which invocation holds which element.
+// A workgroup stages SLAB steps of the depth in workgroup memory, and fetches the next slab into registers while this
+// one is multiplied. Each of four subgroups keeps a quarter of the tile as matrices of SIDE × SIDE. The workgroup is
+// four of the largest subgroups that the driver may choose; if it chooses smaller ones, the rest only fetch and store.
+// A cooperative matrix hides which invocation holds which element, so the sums reach the fused expression through
+// workgroup memory, in strips of 32 columns: one word of a mask.
 
 {% include "product.wgsl" %}
 
@@ -11,12 +13,36 @@
 {% set a_loads = TILE_ROWS * SLAB // 4 // THREADS %}
 {% set b_loads = TILE_COLUMNS * SLAB // 4 // THREADS %}
 
-// The padding keeps rows 16 bytes aligned, and spreads them over the banks.
-const A_PITCH = SLAB + 8u;
-const B_PITCH = TILE_COLUMNS + 8u;
-var<workgroup> a_slab: array<f16, TILE_ROWS * A_PITCH>;
-var<workgroup> b_slab: array<f16, SLAB * B_PITCH>;
-var<workgroup> results: array<f32, 4u * SIDE * SIDE>;
+// Both slabs have a line of SLAB halves for each row or column, which is how AMD's matrices lie in registers too. The
+// padding keeps lines 16 bytes aligned, and spreads them over the banks. An element is four halves where a matrix can
+// be loaded from those, and else a single one.
+const PITCH_IN_SLAB = (SLAB + 8u) / ELEMENT;
+{% set a_halves = "vec4<f16>" if a_scalar == "f32" else a_four %}
+var<workgroup> a_slab: array<{{ a_halves if ELEMENT == 4 else "f16" }}, TILE_ROWS * PITCH_IN_SLAB>;
+var<workgroup> b_slab: array<{{ b_four if ELEMENT == 4 else "f16" }}, TILE_COLUMNS * PITCH_IN_SLAB>;
+var<workgroup> strips: array<f32, 4u * SIDE * 32u>;
+
+// The line and the first step of the depth of the four halves that an invocation fetches with a load.
+fn place(thread: u32, load: u32) -> vec2u {
+    return vec2u(thread / (SLAB / 4u) + load * (THREADS / (SLAB / 4u)), thread % (SLAB / 4u) * 4u);
+}
+
+// The weights are [batch][panel][slab][TILE_COLUMNS][SLAB].
+fn fetch_weights(tile: Tile, slab: u32, at: vec2u) -> {{ b_four }} {
+    const panels = (COLUMNS + TILE_COLUMNS - 1u) / TILE_COLUMNS;
+    let panel = tile.batch * panels + tile.column / TILE_COLUMNS;
+    return b(first_weight() + (panel * packed_depth() + slab) * TILE_COLUMNS + at.x * SLAB + at.y);
+}
+
+{% for name, four in [("a", a_halves), ("b", b_four)] %}
+fn stage_{{ name }}(at: vec2u, halves: {{ four }}) {
+    {% for j in range(4 // ELEMENT) %}
+    {{ name }}_slab[at.x * PITCH_IN_SLAB + at.y / ELEMENT + {{ j }}u] = halves{{ "" if ELEMENT == 4 else "[" ~ j ~ "]" }};
+    {% endfor %}
+}
+{% endfor %}
+
+fn quarter_corner(quarter: u32) -> vec2u { return vec2u(quarter / 2u * TILE_ROWS, quarter % 2u * TILE_COLUMNS) / 2u; }
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -25,63 +51,84 @@ fn main(
     @builtin(subgroup_id) subgroup: u32,
 ) {
     let tile = locate_tile(group_index(group));
+    if tile.split >= SPLITS { return; }
+    {% set narrowed = "to_halves" if a_scalar == "f32" else "" %}
+    let last = (max(tile.end, 1u) - 1u) / SLAB * SLAB;
+    let first = min(tile.first, last);
     {% for i in range(a_loads) %}
-    let a_at{{ i }} = vec2u((thread + {{ i }}u * THREADS) / (SLAB / 4u), thread % (SLAB / 4u) * 4u);
+    let a_at{{ i }} = place(thread, {{ i }}u);
     let row{{ i }} = locate_a(tile.batch, min(tile.row + a_at{{ i }}.x, ROWS - 1u));
+    stage_a(a_at{{ i }}, {{ narrowed }}(masked_a(fetch_a(row{{ i }}, first + a_at{{ i }}.y))));
     {% endfor %}
-    let corner = vec2u(subgroup / 2u * TILE_ROWS, subgroup % 2u * TILE_COLUMNS) / 2u;
-    {% for r in range(down) %}
-    {% for c in range(across) %}
-    var sum{{ r }}_{{ c }} = {{ matrix }}<f32, C>();
+    {% for i in range(b_loads) %}
+    stage_b(place(thread, {{ i }}u), fetch_weights(tile, first, place(thread, {{ i }}u)));
     {% endfor %}
+    let multiplies = {{ "subgroup < 4u" if may_have_more_subgroups else "true" }};
+    let corner = quarter_corner(subgroup % 4u);
+    {% for sum in range(down * across) %}
+    var sum{{ sum }} = {{ matrix }}<f32, C>();
     {% endfor %}
 
-    let end = min(tile.split * SPAN + SPAN, DEPTH);
-    for (var slab = tile.split * SPAN; slab < end; slab += SLAB) {
+    for (var slab = tile.first; slab < tile.end; slab += SLAB) {
+        workgroupBarrier();
+        // The last slab is fetched twice, as in product_tiled.wgsl.
+        let next = min(slab + SLAB, last);
         {% for i in range(a_loads) %}
-        let a{{ i }} = to_halves(load_a(row{{ i }}, slab + a_at{{ i }}.y));
-        {% for j in range(4) %}
-        a_slab[a_at{{ i }}.x * A_PITCH + a_at{{ i }}.y + {{ j }}u] = a{{ i }}[{{ j }}];
-        {% endfor %}
+        let a_next{{ i }} = fetch_a(row{{ i }}, next + a_at{{ i }}.y);
         {% endfor %}
         {% for i in range(b_loads) %}
-        let b_at{{ i }} = vec2u((thread + {{ i }}u * THREADS) / (TILE_COLUMNS / 4u), thread % (TILE_COLUMNS / 4u) * 4u);
-        let b{{ i }} = vec4<f16>(load_b(tile.batch, slab + b_at{{ i }}.x, tile.column + b_at{{ i }}.y));
-        {% for j in range(4) %}
-        b_slab[b_at{{ i }}.x * B_PITCH + b_at{{ i }}.y + {{ j }}u] = b{{ i }}[{{ j }}];
+        let b_next{{ i }} = fetch_weights(tile, next, place(thread, {{ i }}u));
         {% endfor %}
-        {% endfor %}
-        workgroupBarrier();
         {% for k in range(0, SLAB, SIDE) %}
-        {
+        if multiplies {
             {% for c in range(across) %}
-            let right{{ c }} = coopLoadT<{{ matrix }}<f16, B>>(&b_slab[{{ k }}u * B_PITCH + corner.y + {{ c * SIDE }}u], B_PITCH);
+            let right{{ c }} = coopLoad<{{ matrix }}<f16, B>>(&b_slab[(corner.y + {{ c * SIDE }}u) * PITCH_IN_SLAB + {{ k }}u / ELEMENT], PITCH_IN_SLAB);
             {% endfor %}
             {% for r in range(down) %}
-            let left{{ r }} = coopLoadT<{{ matrix }}<f16, A>>(&a_slab[(corner.x + {{ r * SIDE }}u) * A_PITCH + {{ k }}u], A_PITCH);
+            let left{{ r }} = coopLoadT<{{ matrix }}<f16, A>>(&a_slab[(corner.x + {{ r * SIDE }}u) * PITCH_IN_SLAB + {{ k }}u / ELEMENT], PITCH_IN_SLAB);
             {% for c in range(across) %}
-            sum{{ r }}_{{ c }} = coopMultiplyAdd(left{{ r }}, right{{ c }}, sum{{ r }}_{{ c }});
+            sum{{ r * across + c }} = coopMultiplyAdd(left{{ r }}, right{{ c }}, sum{{ r * across + c }});
             {% endfor %}
             {% endfor %}
         }
         {% endfor %}
         workgroupBarrier();
+        {% for i in range(a_loads) %}
+        stage_a(a_at{{ i }}, {{ narrowed }}(masked_a(a_next{{ i }})));
+        {% endfor %}
+        {% for i in range(b_loads) %}
+        stage_b(place(thread, {{ i }}u), b_next{{ i }});
+        {% endfor %}
     }
 
     {% for r in range(down) %}
-    {% for c in range(across) %}
-    coopStoreT(sum{{ r }}_{{ c }}, &results[subgroup * SIDE * SIDE], SIDE);
-    hand_over(tile, thread, vec2u({{ r }}, {{ c }}) * SIDE);
+    {% for strip in range(across) | batch(32 // SIDE) %}
+    if multiplies {
+        {% for c in strip %}
+        coopStoreT(sum{{ r * across + c }}, &strips[subgroup * SIDE * 32u + {{ loop.index0 * SIDE }}u], 32u);
+        {% endfor %}
+    }
+    finish_strips(Own(tile, thread, vec2u({{ r }}, {{ strip[0] }}) * SIDE));
     {% endfor %}
     {% endfor %}
 }
 
-fn hand_over(tile: Tile, thread: u32, within: vec2u) {
+// An invocation, and where the strips lie within their quarters.
+struct Own { tile: Tile, thread: u32, within: vec2u }
+
+fn spot(own: Own, result: u32) -> Spot {
+    let i = (result * THREADS + own.thread) * WIDTH;
+    let at = quarter_corner(i / 32u / SIDE) + own.within + vec2u(i / 32u % SIDE, i % 32u);
+    return sum_spot(own.tile, own.tile.row + at.x, own.tile.column + at.y);
+}
+
+fn finish_strips(own: Own) {
+    let thread = own.thread;
     workgroupBarrier();
-    for (var i = thread * 4u; i < 4u * SIDE * SIDE; i += THREADS * 4u) {
-        let owner = i / (SIDE * SIDE);
-        let at = vec2u(owner / 2u * TILE_ROWS, owner % 2u * TILE_COLUMNS) / 2u + within + vec2u(i / SIDE % SIDE, i % SIDE);
-        store(tile, tile.row + at.x, tile.column + at.y, vec4f(results[i], results[i + 1u], results[i + 2u], results[i + 3u]));
-    }
+    {% for n in range(RESULTS) %}
+    let at{{ n }} = ({{ n }}u * THREADS + thread) * WIDTH;
+    let result{{ n }} = Value({% for j in range(WIDTH) %}strips[at{{ n }} + {{ j }}u], {% endfor %});
+    {% endfor %}
     workgroupBarrier();
+    {% include "rounds.wgsl" %}
 }

@@ -19,8 +19,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     {% endfor %}
     {% endfor %}
 
-    let end = min(tile.split * SPAN + SPAN, DEPTH);
-    for (var k = tile.split * SPAN; k < end; k += 4u) {
+    for (var k = tile.first; k < tile.end; k += 4u) {
         {% for r in range(OWN_ROWS) %}
         let a{{ r }} = load_a(row{{ r }}, k);
         {% endfor %}
@@ -46,6 +45,6 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var sums = array({% for r in range(OWN_ROWS) %}{% for c in range(vectors) %}sum{{ r }}_{{ c }}, {% endfor %}{% endfor %});
     let own_rows = (min(TILE_ROWS, ROWS - tile.row) + THREADS - 1u) / THREADS;
     for (var i = 0u; i < own_rows * {{ vectors }}u; i++) {
-        store(tile, tile.row + i / {{ vectors }}u * THREADS + thread, tile.column + i % {{ vectors }}u * 4u, sums[i]);
+        store(sum_spot(tile, tile.row + i / {{ vectors }}u * THREADS + thread, tile.column + i % {{ vectors }}u * 4u), sums[i]);
     }
 }

@@ -15,9 +15,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if tile.split >= SPLITS { return; }
     let row = locate_a(tile.batch, tile.row);
     let n = tile.column + thread % ACROSS * 4u;
-    let end = min(tile.split * SPAN + SPAN, DEPTH);
     var sums = vec4f();
-    for (var k = tile.split * SPAN{{ " + thread / ACROSS * 4u" if LANES > 1 else "" }}; k < end; k += 4u * LANES) {
+    for (var k = tile.first{{ " + thread / ACROSS * 4u" if LANES > 1 else "" }}; k < tile.end; k += 4u * LANES) {
         let left = load_a(row, k);
         {% for j in range(4) %}
         {% if packed and skips_zeros %}if left[{{ j }}] != 0.0 {% endif %}{ sums = fma(vec4f(left[{{ j }}]), load_b(tile.batch, k + {{ j }}u, n), sums); }
@@ -29,5 +28,5 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if thread >= ACROSS { return; }
     for (var lane = 1u; lane < LANES; lane++) { sums += shares[lane * ACROSS + thread]; }
     {% endif %}
-    store(tile, tile.row, n, sums);
+    store(sum_spot(tile, tile.row, n), sums);
 }

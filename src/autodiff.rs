@@ -70,7 +70,7 @@ fn rule<'g>(y: Value<'g>, dy: Value<'g>, index: usize) -> Option<Value<'g>> {
         (Op::Row(RowFunc::Normalize(epsilon)), _) => row(RowFunc::NormalizeBackward(epsilon), &[x, dy]),
         // Both operands of a Gram matrix xᵀx get their share from one product.
         (Op::MatMul, 0) if x == y.operand(1).transposed() => return None,
-        (Op::MatMul, _) if x == y.operand(1).transposed() => y.operand(1).matmul(dy + dy.transposed()),
+        (Op::MatMul, _) if x == y.operand(1).transposed() => y.operand(1).matmul(dy + mirrored(dy, y, MIRROR_DEPTH)),
         (Op::MatMul, 0) => dy.matmul(y.operand(1).transposed()),
         (Op::MatMul, _) => x.transposed().matmul(dy),
         (Op::Conv { window, groups }, 0) => dy.conv_transpose(y.operand(1), window, groups),
@@ -79,6 +79,22 @@ fn rule<'g>(y: Value<'g>, dy: Value<'g>, index: usize) -> Option<Value<'g>> {
         (Op::Warp(_), _) => graph.apply(Op::WarpBackward([x.dim(1), x.dim(2)]), &[dy, y.operand(1)]),
         (op, _) => y.operand(index).misfit(error!(Unsupported, "operand {index} of {op:?} has no gradient")),
     })
+}
+
+/// Element-wise functions between a Gram matrix and its gradient that [`mirrored`] looks through.
+const MIRROR_DEPTH: usize = 6;
+
+/// The transpose of `x`. What is made element by element from the symmetric matrix `gram` is made again from its other
+/// operands' transposes, so that it can be fused with `x` rather than wait for it in memory.
+fn mirrored<'g>(x: Value<'g>, gram: Value<'g>, depth: usize) -> Value<'g> {
+    match x.op() {
+        _ if x == gram || x.source().len() == 1 => x,
+        Op::Map(func) if depth > 0 => {
+            let operands: Vec<_> = x.operands().into_iter().map(|operand| mirrored(operand, gram, depth - 1)).collect();
+            x.graph.map(func, &operands)
+        }
+        _ => x.transposed(),
+    }
 }
 
 fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Option<Value<'g>> {

@@ -9,9 +9,9 @@ Start from `load` or `from_torch`. `backdrive.ray` attacks a data set on many ma
 
 from . import _native
 from ._attack import Attacked, Attacker, Tally
-from ._device import Device
+from ._device import Device, adapters
 from ._model import Model, load
-from ._native import Notice, Progress, adapters
+from ._native import Notice, Progress
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
 from ._run import Run
 from ._torch import from_torch

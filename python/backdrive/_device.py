@@ -1,5 +1,9 @@
 """Where a job runs."""
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeAlias
@@ -28,6 +32,11 @@ class Device:
         """The adapter's name, or the CPU path's instruction set and threads."""
         return opened(self).name()
 
+    @property
+    def why_no_gpu(self) -> str | None:
+        """Why "auto" took the CPU path, if it did."""
+        return opened(self).why_no_gpu()
+
 
 DeviceLike: TypeAlias = Device | Kind
 
@@ -44,4 +53,28 @@ def opened(device: DeviceLike) -> _native.Device:
 
 @cache
 def _open(device: Device) -> _native.Device:
-    return _native.Device(device.kind, device.precision, device.max_memory)
+    with _without_wayland():
+        return _native.Device(device.kind, device.precision, device.max_memory)
+
+
+def adapters() -> list[str]:
+    """A description of each GPU adapter, with its limits and features, for people to read."""
+    with _without_wayland():
+        return _native.adapters()
+
+
+@contextmanager
+def _without_wayland() -> Iterator[None]:
+    """Mesa asks Wayland which GPU drives the screen, and Wayland prints an error if there is no login session.
+
+    Given a whole path it does not look for one, and finds no server there either.
+    """
+    has_no_session = sys.platform == "linux" and not os.environ.get("XDG_RUNTIME_DIR")
+    if not has_no_session or "WAYLAND_DISPLAY" in os.environ:
+        yield
+        return
+    os.environ["WAYLAND_DISPLAY"] = os.devnull
+    try:
+        yield
+    finally:
+        os.environ.pop("WAYLAND_DISPLAY", None)

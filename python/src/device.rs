@@ -26,6 +26,10 @@ impl Device {
     fn name(&self) -> String {
         self.0.name()
     }
+
+    fn why_no_gpu(&self) -> Option<&str> {
+        self.0.why_no_gpu()
+    }
 }
 
 /// A description of each GPU adapter, with its limits and features, for people to read.

@@ -8,7 +8,7 @@ use crate::benchmark::Workload;
 use crate::engine::Machine;
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
-use crate::{Device, DeviceKind, Precision};
+use crate::{Device, DeviceKind, Precision, Run};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -24,7 +24,7 @@ pub(super) struct Args {
     /// Seconds to time each workload for, on each path
     #[arg(long, default_value_t = 1.0)]
     seconds: f64,
-    /// Leave out the check against the float64 oracle
+    /// Leave out the checks against the float64 oracle and for losses that are not finite
     #[arg(long)]
     no_check: bool,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         for (index, device) in devices.iter().enumerate() {
             let graph = Graph::new();
             let program = workload.optimization()?.program(&graph)?;
-            let (first, seconds) = time(workload, device, args.seconds)?;
+            let (first, seconds) = time(workload, device, args.seconds, !args.no_check)?;
             let (name, path, rate) =
                 (workload.name, label(device), Machine::cost(&program, device)?.flops as f64 / seconds / 1e9);
             let error = errors.get(index).map_or("not checked".into(), |error| format!("{error:.1e}"));
@@ -59,7 +59,7 @@ pub(super) fn run(args: Args) -> Result<()> {
             terminal::print(format_args!(
                 "| {name:13} | {path:4} | {milliseconds:10.4} | {rate:7.1} | {first:13.2} | {error:>14} |"
             ))?;
-            args.profile.print(&program, device)?;
+            args.profile.for_one(&format!("{name}-{path}")).print(&program, device)?;
             // A ReLU that rounding tips the other way changes the gradient far more than the rounding does.
             let allowed = if device.precision() == Precision::F16 { 0.14 } else { 2e-2 };
             wrong.extend(
@@ -90,19 +90,30 @@ fn label(device: &Device) -> &'static str {
     if device.kind() == DeviceKind::Cpu { "CPU" } else { "GPU" }
 }
 
-/// The seconds from the model to the end of its first step, and the median seconds of a step after that.
-fn time(workload: &Workload, device: &Device, budget: f64) -> Result<(f64, f64)> {
-    let (job, start) = (workload.optimization()?, Instant::now());
+/// The seconds from the model to the end of its first step, and the median seconds of a step after that. Unless there
+/// is no time to spend, the tuner has finished before those. With `checks`, a loss that is not finite is an error.
+fn time(workload: &Workload, device: &Device, budget: f64, checks: bool) -> Result<(f64, f64)> {
+    let job = workload.optimization()?;
+    let start = Instant::now();
     let mut run = job.compile(device)?;
-    let mut take = |steps: usize| {
+    let take = |run: &mut Run, steps: usize| {
         let start = Instant::now();
         run.steps(steps)?;
-        run.losses().map(|_| start.elapsed().as_secs_f64() / steps as f64)
+        run.machine().run(0).map(|()| start.elapsed().as_secs_f64() / steps as f64)
     };
-    take(1)?;
-    let (first, start, mut times) = (start.elapsed().as_secs_f64(), Instant::now(), vec![take(1)?]);
+    take(&mut run, 1)?;
+    let first = start.elapsed().as_secs_f64();
+    if budget > 0.0 {
+        run.machine().tune()?;
+    }
+    let start = Instant::now();
+    let mut times = vec![take(&mut run, 1)?];
     while times.len() < 3 || start.elapsed().as_secs_f64() < budget && !terminal::interrupted() {
-        times.push(take((budget.min(1.0) / 8.0 / times[times.len() - 1]).clamp(1.0, 1e5) as usize)?);
+        let steps = (budget.min(1.0) / 8.0 / times[times.len() - 1]).clamp(1.0, 1e4);
+        times.push(take(&mut run, steps as usize)?);
+    }
+    if checks {
+        run.losses()?;
     }
     times.sort_by(f64::total_cmp);
     Ok((first, times[times.len() / 2]))

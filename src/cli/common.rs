@@ -9,6 +9,7 @@ use serde_json::json;
 use super::claims::Claims;
 use super::terminal::{self, notice};
 use crate::error::Result;
+use crate::graph::Program;
 use crate::{Device, DeviceKind, Layout, Model, Monitor, Precision, io};
 
 /// The version of the fields that every report has, and of each command's own.
@@ -69,7 +70,7 @@ impl Common {
 
 #[derive(clap::Args)]
 pub(super) struct DeviceArgs {
-    /// `auto` takes a hardware GPU, else the CPU; `gpu` takes a software adapter too
+    /// `auto` takes a hardware GPU, unless there is none or the step is tiny; `gpu` takes a software adapter too
     #[arg(long, value_enum, default_value = "auto", help_heading = "Running")]
     device: DeviceChoice,
     /// Width of the weights and activations on a GPU
@@ -96,8 +97,17 @@ enum PrecisionChoice {
 impl DeviceArgs {
     /// Opens the device, and says which it is unless the user chose the CPU.
     pub fn open(&self) -> Result<Device> {
+        self.open_with(Device::auto)
+    }
+
+    /// The same, where `auto` also weighs the job's step.
+    pub fn open_for(&self, step: &Program) -> Result<Device> {
+        self.open_with(|| Ok(Device::auto()?.or_cpu_for(step)))
+    }
+
+    fn open_with(&self, auto: impl FnOnce() -> Result<Device>) -> Result<Device> {
         let mut device = match self.device {
-            DeviceChoice::Auto => Device::auto()?,
+            DeviceChoice::Auto => auto()?,
             DeviceChoice::Gpu => Device::gpu()?,
             DeviceChoice::Cpu => Device::cpu(),
         };

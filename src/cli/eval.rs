@@ -36,7 +36,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let program = job.program(&graph)?;
     let shapes = names.iter().zip(&program.outputs).map(|(name, &id)| (name.as_str(), graph.value(id).shape()));
     args.common.check_fits(&model, shapes)?;
-    let device = args.common.device.open()?;
+    let device = args.common.device.open_for(&program)?;
     args.profile.print(&program, &device)?;
 
     let start = Instant::now();

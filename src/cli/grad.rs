@@ -63,7 +63,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let (graph, shapes) = (Graph::new(), args.goal.shapes(&model, &given));
     let program = job.program(&graph)?;
     args.common.check_fits(&model, shapes.clone())?;
-    let device = args.common.device.open()?;
+    let device = args.common.device.open_for(&program)?;
     args.profile.print(&program, &device)?;
 
     let start = Instant::now();

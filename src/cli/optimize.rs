@@ -159,7 +159,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let (job, graph) = (args.job(&model)?.inputs(given.clone()), Graph::new());
     let program = job.program(&graph)?;
     common.check_fits(&model, args.goal.shapes(&model, &given))?;
-    let device = common.device.open()?;
+    let device = common.device.open_for(&program)?;
     args.profile.print(&program, &device)?;
 
     let Optimized { inputs, losses, seconds } = job.run_with(&device, &mut args.checkpoint.monitor()?)?;

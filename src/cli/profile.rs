@@ -1,9 +1,11 @@
-//! `--profile`: where the time of a step goes.
+//! `--profile` and `--dump-plan`: what a step is made of, and where its time goes.
+
+use std::path::PathBuf;
 
 use super::terminal::{duration, print};
 use crate::Device;
 use crate::engine::Machine;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::graph::Program;
 
 #[derive(clap::Args)]
@@ -11,10 +13,30 @@ pub(super) struct ProfileArgs {
     /// First time each kernel of a step, and print the table
     #[arg(long, help_heading = "Results")]
     profile: bool,
+    /// First write the step's kernels, and on a GPU their shaders, into this new or empty folder
+    #[arg(long, value_name = "FOLDER", help_heading = "Results")]
+    dump_plan: Option<PathBuf>,
 }
 
 impl ProfileArgs {
+    /// The same flags for one of several jobs, whose plan goes into a folder of its own.
+    pub fn for_one(&self, name: &str) -> Self {
+        Self { profile: self.profile, dump_plan: self.dump_plan.as_ref().map(|folder| folder.join(name)) }
+    }
+
+    fn dump(&self, program: &Program, device: &Device) -> Result<()> {
+        let Some(folder) = &self.dump_plan else { return Ok(()) };
+        let entries = std::fs::create_dir_all(folder).and_then(|()| folder.read_dir());
+        let mut entries = entries.map_err(|cause| error!(File, "{} cannot be written: {cause}", folder.display()))?;
+        if entries.next().is_some() {
+            return Err(error!(File, "{} is not empty", folder.display()).hint("give --dump-plan a new folder"));
+        }
+        let files = Machine::describe(program, device)?;
+        files.iter().try_for_each(|(name, text)| crate::io::write_bytes(&folder.join(name), text.as_bytes()))
+    }
+
     pub fn print(&self, program: &Program, device: &Device) -> Result<()> {
+        self.dump(program, device)?;
         if !self.profile {
             return Ok(());
         }

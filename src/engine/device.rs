@@ -35,7 +35,7 @@ pub enum DeviceKind {
 #[derive(Clone, Debug)]
 pub(super) enum Processor {
     Cpu(Vectors),
-    Gpu(ProcessBound<Gpu>),
+    Gpu(ProcessBound<Box<Gpu>>),
 }
 
 impl From<Gpu> for Processor {
@@ -59,7 +59,7 @@ pub struct Device {
     /// Whether every buffer is filled with NaN before the kernel that writes it, so that what it misses shows.
     #[cfg(test)]
     pub(super) poisons: bool,
-    passed_over: Option<String>,
+    pub(super) passed_over: Option<String>,
 }
 
 /// Four fifths of the machine's memory, or of its container's.

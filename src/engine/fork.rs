@@ -11,10 +11,10 @@ static OPENED_BY: AtomicU32 = AtomicU32::new(0);
 static OPENED_HARDWARE: AtomicBool = AtomicBool::new(false);
 
 /// Ties a GPU that has just been opened to this process.
-pub(super) fn bind(gpu: Gpu) -> ProcessBound<Gpu> {
+pub(super) fn bind(gpu: Gpu) -> ProcessBound<Box<Gpu>> {
     OPENED_BY.compare_exchange(0, std::process::id(), Relaxed, Relaxed).ok();
     OPENED_HARDWARE.fetch_or(!gpu.is_software(), Relaxed);
-    ProcessBound::new(gpu)
+    ProcessBound::new(Box::new(gpu))
 }
 
 /// Whether this process was forked from one that had opened a GPU.

@@ -7,6 +7,8 @@ mod fork;
 mod state;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cli")]
+mod weighing;
 
 use std::collections::{BTreeMap, HashSet};
 use std::future::ready;
@@ -82,6 +84,17 @@ impl Machine {
     /// What `program` would take, without allocating it.
     pub fn cost(program: &Program, device: &Device) -> Result<Cost> {
         Cost::new(&compile::plan(program, device)?.0, device)
+    }
+
+    /// The plan and, on a GPU, its shaders, as the names and texts of files.
+    #[cfg(any(test, feature = "cli"))]
+    pub fn describe(program: &Program, device: &Device) -> Result<Vec<(String, String)>> {
+        let plan = compile::plan(program, device)?.0;
+        let mut files = vec![("plan.txt".into(), plan.to_string())];
+        if let Processor::Gpu(gpu) = &device.processor {
+            files.extend(gpu::shaders(&plan, &gpu.profile)?);
+        }
+        Ok(files)
     }
 
     /// Fails with `OutOfMemory`, before allocating, if the program needs more than the device allows.
@@ -209,6 +222,12 @@ impl Machine {
             (Executor::Gpu(executor), [(slot, _)]) => Some(executor.buffer(*slot).clone()),
             _ => None,
         }
+    }
+
+    /// Lets the tuner finish now, rather than in the course of a long job.
+    #[cfg(feature = "cli")]
+    pub fn tune(&mut self) -> Result<()> {
+        if let Executor::Gpu(executor) = &mut self.executor { executor.settle() } else { Ok(()) }
     }
 
     /// Times each kernel of a step: the median of a few. The state is put back afterwards.

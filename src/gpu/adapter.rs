@@ -81,13 +81,17 @@ impl Gpu {
         let old_mesa = info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26);
         let profile = Profile {
             software: info.device_type == DeviceType::Cpu,
+            integrated: info.device_type == DeviceType::IntegratedGpu,
             bindings: (limits.max_storage_buffers_per_shader_stage as usize).min(24),
             binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize,
+            workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
             loop_limit: old_mesa.then_some(60_000),
             slow_compiler: old_mesa,
             weights: Format::F32,
             cooperative: None,
+            #[cfg(test)]
+            only_shape: None,
             tuning_cache: directories::ProjectDirs::from("", "", "backdrive")
                 .filter(|_| info.device_type != DeviceType::Cpu)
                 .map(|folders| folders.cache_dir().join("tuning.json")),

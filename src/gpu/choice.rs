@@ -84,9 +84,12 @@ impl Request {
 fn cooperative(adapter: &wgpu::Adapter) -> Option<Cooperative> {
     let info = adapter.get_info();
     let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP | Features::SHADER_F16;
-    let fixed = info.subgroup_min_size == info.subgroup_max_size && (8..=32).contains(&info.subgroup_max_size);
+    // wgpu gives one range for all of Metal, but Apple's own GPUs have subgroups of 32.
+    let is_apples = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple");
+    let [least, most] = if is_apples { [32; 2] } else { [info.subgroup_min_size, info.subgroup_max_size] };
+    let roomy = adapter.limits().max_compute_workgroup_storage_size >= 32 << 10 && (8..=64).contains(&most);
     // On a software adapter the plain kernels are faster.
-    if !adapter.features().contains(needed) || !fixed || info.device_type == DeviceType::Cpu {
+    if !adapter.features().contains(needed) || !roomy || info.device_type == DeviceType::Cpu {
         return None;
     }
     let offered = adapter.cooperative_matrix_properties();
@@ -95,7 +98,12 @@ fn cooperative(adapter: &wgpu::Adapter) -> Option<Cooperative> {
         offered.iter().any(|p| [p.m_size, p.n_size, p.k_size] == [*side; 3] && (p.ab_type, p.cr_type) == types)
     };
     let side = [16, 8].into_iter().find(has)?;
-    Some(Cooperative { side: side as usize, subgroup: info.subgroup_max_size as usize })
+    Some(Cooperative {
+        side: side as usize,
+        subgroup: most as usize,
+        subgroup_varies: least < most,
+        loads_vectors: info.backend != wgpu::Backend::Metal,
+    })
 }
 
 /// A few lines on each adapter.

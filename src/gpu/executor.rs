@@ -160,6 +160,11 @@ impl Executor {
         Ok(())
     }
 
+    #[cfg(feature = "cli")]
+    pub fn settle(&mut self) -> Result<()> {
+        self.tune(|_| true)
+    }
+
     /// Queues the steps. It waits only so far that no more than two submits are ever in flight.
     pub fn submit(&mut self, setup: bool, steps: usize) -> Result<()> {
         self.tune(Tuner::is_due)?;
@@ -176,7 +181,8 @@ impl Executor {
             let mut load = Load::default();
             let index = gpu.guarded(|| {
                 let mut encoder = gpu.encoder();
-                let mut pass = encoder.begin_compute_pass(&Default::default());
+                let mut pass = encoder
+                    .begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("steps"), timestamp_writes: None });
                 gpu.counters.passes.fetch_add(1, Relaxed);
                 for (stage, may_end) in &mut stages {
                     stage.launches.iter().for_each(|launch| launch.record(&mut pass));

@@ -21,7 +21,7 @@ pub(super) fn literal(value: f32) -> String {
     if value.abs() < f32::MAX { format!("({value:e}f)") } else { format!("from_bits({}u)", value.to_bits()) }
 }
 
-fn value_type(width: usize) -> &'static str {
+pub(super) fn value_type(width: usize) -> &'static str {
     if width == 4 { "vec4f" } else { "f32" }
 }
 
@@ -40,8 +40,14 @@ fn offset(index: &str, runs: &[(usize, isize)]) -> String {
 
 /// Whether every row of the matrices starts on a whole vector and runs on in order.
 pub(super) fn in_vectors(matrices: &Matrices, columns: usize) -> bool {
-    let strides = matrices.batch.0.iter().chain(&matrices.rows.0);
-    matrices.column_stride == 1 && width(&[matrices.offset, columns]) == 4 && { strides }.all(|run| run.1 % 4 == 0)
+    aligned(matrices, columns, 4)
+}
+
+/// The same for runs of `len` elements.
+pub(super) fn aligned(matrices: &Matrices, columns: usize, len: usize) -> bool {
+    let mut runs = matrices.batch.0.iter().chain(&matrices.rows.0);
+    let starts_whole = matrices.offset.is_multiple_of(len) && runs.all(|run| run.1 % len as isize == 0);
+    matrices.column_stride == 1 && columns.is_multiple_of(len) && starts_whole
 }
 
 impl Shader {
@@ -84,6 +90,20 @@ impl Shader {
     }
 
     fn body(&mut self, name: &str, plan: &Plan, expression: &Expression, width: usize) -> String {
+        let steps = self.steps(expression, width, |shader, index, access| {
+            shader.view(&format!("{name}_load{index}"), plan, access, width);
+            format!("{name}_load{index}(i)")
+        });
+        steps + &self.stores(name, plan, expression, width)
+    }
+
+    /// Statements that name each step `v0`, `v1` and so on. `load` gives the value of a step that reads a tensor.
+    pub fn steps(
+        &mut self,
+        expression: &Expression,
+        width: usize,
+        load: impl Fn(&mut Self, usize, &Access) -> String,
+    ) -> String {
         let kind = value_type(width);
         let lanes: &[&str] = if width == 4 { &[".x", ".y", ".z", ".w"] } else { &[""] };
         let mut text = String::new();
@@ -91,10 +111,7 @@ impl Shader {
             let value = match step {
                 Step::Core => "core".into(),
                 Step::Scalar(value) => format!("{kind}({})", literal(*value)),
-                Step::Load(access) => {
-                    self.view(&format!("{name}_load{index}"), plan, access, width);
-                    format!("{name}_load{index}(i)")
-                }
+                Step::Load(access) => load(self, index, access),
                 Step::Apply(func, operands) => {
                     if matches!(func, Func::Sin | Func::Cos) {
                         self.set("needs_sine", true);
@@ -107,13 +124,21 @@ impl Shader {
             };
             let _ = writeln!(text, "    let v{index} = {value};");
         }
+        text
+    }
+
+    /// Statements that store the steps at index `i`, through functions whose names start with `name`.
+    pub fn stores(&mut self, name: &str, plan: &Plan, expression: &Expression, width: usize) -> String {
+        let kind = value_type(width);
+        let lane = if width == 4 { ".x" } else { "" };
+        let mut text = String::new();
         for (index, &(slot, step)) in expression.stores.iter().enumerate() {
             self.writes(format!("{name}_store{index}"), tensor(plan, slot), width);
             let _ = writeln!(text, "    {name}_store{index}(i, v{step});");
         }
         for (index, &(log, [position, value, when])) in expression.records.iter().enumerate() {
             self.writes(format!("{name}_record{index}"), tensor(plan, log), 1);
-            let (lane, last) = (lanes[0], plan.tensors[log].len - 1);
+            let last = plan.tensors[log].len - 1;
             let record = format!("{name}_record{index}(min(u32(v{position}{lane}), {last}u), v{value}{lane});");
             let _ = writeln!(text, "    if any(v{when} != {kind}()) {{ {record} }}");
         }

@@ -5,7 +5,6 @@ use super::expression::{tensor, width};
 use super::shader::{Array, Dispatch, Resource, Shader};
 use crate::error::{Result, error};
 use crate::graph::{Table, Window};
-use crate::plan::product::Product;
 use crate::plan::{Core, Format, Kernel, Plan};
 
 /// Terms that one invocation may sum. More would round badly, and run into Mesa 22's limit on loops.
@@ -40,7 +39,8 @@ impl<'a> Lowered<'a> {
     pub fn new(plan: &'a Plan, profile: &'a Profile) -> Result<Self> {
         let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 3] };
         for kernel in plan.kernels() {
-            let dispatches = lowered.kernel(kernel).map_err(|error| error.at(kernel))?;
+            let mut dispatches = lowered.kernel(kernel).map_err(|error| error.at(kernel))?;
+            dispatches.iter_mut().for_each(|dispatch| dispatch.label = format!("{}: {kernel}", dispatch.label));
             lowered.kernels.push(dispatches);
         }
         Ok(lowered)
@@ -59,6 +59,10 @@ impl<'a> Lowered<'a> {
     pub fn upload(&mut self, len: usize, format: Option<Format>, fill: impl FnOnce(&mut [f32]) + 'static) -> Array {
         self.uploads.push(Upload { len, format, fill: Box::new(fill) });
         Array { resource: Resource::Upload(self.uploads.len() - 1), format }
+    }
+
+    pub fn table(&mut self, words: Vec<u32>) -> Array {
+        self.upload(words.len(), None, move |to| to[..words.len()].copy_from_slice(bytemuck::cast_slice(&words)))
     }
 
     /// A shader in which each invocation makes `width` of `len` elements, alone.
@@ -102,10 +106,7 @@ impl<'a> Lowered<'a> {
             Ok(shader)
         };
         let shader = match &kernel.core {
-            Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => {
-                let phases = Product::of(kernel).into_iter().map(|product| self.product(product, &kernel.epilogue));
-                return Ok(phases.collect::<Result<Vec<_>>>()?.concat());
-            }
+            Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => return self.products(kernel),
             Core::Reduce { kind, dims, prologue, term } => {
                 return self.reduce(*kind, *dims, (prologue, *term), &kernel.epilogue);
             }
@@ -140,10 +141,7 @@ impl<'a> Lowered<'a> {
                 self.check_loop((0..table.rows()).map(|row| table.row(row).len()).max().unwrap_or(0))?;
                 let (mut shader, words) = (gather(self, "resample.wgsl", *input, after(*axis)), table_words(table));
                 shader.number("INNER", after(*axis)).number("POSITIONS", table.rows()).number("SOURCES", table.sources);
-                let table = self.upload(words.len(), None, move |to| {
-                    to[..words.len()].copy_from_slice(bytemuck::cast_slice(&words))
-                });
-                shader.reads("table", table, 1).clone()
+                shader.reads("table", self.table(words), 1).clone()
             }
             Core::Warp { input, matrices, size, backward } => {
                 let mut shader = gather(self, "warp.wgsl", *input, channels);

@@ -44,13 +44,14 @@ impl Pipelines {
         let entry =
             |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::Buffer::as_entire_binding(buffer) };
         let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
-        let bindings =
-            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
+        let label = Some(dispatch.label.as_str());
+        let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label, layout, entries: &entries });
         Ok(Launch { pipeline: pipeline.clone(), bindings, groups: dispatch.groups })
     }
 }
 
 fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout)> {
+    let label = Some(dispatch.label.as_str());
     let source = std::borrow::Cow::from(&dispatch.source);
     #[cfg(test)]
     let source = gpu.faults.applied(source);
@@ -58,9 +59,8 @@ fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgp
     // wgpu's guard against endless loops can stop a driver from unrolling, at up to a hundred times the cost.
     let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
     // SAFETY: every loop in `shaders/` counts up to a bound that it does not change.
-    let module = unsafe {
-        gpu.device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label: None, source }, checks)
-    };
+    let module =
+        unsafe { gpu.device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
     let messages = pollster::block_on(module.get_compilation_info()).messages;
     if let Some(fault) = messages.iter().find(|message| message.message_type == wgpu::CompilationMessageType::Error) {
         return Err(error!(Device, "a shader does not compile: {}", fault.message).hint("this is a bug in backdrive"));
@@ -78,11 +78,10 @@ fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgp
             count: None,
         })
         .collect();
-    let layout =
-        gpu.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let layout = gpu.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
     let layouts = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
     let pipeline = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: None,
+        label,
         layout: Some(&gpu.device.create_pipeline_layout(&layouts)),
         module: &module,
         entry_point: Some("main"),

@@ -1,190 +1,172 @@
 //! The dispatches of dense layers and convolutions.
 
-use super::expression::{in_vectors, tensor, width};
+use super::expression::{aligned, in_vectors, tensor, width};
 use super::lower::Lowered;
-use super::shader::{Array, Dispatch, Shader};
-use super::tiles::{self, SLAB, Shape};
+use super::phases::{Packed, Phases};
+use super::rounds::{self, Sink};
+use super::shader::{Array, Dispatch, Form, Shader};
+use super::tiles::{self, Choice, Freedom, PACKING, Shape};
+use super::winograd;
 use crate::error::Result;
-use crate::plan::product::{Left, Matrices, Patches, Product, Source};
-use crate::plan::winograd::Winograd;
-use crate::plan::{Expression, Format, Plan};
+use crate::plan::product::{Left, Product, Source};
+use crate::plan::{Expression, Format, Kernel};
 
 /// The right operand: a tensor that the product's strides describe, or weights in panels of this width.
 #[derive(Clone, Copy)]
-enum Right {
+pub(super) enum Right {
     Strided(Array),
-    Packed(Array, usize),
-}
-
-/// Where the results go.
-#[derive(Clone, Copy)]
-enum Sink<'a> {
-    Epilogue(&'a Expression),
-    Raw(Array),
-}
-
-impl Sink<'_> {
-    /// Defines `fn finish(i, core)`.
-    fn define<'s>(self, shader: &'s mut Shader, plan: &Plan, width: usize) -> &'s mut Shader {
-        match self {
-            Sink::Epilogue(epilogue) => shader.finish(plan, epilogue, width),
-            Sink::Raw(array) => shader.writes("finish", array, width),
-        }
-    }
+    Packed(Packed, usize),
 }
 
 impl Lowered<'_> {
-    pub fn product(&mut self, product: Product, epilogue: &Expression) -> Result<Vec<Dispatch>> {
-        let input = tensor(self.plan, product.input);
-        if let (Some(patches), Source::Frozen(data)) = (product.depthwise(), product.source.clone()) {
-            self.check_loop(product.depth)?;
-            let width = width(&[patches.pitch]);
-            let mut shader = self.each("conv2d_depthwise.wgsl", product.rows * patches.pitch, width);
-            geometry(&mut shader, &patches).number("DEPTH", product.depth).rows("out_row", &product.out);
-            let len = product.depth * patches.pitch;
-            let weights =
-                self.upload(len, Some(Format::F32), move |to| product.pack_depthwise(&data, patches.pitch, to));
-            shader.reads("input", input, width).reads("weights", weights, width);
-            return Ok(vec![shader.finish(self.plan, epilogue, width).build()?]);
+    pub fn products(&mut self, kernel: &Kernel) -> Result<Vec<Dispatch>> {
+        let apart = Product::of(kernel);
+        // A software adapter launches cheaply, and runs faster with the geometry as constants.
+        if apart.len() > 1 && !self.profile.software && self.fit_one_binding(&apart) {
+            return self.product(&Phases::new(Product::phases(kernel)), &kernel.epilogue);
         }
-        if let Some(shape) = tiles::winograd(&product, self.profile) {
-            return self.winograd(product, shape, epilogue);
+        let dispatches = apart.into_iter().map(|product| self.product(&Phases::new(vec![product]), &kernel.epilogue));
+        Ok(dispatches.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Whether the weights of all phases do, however they are padded.
+    fn fit_one_binding(&self, phases: &[Product]) -> bool {
+        let floats = |phase: &Product| match phase.depthwise() {
+            Some(_) => phase.batch * phase.depth,
+            None => packed_len(phase, 128),
+        };
+        4 * phases.iter().map(floats).sum::<usize>() <= self.profile.binding_bytes
+    }
+
+    fn product(&mut self, phases: &Phases, epilogue: &Expression) -> Result<Vec<Dispatch>> {
+        let product = &phases.whole;
+        if phases.any().depthwise().is_some() {
+            return Ok(vec![self.depthwise(phases, epilogue)?]);
         }
-        let writes_mask = epilogue.writes().any(|slot| self.plan.tensors[slot].format == Format::Bit);
-        let shape = tiles::choose(&product, self.profile, writes_mask);
+        // naga makes invalid SPIR-V of atomics in a shader that has cooperative matrices.
+        let masks = rounds::masks(self.plan, epilogue).len();
+        let needs_atomics = masks > rounds::MOST_MASKS || masks > 0 && !aligned(&product.out, product.columns, 32);
+        let halves = self.profile.weights == Format::F16 && matches!(product.source, Source::Frozen(_));
+        let freedom = Freedom { may_split: true, may_cooperate: halves && !needs_atomics };
+        let choice = tiles::choose(product, self.profile, freedom);
+        if let Some(method) = winograd::choose(product, choice, self.profile) {
+            return self.winograd(product, method, epilogue);
+        }
         let right = match product.source.clone() {
             Source::Tensor(slot) => Right::Strided(tensor(self.plan, slot)),
             Source::Frozen(data) => {
-                let (panel, depth, product) =
-                    (shape.panel(product.columns), packed_depth(product.depth), product.clone());
-                let len = product.batch * depth * product.columns.next_multiple_of(panel);
-                Right::Packed(
-                    self.upload(len, Some(self.profile.weights), move |to| product.pack(&data, panel, depth, to)),
-                    panel,
-                )
+                let panel = choice.shape.panel(product.columns);
+                let pack = move |phase: &Product, to: &mut [f32]| {
+                    phase.pack(&data, panel, packed_depth(phase.depth), to);
+                    if matches!(choice.shape, Shape::Cooperative { .. }) {
+                        to.chunks_exact_mut(PACKING * panel).for_each(transpose_slab);
+                    }
+                };
+                let len = |phase: &Product| packed_len(phase, panel);
+                Right::Packed(self.pack_phases(phases, self.profile.weights, len, pack), panel)
             }
         };
-        self.multiply(&product, shape, (input, right), Sink::Epilogue(epilogue))
+        self.multiply(phases, choice, (tensor(self.plan, product.input), right), Sink::Epilogue(epilogue))
     }
 
-    fn multiply(
+    fn depthwise(&mut self, phases: &Phases, epilogue: &Expression) -> Result<Dispatch> {
+        let product = &phases.whole;
+        let channels = phases.any().batch;
+        let width = width(&[channels]);
+        self.check_loop(product.depth)?;
+        let pack = move |phase: &Product, to: &mut [f32]| {
+            if let Source::Frozen(data) = &phase.source {
+                phase.pack_depthwise(data, channels, to);
+            }
+        };
+        let packed = self.pack_phases(phases, Format::F32, |phase| phase.depth * channels, pack);
+        let mut shader = self.each("conv2d_depthwise.wgsl", phases.len() * product.rows * channels, width);
+        phases.describe(&mut shader, 1, packed.table);
+        shader.number("ROWS", product.rows);
+        shader.reads("input", tensor(self.plan, product.input), width).reads("weights", packed.weights, width);
+        shader.finish(self.plan, epilogue, width).build()
+    }
+
+    /// The product core and, if its depth is split, the dispatch that adds up the parts.
+    pub fn multiply(
         &mut self,
-        product: &Product,
-        shape: Shape,
+        phases: &Phases,
+        choice: Choice,
         (a, right): (Array, Right),
         sink: Sink,
     ) -> Result<Vec<Dispatch>> {
+        let product = &phases.whole;
         let &Product { batch, rows, depth, columns, .. } = product;
-        let span = match sink {
-            Sink::Epilogue(_) => shape.span(product, self.profile),
-            Sink::Raw(_) => packed_depth(depth),
-        };
-        let (splits, plan) = (depth.div_ceil(span).max(1), self.plan);
-        let width = if in_vectors(&product.out, columns) { 4 } else { 1 };
-        let start = |file, finishes: bool| {
-            let mut shader = Shader::new(file, width);
-            shader.number("BATCH", batch).number("ROWS", rows).number("COLUMNS", columns).number("SPLITS", splits);
-            if finishes {
-                sink.define(&mut shader, plan, width).set("finishes", true).rows("out_row", &product.out);
-            }
-            shader
-        };
+        let splits = depth.div_ceil(choice.span).max(1);
         let results = batch * rows * columns.next_multiple_of(4);
         let partial = (splits > 1).then(|| self.scratch(0, splits * results));
-        let core = |shape: Shape| {
-            let mut shader = start(shape.file(), splits == 1);
-            shape.configure(&mut shader, product, splits);
-            operands(&mut shader, product, a, right).number("DEPTH", depth).number("SPAN", span);
-            partial.map(|partial| shader.writes("store_split", partial, 4));
+        let out_width = if in_vectors(&product.out, columns) { 4 } else { 1 };
+        let start = |file, width| {
+            let mut shader = Shader::new(file, width);
+            shader.number("BATCH", batch).number("ROWS", rows).number("COLUMNS", columns).number("SPLITS", splits);
+            let table = if let Right::Packed(packed, _) = right { packed.table } else { None };
+            phases.describe(&mut shader, phases.any().batch, table);
             shader
         };
-        let variants = shape.variants(product, self.profile).into_iter().map(core).collect();
-        let mut dispatches = vec![Dispatch { variants, ..core(shape).build()? }];
+        let core = |shape: Shape| {
+            let (sink, width) = partial.map_or((sink, out_width), |partial| (Sink::Raw(partial), 4));
+            let mut shader = start(shape.file(), width);
+            shape.configure(&mut shader, product, splits);
+            let moves_words = matches!(shape, Shape::Cooperative { matrices, .. } if matrices.loads_vectors);
+            let in_words = [moves_words && !sink.reads(product.input), moves_words];
+            operands(&mut shader, product, a, right, in_words).number("SPAN", choice.span);
+            match shape.rounds() {
+                Some((elements, makes_words)) => {
+                    let whole_words = makes_words && aligned(&product.out, columns, 32);
+                    let layout = rounds::Layout { width, results: elements / width, columns, whole_words };
+                    shader.finish_in_rounds(self.plan, sink, layout)
+                }
+                None => sink.define(&mut shader, self.plan, width),
+            };
+            shader
+        };
+        let variants = choice.shape.variants(product).into_iter().map(core).collect();
+        let mut dispatches = vec![Dispatch { variants, ..core(choice.shape).build()? }];
         if let Some(partial) = partial {
             let threads = self.threads(results / 4);
-            let mut shader = start("product_splits.wgsl", true);
-            dispatches
-                .push(shader.launch((results / 4).div_ceil(threads), threads).reads("partial", partial, 4).build()?);
-        }
-        Ok(dispatches)
-    }
-
-    fn winograd(&mut self, product: Product, shape: Winograd, epilogue: &Expression) -> Result<Vec<Dispatch>> {
-        let (points, depth, columns, patches) =
-            (shape.points(), shape.patches.channels, product.columns, shape.patches);
-        // The transformed tiles are larger than the tensors, and may need several rounds to fit a binding.
-        let most = (self.profile.binding_bytes.min(1 << 28) / (4 * points * depth.max(columns))).max(1);
-        let tiles = shape.tiles.div_ceil(shape.tiles.div_ceil(most));
-        let stage = |tiles: usize| Product {
-            batch: points,
-            rows: tiles,
-            depth,
-            left: Left::Matrices(Matrices::whole([points, tiles, depth])),
-            out: Matrices::whole([points, tiles, columns]),
-            ..product.clone()
-        };
-        let tile = tiles::choose(&stage(tiles), self.profile, false);
-        let (panel, source) = (tile.panel(columns), product.clone());
-        let (block, panels) = (packed_depth(depth) * panel, columns.div_ceil(panel));
-        let weights = self.upload(points * panels * block, Some(Format::F32), move |to| {
-            let mut blocks: Vec<_> = to.chunks_mut(block).take(points * panels).enumerate().collect();
-            blocks.sort_by_key(|(index, _)| index % panels);
-            if let Source::Frozen(data) = &source.source {
-                shape.pack(&source, data, panel, &mut blocks.into_iter().map(|(_, block)| block).collect::<Vec<_>>());
-            }
-        });
-        let (inputs, sums) = (self.scratch(0, points * tiles * depth), self.scratch(1, points * tiles * columns));
-        // A software adapter compiles slowly. With the epilogue apart, layers of one size share their transforms.
-        let results = self.profile.software.then(|| self.scratch(2, product.rows * columns));
-        let mut dispatches = Vec::new();
-        for first in (0..shape.tiles).step_by(tiles) {
-            let tiles = tiles.min(shape.tiles - first);
-            // An invocation holds a whole tile, which is too many registers for four channels.
-            let transform = |file, channels: usize| {
-                let mut shader = self.each(file, tiles * channels, 1);
-                shader.number("SIDE", shape.side).number("CHANNELS", channels).number("FIRST_TILE", first);
-                shader.pair("TILES", shape.grid).clone()
-            };
-            let mut before = transform("conv2d_winograd_input.wgsl", depth);
-            before.pair("SIZE", patches.size).pair("ORIGIN", patches.origin.map(isize::cast_unsigned));
-            before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1);
-            let mut after = transform("conv2d_winograd_output.wgsl", columns);
-            after.pair("GRID", patches.grid).reads("point", sums, 1);
-            results.map_or(Sink::Epilogue(epilogue), Sink::Raw).define(&mut after, self.plan, 1);
-
-            let operands = (inputs, Right::Packed(weights, panel));
-            dispatches.push(before.build()?);
-            dispatches.extend(self.multiply(&stage(tiles), tile, operands, Sink::Raw(sums))?);
-            dispatches.push(after.build()?);
-        }
-        if let Some(results) = results {
-            let (len, width) = (product.rows * columns, width(&[product.rows * columns]));
-            let mut shader = self.each("map.wgsl", len, width);
-            shader.set("has_core", true).reads("core", results, width);
-            dispatches.push(shader.finish(self.plan, epilogue, width).build()?);
+            let mut shader = start("product_splits.wgsl", out_width);
+            shader.launch((results / 4).div_ceil(threads), threads).reads("partial", partial, 4);
+            dispatches.push(sink.define(&mut shader, self.plan, out_width).build()?);
         }
         Ok(dispatches)
     }
 }
 
 /// Packed weights are padded with zeros, so that kernels need not test the depth.
-fn packed_depth(depth: usize) -> usize {
-    depth.max(1).next_multiple_of(SLAB)
+pub(super) fn packed_depth(depth: usize) -> usize {
+    depth.max(1).next_multiple_of(PACKING)
 }
 
-fn geometry<'s>(shader: &'s mut Shader, p: &Patches) -> &'s mut Shader {
-    shader
-        .pair("SIZE", p.size)
-        .pair("GRID", p.grid)
-        .pair("STRIDE", p.stride)
-        .pair("TAPS", p.taps.map(|taps| taps.max(1)));
-    shader.pair("ORIGIN", p.origin.map(isize::cast_unsigned)).pair("STEP", p.step.map(isize::cast_unsigned));
-    shader.number("PITCH", p.pitch).number("CHANNELS", p.channels)
+/// From `[step][column]` to `[column][step]`.
+fn transpose_slab(slab: &mut [f32]) {
+    let columns = slab.len() / PACKING;
+    let by_steps = slab.to_vec();
+    for (index, weight) in slab.iter_mut().enumerate() {
+        *weight = by_steps[index % PACKING * columns + index / PACKING];
+    }
 }
 
-/// Defines what `load_a` and `load_b` need.
-fn operands<'s>(shader: &'s mut Shader, product: &Product, a: Array, right: Right) -> &'s mut Shader {
+fn packed_len(product: &Product, panel: usize) -> usize {
+    product.batch * packed_depth(product.depth) * product.columns.next_multiple_of(panel)
+}
+
+/// Defines what `fetch_a` and `fetch_b` need. `in_words` says of each operand whether its halves may come as words.
+fn operands<'s>(
+    shader: &'s mut Shader,
+    product: &Product,
+    a: Array,
+    right: Right,
+    in_words: [bool; 2],
+) -> &'s mut Shader {
     let lanes = |vectors: bool| if vectors { 4 } else { 1 };
+    let form = |array: Array, words: bool| {
+        if words && array.format == Some(Format::F16) { Form::Words } else { Form::AsStored }
+    };
     let vectors = match &product.left {
         Left::Matrices(left) => {
             shader.set("left", "dense.wgsl").rows("a_row", left).number("A_STRIDE", left.column_stride.cast_unsigned());
@@ -192,21 +174,23 @@ fn operands<'s>(shader: &'s mut Shader, product: &Product, a: Array, right: Righ
             in_vectors(left, product.depth)
         }
         Left::Patches(patches) => {
-            geometry(shader, patches).set("left", "conv2d.wgsl");
+            shader.set("left", "conv2d.wgsl");
             patches.channels % 4 == 0
         }
     };
-    shader.set("a_in_vectors", vectors).reads("a", a, lanes(vectors));
-    match right {
-        Right::Packed(b, panel) => shader
-            .set("packed", true)
-            .number("PANEL", panel)
-            .number("PACKED_DEPTH", packed_depth(product.depth))
-            .reads("b", b, 4),
-        Right::Strided(b) => {
-            let vectors = in_vectors(&product.right, product.columns);
-            shader.rows("b_row", &product.right).number("B_STRIDE", product.right.column_stride.cast_unsigned());
-            shader.set("b_in_vectors", vectors).reads("b", b, lanes(vectors))
+    let a_form = form(a, in_words[0] && vectors);
+    shader.set("a_in_vectors", vectors).set("a_scalar", a.scalar()).set("a_four", a_form.type_of(a, 4));
+    shader.reads_as("a", a, lanes(vectors), a_form);
+    let (b, vectors) = match right {
+        Right::Packed(packed, panel) => {
+            shader.set("packed", true).number("PANEL", panel).number("PACKING", PACKING);
+            (packed.weights, true)
         }
-    }
+        Right::Strided(b) => {
+            shader.rows("b_row", &product.right).number("B_STRIDE", product.right.column_stride.cast_unsigned());
+            (b, in_vectors(&product.right, product.columns))
+        }
+    };
+    let b_form = form(b, in_words[1] && vectors);
+    shader.set("b_in_vectors", vectors).set("b_four", b_form.type_of(b, 4)).reads_as("b", b, lanes(vectors), b_form)
 }

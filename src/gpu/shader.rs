@@ -18,10 +18,10 @@ macro_rules! files {
 }
 
 pub(super) const FILES: &[(&str, &str)] = &files!(
-    adam chain concat conv2d conv2d_backward_first conv2d_depthwise conv2d_winograd_input conv2d_winograd_output
-    cross_entropy dense each exact functions map module native normalize pool pool_backward product
-    product_cooperative product_splits product_store product_tiled product_uniform product_vector reduce relu resample
-    row sine softmax team warp window window_backward
+    adam chain concat conv2d conv2d_backward_first conv2d_depthwise conv2d_winograd_fused conv2d_winograd_input
+    conv2d_winograd_output cross_entropy dense each exact functions map masks module native normalize phases pool pool_backward product
+    product_cooperative product_results product_splits product_tiled product_uniform product_vector reduce relu resample
+    rounds row sine softmax team warp window window_backward
 );
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -48,9 +48,23 @@ pub(super) struct Array {
     pub format: Option<Format>,
 }
 
+impl Array {
+    /// The type of an element in memory.
+    pub fn scalar(self) -> &'static str {
+        match self.format {
+            Some(Format::F32 | Format::Private(_)) => "f32",
+            Some(Format::F16) => "f16",
+            Some(Format::Bit) | None => "u32",
+        }
+    }
+}
+
 /// One launch of one shader.
 #[derive(Clone)]
 pub(super) struct Dispatch {
+    pub file: &'static str,
+    /// What a graphics debugger shows.
+    pub label: String,
     pub source: String,
     pub groups: [u32; 2],
     /// Each binding, and whether it is written.
@@ -59,12 +73,35 @@ pub(super) struct Dispatch {
     pub variants: Vec<Shader>,
 }
 
+/// What a read of halves gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Singles,
+    AsStored,
+    /// Four halves in two words, which some compilers move with half the instructions. No other accessor may use the
+    /// array.
+    Words,
+}
+
+impl Form {
+    /// The type of `width` elements of `array`.
+    pub fn type_of(self, array: Array, width: usize) -> String {
+        let number = if self == Form::Singles && array.format.is_some() { "f32" } else { array.scalar() };
+        match (self, width) {
+            (Form::Words, _) => "vec2u".into(),
+            (_, 4) => format!("vec4<{number}>"),
+            _ => number.into(),
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Accessor {
     name: String,
     array: Array,
     width: usize,
     writes: bool,
+    form: Form,
 }
 
 #[derive(Clone)]
@@ -111,13 +148,17 @@ impl Shader {
 
     /// Defines `fn name(i)`, which gives `width` elements from `i` on. `i` must be a multiple of `width`.
     pub fn reads(&mut self, name: impl Into<String>, array: Array, width: usize) -> &mut Self {
-        self.accessors.push(Accessor { name: name.into(), array, width, writes: false });
+        self.reads_as(name, array, width, Form::Singles)
+    }
+
+    pub fn reads_as(&mut self, name: impl Into<String>, array: Array, width: usize, form: Form) -> &mut Self {
+        self.accessors.push(Accessor { name: name.into(), array, width, writes: false, form });
         self
     }
 
     /// Defines `fn name(i, value)` in the same way.
     pub fn writes(&mut self, name: impl Into<String>, array: Array, width: usize) -> &mut Self {
-        self.accessors.push(Accessor { name: name.into(), array, width, writes: true });
+        self.accessors.push(Accessor { name: name.into(), array, width, writes: true, form: Form::Singles });
         self
     }
 
@@ -129,7 +170,7 @@ impl Shader {
     pub fn build(&self) -> Result<Dispatch> {
         let mut bindings: Vec<(Resource, bool)> = Vec::new();
         let (mut declarations, mut accessors, mut privates) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for &Accessor { ref name, array, width, writes } in &self.accessors {
+        for &Accessor { ref name, array, width, writes, form } in &self.accessors {
             if let (Resource::Tensor(slot), Some(Format::Private(row))) = (array.resource, array.format) {
                 privates.insert(slot, vec![slot, row]);
                 accessors.push(context!(name => name.clone(), slot, row, writes));
@@ -138,25 +179,18 @@ impl Shader {
             let uses = || self.accessors.iter().filter(|other| other.array.resource == array.resource);
             let (written, bits) = (uses().any(|other| other.writes), array.format == Some(Format::Bit));
             let in_vectors = !bits && uses().all(|other| other.width == 4);
-            let scalar = match array.format {
-                Some(Format::F32 | Format::Private(_)) => "f32",
-                Some(Format::F16) => "f16",
-                Some(Format::Bit) if written => "atomic<u32>",
-                Some(Format::Bit) | None => "u32",
-            };
+            let scalar = if bits && written { "atomic<u32>" } else { array.scalar() };
+            let kind = form.type_of(array, width);
             let binding = bindings.iter().position(|binding| binding.0 == array.resource).unwrap_or_else(|| {
-                let element = if in_vectors { format!("vec4<{scalar}>") } else { scalar.into() };
+                let element = match form {
+                    Form::Words => kind.clone(),
+                    _ if in_vectors => format!("vec4<{scalar}>"),
+                    _ => scalar.into(),
+                };
                 declarations.push(context!(element, access => if written { "read_write" } else { "read" }));
                 bindings.push((array.resource, written));
                 bindings.len() - 1
             });
-            let kind = if array.format.is_none() {
-                "u32"
-            } else if width == 4 {
-                "vec4f"
-            } else {
-                "f32"
-            };
             accessors
                 .push(context!(name => name.clone(), binding, scalar, bits, writes, width, in_vectors, type => kind));
         }
@@ -170,6 +204,6 @@ impl Shader {
         let source = TEMPLATES.get_template("module.wgsl").and_then(|template| template.render(values));
         let source = source.map_err(|cause| error!(Device, "{kernel} cannot be put together: {cause}"))?;
         let groups = [self.groups.min(GRID_WIDTH), self.groups.div_ceil(GRID_WIDTH)].map(|count| count as u32);
-        Ok(Dispatch { source, groups, bindings, variants: Vec::new() })
+        Ok(Dispatch { file: kernel, label: kernel.into(), source, groups, bindings, variants: Vec::new() })
     }
 }

@@ -7,6 +7,7 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::lower::Lowered;
+use super::tiles::{TILED, cooperative_shapes};
 use super::{Cooperative, Executor, Gpu, Profile, take_notice};
 use crate::ErrorKind;
 use crate::graph::{Graph, Port, Program, Window};
@@ -36,6 +37,18 @@ impl Faults {
             .replace("{ return f16(x); }", &format!("{{ return f16(select({truncated}, x, non_finite(x) != 0.0)); }}"));
         source.into()
     }
+}
+
+/// The profile once for each shape that hardware may get, which it then has to use. With `halves`, the cooperative
+/// shapes instead, if the adapter can run them: also as if it were Metal's, or had chosen smaller subgroups.
+pub(crate) fn each_hardware_shape(profile: &Profile, halves: bool) -> Vec<Profile> {
+    let forms = |own: Cooperative| {
+        let roomier = Cooperative { subgroup: (2 * own.subgroup).min(64), subgroup_varies: true, ..own };
+        [own, Cooperative { loads_vectors: false, ..roomier }]
+    };
+    let cooperative = profile.cooperative.into_iter().flat_map(forms).flat_map(cooperative_shapes);
+    let shapes: Vec<_> = if halves { cooperative.collect() } else { TILED.into() };
+    shapes.into_iter().map(|shape| Profile { software: false, only_shape: Some(shape), ..profile.clone() }).collect()
 }
 
 /// Validates each shader of a plan, and translates it to SPIR-V, MSL and HLSL.
@@ -83,44 +96,52 @@ fn convolution() -> (Plan, Tensor) {
     let (graph, start) = (Graph::new(), noise(&[1, 16, 16, 12]));
     let mut program = Program::new(&graph);
     let x = program.zeros(start.shape());
-    program.output(x.conv(graph.constant(&noise(&[3, 3, 12, 124])), Window::square([16; 2], 3, 1, 1), 1).relu());
+    program.output(x.conv(graph.constant(&noise(&[5, 5, 12, 124])), Window::square([16; 2], 5, 1, 2), 1).relu());
     (Plan::new(&program, Target { bindings: 8, fuse: true, half: false, chains: true }).unwrap(), start)
 }
 
 fn hardware_shapes() -> Gpu {
     let mut gpu = Gpu::open().unwrap();
-    (gpu.profile.software, gpu.profile.tuning_cache) = (false, None);
+    gpu.profile.software = false;
+    gpu.profile.tuning_cache = None;
+    gpu.profile.only_shape = Some(TILED[3]);
     gpu
 }
 
 #[test]
-fn every_tile_size_gives_the_same_bits() {
-    let ((plan, start), gpu) = (convolution(), hardware_shapes());
-    let mut lowered = Lowered::new(&plan, &gpu.profile).unwrap();
-    let (default, mut weights) = (lowered.kernels[0][0].clone(), vec![0.0; lowered.uploads[0].len]);
-    (lowered.uploads.remove(0).fill)(&mut weights);
-    assert_eq!(default.variants.len() + 1, super::tiles::TILED.len());
-    let run = |dispatch: &super::shader::Dispatch| {
-        translate(&dispatch.source);
-        let buffers = [&[0.0; 256 * 124][..], start.data(), &weights].map(|data| {
-            let buffer = gpu.storage("test", 4 * data.len());
-            gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(data));
-            buffer
-        });
-        let mut pipelines = super::pipeline::Pipelines::new(&gpu, [dispatch].into_iter()).unwrap();
-        gpu.time(&[pipelines.launch(&gpu, dispatch, &buffers).unwrap()]).unwrap();
-        gpu.read::<u32>(&buffers[0], 256 * 124).unwrap()
-    };
-    let expected = run(&default);
-    assert!(expected.iter().filter(|&&bits| bits != 0).count() > 10_000);
-    assert!(default.variants.iter().all(|variant| run(&variant.build().unwrap()) == expected));
+fn tile_sizes_that_the_tuner_may_swap_give_the_same_bits() {
+    let (plan, start) = convolution();
+    let mut gpu = hardware_shapes();
+    for (first, count) in [(0, 7), (7, 3)] {
+        gpu.profile.only_shape = Some(TILED[first]);
+        let mut lowered = Lowered::new(&plan, &gpu.profile).unwrap();
+        let default = lowered.kernels[0][0].clone();
+        let mut weights = vec![0.0; lowered.uploads[0].len];
+        (lowered.uploads.remove(0).fill)(&mut weights);
+        assert_eq!(default.variants.len() + 1, count);
+        let run = |dispatch: &super::shader::Dispatch| {
+            let buffers = [start.data(), &weights, &[0.0; 256 * 124]].map(|data| {
+                let buffer = gpu.storage("test", 4 * data.len());
+                gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(data));
+                buffer
+            });
+            let mut pipelines = super::pipeline::Pipelines::new(&gpu, [dispatch].into_iter()).unwrap();
+            gpu.time(&[pipelines.launch(&gpu, dispatch, &buffers).unwrap()]).unwrap();
+            gpu.read::<u32>(&buffers[2], 256 * 124).unwrap()
+        };
+        let expected = run(&default);
+        assert!(expected.iter().filter(|&&bits| bits != 0).count() > 10_000);
+        assert!(default.variants.iter().all(|variant| run(&variant.build().unwrap()) == expected));
+    }
 }
 
 #[test]
-fn cooperative_kernels_translate_for_both_matrix_sizes() {
-    for (side, subgroup) in [(8, 8), (8, 32), (16, 32)] {
-        let cooperative = Some(Cooperative { side, subgroup });
-        let profile = Profile { weights: Format::F16, cooperative, ..hardware_shapes().profile };
+fn cooperative_kernels_translate_for_each_vendor() {
+    let nvidia = Cooperative { side: 16, subgroup: 32, subgroup_varies: false, loads_vectors: true };
+    let amd = Cooperative { subgroup: 64, subgroup_varies: true, ..nvidia };
+    let apple = Cooperative { side: 8, loads_vectors: false, ..nvidia };
+    for shape in [nvidia, amd, apple].into_iter().flat_map(cooperative_shapes) {
+        let profile = Profile { weights: Format::F16, only_shape: Some(shape), ..hardware_shapes().profile };
         let source = Lowered::new(&convolution().0, &profile).unwrap().kernels[0][0].source.clone();
         assert!(source.contains("coopMultiplyAdd"));
         translate(&source);

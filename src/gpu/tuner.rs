@@ -105,7 +105,7 @@ impl Tuner {
         if let Some(choice) = self.cache.choices.get(&self.key(dispatch))
             && let Some(best) = std::mem::take(&mut dispatch.variants).get(choice.wrapping_sub(1))
         {
-            *dispatch = best.build()?;
+            *dispatch = Dispatch { label: dispatch.label.clone(), ..best.build()? };
         }
         Ok(())
     }

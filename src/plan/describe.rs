@@ -76,10 +76,9 @@ impl fmt::Display for Kernel {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (phase, kernels) in [("setup", &self.setup), ("step", &self.step)] {
-            for kernel in kernels {
-                writeln!(f, "{phase}: {kernel}: {:?} -> {:?}", kernel.reads(), kernel.writes())?;
-            }
+        for (number, kernel) in self.kernels().enumerate() {
+            let phase = if number < self.setup.len() { "setup" } else { "step" };
+            writeln!(f, "{number:04} {phase}: {kernel}: {:?} -> {:?}", kernel.reads(), kernel.writes())?;
         }
         Ok(())
     }

@@ -125,12 +125,26 @@ impl Product {
         match &kernel.core {
             Core::MatMul(a, b) => vec![Self::dense(a, Source::Tensor(b.slot), &b.view)],
             Core::Dense(a, weights) => vec![Self::dense(a, Source::Frozen(weights.data.clone()), &weights.view)],
-            Core::Conv(conv) => {
-                let [ys, xs] = [0, 1].map(|axis| Phase::all(conv, axis));
-                ys.iter().flat_map(|&y| xs.iter().map(move |&x| Self::conv(conv, &kernel.shape, [y, x]))).collect()
-            }
-            _ => Vec::new(),
+            _ => Self::phases(kernel).into_iter().map(Self::without_trivial_patches).collect(),
         }
+    }
+
+    /// The products of a convolution, each of which reads patches.
+    pub fn phases(kernel: &Kernel) -> Vec<Self> {
+        let Core::Conv(conv) = &kernel.core else { return Vec::new() };
+        let [ys, xs] = [0, 1].map(|axis| Phase::all(conv, axis));
+        ys.iter().flat_map(|&y| xs.iter().map(move |&x| Self::conv(conv, &kernel.shape, [y, x]))).collect()
+    }
+
+    /// Patches that are each pixel in turn are a plain matrix.
+    fn without_trivial_patches(mut self) -> Self {
+        if let Left::Patches(Patches { taps: [1, 1], origin: [0, 0], stride: [1, 1], grid, size, .. }) = self.left
+            && grid == size
+            && self.batch == 1
+        {
+            self.left = Left::Matrices(Matrices::whole([1, self.rows, self.depth]));
+        }
+        self
     }
 
     /// The patches, if each group is a single channel.
@@ -221,12 +235,7 @@ impl Product {
             step: phases.map(|phase| phase.step),
         };
         let rows = shape[0] * y.positions * x.positions;
-        let pointwise =
-            (patches.taps, patches.origin, patches.stride, patches.grid) == ([1; 2], [0; 2], [1; 2], patches.size);
-        let left = match pointwise && groups == 1 {
-            true => Left::Matrices(Matrices::whole([1, rows, channels])),
-            false => Left::Patches(patches),
-        };
+        let left = Left::Patches(patches);
         let (source, depth) = (Source::Frozen(conv.weights.data.clone()), y.taps * x.taps * channels);
         let (right, out) = (Matrices::new(&weights, 1), Matrices::new(&out, 1));
         Self { batch: groups, rows, depth, columns, input: conv.input, left, source, right, out }

@@ -146,6 +146,11 @@ impl Run {
         self.stepper.machine.buffer(self.step.free.get(input)?.input)
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn machine(&mut self) -> &mut crate::engine::Machine {
+        &mut self.stepper.machine
+    }
+
     /// The inputs that were asked for, as [`read`](Self::read) gives them.
     pub(super) fn results(&mut self) -> Result<Vec<Tensor>> {
         let names = self.wrt.clone();

@@ -44,6 +44,9 @@ fn dense_layers() {
     case("batched product", &[&[2, 3, 17, 9], &[3, 9, 21]], |x| x[0].matmul(x[1]));
     case("product with a transpose", &[&[2, 20, 16], &[2, 24, 16]], |x| x[0].matmul(x[1].transposed()));
     case("Gram matrix", &[&[2, 700, 20]], |x| x[0].transposed().matmul(x[0]));
+    case("Gram loss against a target that is not symmetric", &[&[2, 30, 12], &[2, 12, 12]], |x| {
+        (x[0].transposed().matmul(x[0]) / 30.0 - x[1]).square() * x[1].narrow(1, 0, 1)
+    });
     case("constant on the left", &[&[2, 9, 12]], |x| weights(x[0], &[5, 9]).matmul(x[0]));
     case("vectors", &[&[33], &[33]], |x| x[0].matmul(x[1]));
 }

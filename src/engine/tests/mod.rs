@@ -4,6 +4,7 @@ mod functions;
 mod kernels;
 mod large;
 mod random;
+mod shapes;
 mod state;
 #[cfg(feature = "cli")]
 mod steps;

@@ -34,3 +34,14 @@ fn a_small_classifier_takes_three_dispatches() {
         assert!(Machine::cost(&program, &device).unwrap().kernels <= 3, "{plan}");
     }
 }
+
+#[test]
+fn only_a_tiny_step_is_taken_from_the_gpu() {
+    for (name, is_tiny) in [("mlp-1", true), ("mlp-4096", false), ("cnn-1", false)] {
+        let graph = Graph::new();
+        let program = Workload::named(name).unwrap().optimization().unwrap().program(&graph).unwrap();
+        let device = super::gpu(|profile| profile.software = false).or_cpu_for(&program);
+        assert_eq!(device.kind() == crate::DeviceKind::Cpu, is_tiny, "{name}");
+        assert_eq!(device.why_no_gpu().is_some_and(|why| why.contains("so small")), is_tiny, "{name}");
+    }
+}

@@ -41,3 +41,14 @@ fn success_without_a_login_session_prints_no_error() {
     let said = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success() && !said.contains("error"), "{said}");
 }
+
+#[test]
+fn a_dumped_plan_has_its_shaders_and_replaces_nothing() {
+    let folder = Folder::new();
+    let line = format!("{EVAL} --device gpu --dump-plan dump");
+    folder.expect(0, &line);
+    let plan = std::fs::read_to_string(folder.path("dump/plan.txt")).unwrap();
+    let shaders = std::fs::read_dir(folder.path("dump")).unwrap().count() - 1;
+    assert!(plan.contains("step: conv") && shaders >= plan.lines().count(), "{shaders} shaders for {plan}");
+    assert!(folder.expect(1, &line)[1].contains("not empty"));
+}

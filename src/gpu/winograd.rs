@@ -1,0 +1,165 @@
+//! When a 3×3 convolution runs by Winograd's method, and its dispatches.
+
+use super::expression::{tensor, width};
+use super::lower::{LONGEST_SUM, Lowered};
+use super::phases::{Packed, Phases};
+use super::product::{Right, packed_depth};
+use super::rounds::{Layout, Sink};
+use super::shader::{Array, Dispatch, Shader};
+use super::tiles::{self, Choice, Freedom};
+use super::{Profile, estimate};
+use crate::error::Result;
+use crate::plan::product::{Left, Matrices, Product, Source};
+use crate::plan::winograd::Winograd;
+use crate::plan::{Expression, Format};
+
+/// The transforms magnify rounding, so the products between them are in single precision.
+const STAGE: Freedom = Freedom { may_split: false, may_cooperate: false };
+
+/// What a workgroup of `conv2d_winograd_fused.wgsl` makes and takes. The shader is written for these numbers.
+pub(super) struct Workgroup {
+    pub tiles: usize,
+    pub filters: usize,
+    /// In one slab.
+    pub channels: usize,
+    pub threads: usize,
+    bytes: usize,
+}
+
+pub(super) const FUSED: Workgroup = Workgroup { tiles: 32, filters: 32, channels: 8, threads: 256, bytes: 32 << 10 };
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Method {
+    /// Each transform is a dispatch, with the product core between them.
+    Staged(Winograd),
+    Fused(Winograd),
+}
+
+/// The form of the method, if one beats the `direct` product.
+pub(super) fn choose(product: &Product, direct: Choice, profile: &Profile) -> Option<Method> {
+    let channels = product.depth / 9;
+    let fits = |shape: &Winograd| {
+        let weights = 4 * shape.points() * packed_depth(channels) * product.columns.next_multiple_of(64);
+        weights <= profile.binding_bytes && channels <= LONGEST_SUM && shape.tiles >= 12
+    };
+    let shapes = [4, 2].into_iter().filter_map(|side| Winograd::new(product, side)).filter(fits);
+    if profile.software {
+        let multiplications = |shape: &Winograd| shape.points() * shape.tiles;
+        let pays = |shape: &Winograd| 3 * multiplications(shape) < 2 * 9 * product.rows;
+        let best = shapes.min_by_key(multiplications);
+        return best.filter(|shape| channels.min(product.columns) >= 64 && pays(shape)).map(Method::Staged);
+    }
+    let can_fuse = profile.workgroup_bytes >= FUSED.bytes
+        && channels.is_multiple_of(FUSED.channels)
+        && product.columns.is_multiple_of(4);
+    let fused = Winograd::new(product, 2).filter(|shape| can_fuse && fits(shape)).map(Method::Fused);
+    let seconds = |method: &Method| match method {
+        Method::Staged(shape) => {
+            let products = tiles::choose(&stage(product, shape, shape.tiles), profile, STAGE).seconds;
+            products + estimate::transforms(shape, product.columns, profile)
+        }
+        Method::Fused(shape) => estimate::fused_winograd(shape, product.columns, profile),
+    };
+    let best = shapes.map(Method::Staged).chain(fused).min_by(|a, b| seconds(a).total_cmp(&seconds(b)));
+    best.filter(|method| seconds(method) < direct.seconds)
+}
+
+/// The products between the transforms, one for each point, of this many tiles.
+fn stage(product: &Product, shape: &Winograd, tiles: usize) -> Product {
+    let depth = shape.patches.channels;
+    Product {
+        batch: shape.points(),
+        rows: tiles,
+        depth,
+        left: Left::Matrices(Matrices::whole([shape.points(), tiles, depth])),
+        out: Matrices::whole([shape.points(), tiles, product.columns]),
+        ..product.clone()
+    }
+}
+
+impl Lowered<'_> {
+    pub fn winograd(&mut self, product: &Product, method: Method, epilogue: &Expression) -> Result<Vec<Dispatch>> {
+        match method {
+            Method::Staged(shape) => self.staged_winograd(product, shape, epilogue),
+            Method::Fused(shape) => Ok(vec![self.fused_winograd(product, shape, epilogue)?]),
+        }
+    }
+
+    fn fused_winograd(&mut self, product: &Product, shape: Winograd, epilogue: &Expression) -> Result<Dispatch> {
+        let channels = shape.patches.channels;
+        let columns = product.columns;
+        let panels = columns.div_ceil(FUSED.filters);
+        let mut shader = Shader::new("conv2d_winograd_fused.wgsl", 4);
+        shader.launch(shape.tiles.div_ceil(FUSED.tiles) * panels, FUSED.threads);
+        shader.number("ROWS", 4 * shape.tiles).number("COLUMNS", columns).number("DEPTH", 4 * channels);
+        shader.number("TILE_ROWS", 4 * FUSED.tiles).number("TILE_COLUMNS", FUSED.filters);
+        shader.number("SLAB", 4 * FUSED.channels).number("SPAN", 4 * channels).number("SPLITS", 1);
+        shader.number("CHANNELS", channels).number("PACKED_CHANNELS", packed_depth(channels)).number("PANELS", panels);
+        shader.pair("TILES", shape.grid).pair("GRID", shape.patches.grid).pair("SIZE", shape.patches.size);
+        shader.pair("ORIGIN", shape.patches.origin.map(isize::cast_unsigned));
+        shader.reads("input", tensor(self.plan, product.input), 1);
+        shader.reads("weights", self.transformed_weights(product, shape, FUSED.filters), 4);
+        let layout = Layout { width: 4, results: 4, columns, whole_words: columns.is_multiple_of(32) };
+        shader.set("lends_mask_memory", true).finish_in_rounds(self.plan, Sink::Epilogue(epilogue), layout).build()
+    }
+
+    fn staged_winograd(&mut self, product: &Product, shape: Winograd, epilogue: &Expression) -> Result<Vec<Dispatch>> {
+        let points = shape.points();
+        let channels = shape.patches.channels;
+        let columns = product.columns;
+        // The transformed tiles are larger than the tensors, and may need several rounds to fit a binding.
+        let most = (self.profile.binding_bytes.min(1 << 28) / (4 * points * channels.max(columns))).max(1);
+        let tiles = shape.tiles.div_ceil(shape.tiles.div_ceil(most));
+        let choice = tiles::choose(&stage(product, &shape, tiles), self.profile, STAGE);
+        let panel = choice.shape.panel(columns);
+        let weights =
+            Right::Packed(Packed { weights: self.transformed_weights(product, shape, panel), table: None }, panel);
+        let inputs = self.scratch(0, points * tiles * channels);
+        let sums = self.scratch(1, points * tiles * columns);
+        // A software adapter compiles slowly. With the epilogue apart, layers of one size share their transforms.
+        let results = self.profile.software.then(|| self.scratch(2, product.rows * columns));
+        let mut dispatches = Vec::new();
+        for first in (0..shape.tiles).step_by(tiles) {
+            let tiles = tiles.min(shape.tiles - first);
+            // An invocation holds a whole tile, which is too many registers for four channels.
+            let transform = |file, channels: usize| {
+                let mut shader = self.each(file, tiles * channels, 1);
+                shader.number("SIDE", shape.side).number("CHANNELS", channels).number("FIRST_TILE", first);
+                shader.pair("TILES", shape.grid).clone()
+            };
+            let mut before = transform("conv2d_winograd_input.wgsl", channels);
+            before.pair("SIZE", shape.patches.size).pair("ORIGIN", shape.patches.origin.map(isize::cast_unsigned));
+            before.reads("input", tensor(self.plan, product.input), 1).writes("store_point", inputs, 1);
+            let mut after = transform("conv2d_winograd_output.wgsl", columns);
+            after.pair("GRID", shape.patches.grid).reads("point", sums, 1);
+            let layout =
+                Layout { width: 1, results: shape.side * shape.side, columns, whole_words: columns.is_multiple_of(32) };
+            after.finish_in_rounds(self.plan, results.map_or(Sink::Epilogue(epilogue), Sink::Raw), layout);
+
+            let products = Phases::new(vec![stage(product, &shape, tiles)]);
+            dispatches.push(before.build()?);
+            dispatches.extend(self.multiply(&products, choice, (inputs, weights), Sink::Raw(sums))?);
+            dispatches.push(after.build()?);
+        }
+        if let Some(results) = results {
+            let len = product.rows * columns;
+            let mut shader = self.each("map.wgsl", len, width(&[len]));
+            shader.set("has_core", true).reads("core", results, width(&[len]));
+            dispatches.push(shader.finish(self.plan, epilogue, width(&[len])).build()?);
+        }
+        Ok(dispatches)
+    }
+
+    fn transformed_weights(&mut self, product: &Product, shape: Winograd, panel: usize) -> Array {
+        let product = product.clone();
+        let block = packed_depth(shape.patches.channels) * panel;
+        let panels = product.columns.div_ceil(panel);
+        self.upload(shape.points() * panels * block, Some(Format::F32), move |to| {
+            let mut blocks: Vec<_> = to.chunks_mut(block).take(shape.points() * panels).enumerate().collect();
+            blocks.sort_by_key(|(index, _)| index % panels);
+            if let Source::Frozen(data) = &product.source {
+                shape.pack(&product, data, panel, &mut blocks.into_iter().map(|(_, block)| block).collect::<Vec<_>>());
+            }
+        })
+    }
+}
