@@ -77,6 +77,7 @@ fn group_index(id: vec3u) -> u32 {
 {% endif %}
 {% include "functions.wgsl" %}
 {% include "relu.wgsl" %}
+{% include "activations.wgsl" %}
 {% include "adam.wgsl" %}
 {% if MASKS %}
 {% include "masks.wgsl" %}

@@ -4,43 +4,94 @@ use std::collections::{HashMap, HashSet};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use crate::error::error;
-use crate::graph::{Func, Id, Op, Reduction, RowFunc, Table, Value, ids, inverse};
+use crate::graph::{Func, Id, Mask, Op, Reduction, RowFunc, Table, Value, ids, inverse};
+use crate::passes::{stand_in, with_stand_ins};
 
 /// The gradient of `sum(y · seed)` for each of `wrt`, or `None` where `y` does not depend on it.
 /// `wrt` may name any nodes, and `seed` is broadcast to the shape of `y`.
 pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> Vec<Option<Value<'g>>> {
     let graph = y.graph;
-    let order = graph.reachable(&[y.id]);
+    // A stand-in passes by the nodes inside its pattern, and an inner node that is asked for may be one of them.
+    let only_inputs = wrt.iter().all(|x| matches!(x.node().op, Op::Input(_)));
+    let order = with_stand_ins(graph, &[y.id], |node| if only_inputs { stand_in(node) } else { None });
     let mut varies: HashSet<Id> = ids(wrt).into_iter().collect();
-    for &id in &order {
-        if graph.node(id).operands.iter().any(|operand| varies.contains(operand)) {
-            varies.insert(id);
+    for (node, _) in &order {
+        if node.node().operands.iter().any(|operand| varies.contains(operand)) {
+            varies.insert(node.id);
         }
     }
-    let mut slopes = HashMap::from([(y.id, graph.apply(Op::ScaleLoss, &[seed]).broadcast(&y.shape()))]);
-    for &id in order.iter().rev() {
-        let Some(&dy) = slopes.get(&id) else { continue };
-        let (y, mut offset) = (graph.value(id), 0);
+    let mut slopes = Slopes::default();
+    slopes.add(y, graph.apply(Op::ScaleLoss, &[seed]).broadcast(&y.shape()));
+    for &(y, stand_in) in order.iter().rev() {
+        let Some(dy) = slopes.total(y) else { continue };
+        if let Some(stand_in) = stand_in {
+            slopes.add(stand_in, dy);
+            continue;
+        }
+        let mut offset = 0;
         for (index, x) in y.operands().into_iter().enumerate() {
-            let dx = match y.node().op {
-                Op::Concat(axis) => {
-                    offset += x.dim(axis);
-                    Some(dy.narrow(axis, offset - x.dim(axis), x.dim(axis)))
-                }
-                _ => varies.contains(&x.id).then(|| rule(y, dy, index)).flatten(),
-            };
-            if let Some(dx) = dx.filter(|_| varies.contains(&x.id)) {
-                slopes.entry(x.id).and_modify(|sum| *sum = *sum + dx).or_insert(dx);
+            let op = y.op();
+            offset += if let Op::Concat(axis) = op { x.dim(axis) } else { 0 };
+            match op {
+                _ if !varies.contains(&x.id) => {}
+                Op::Concat(axis) => slopes.add(x, dy.narrow(axis, offset - x.dim(axis), x.dim(axis))),
+                Op::Slice { axis, start, step, .. } => slopes.add_part(x, Part { axis, start, step, dy }),
+                _ => rule(y, dy, index).into_iter().for_each(|dx| slopes.add(x, dx)),
             }
         }
     }
     // A dependence only through steps, such as a comparison, has slope 0. That differs from no dependence.
-    let reached = |x: &&Value| order.binary_search(&x.id).is_ok();
-    let slope = |x: &Value| match slopes.get(&x.id) {
+    let reached = |x: &&Value| order.iter().any(|(node, _)| node == *x);
+    let slope = |x: &Value| match slopes.sums.get(&x.id) {
         Some(&slope) => graph.apply(Op::UnscaleLoss, &[slope]),
         None => graph.full(&x.shape(), 0.0),
     };
     wrt.iter().map(|x| Some(x).filter(reached).map(slope)).collect()
+}
+
+/// The gradient `dy` of a slice.
+struct Part<'g> {
+    axis: usize,
+    start: usize,
+    step: isize,
+    dy: Value<'g>,
+}
+
+/// The gradients found so far. Those of a node's slices wait until all are known.
+#[derive(Default)]
+struct Slopes<'g> {
+    sums: HashMap<Id, Value<'g>>,
+    parts: HashMap<Id, Vec<Part<'g>>>,
+}
+
+impl<'g> Slopes<'g> {
+    fn add(&mut self, x: Value<'g>, dx: Value<'g>) {
+        self.sums.entry(x.id).and_modify(|sum| *sum = *sum + dx).or_insert(dx);
+    }
+
+    fn add_part(&mut self, x: Value<'g>, part: Part<'g>) {
+        self.parts.entry(x.id).or_default().push(part);
+    }
+
+    /// The gradient of `x`, once all its readers have added theirs. Slices that tile an axis are concatenated, and any
+    /// other is padded with zeros.
+    fn total(&mut self, x: Value<'g>) -> Option<Value<'g>> {
+        let mut parts = self.parts.remove(&x.id).unwrap_or_default();
+        parts.sort_by_key(|part| (part.axis, part.start));
+        for parts in parts.chunk_by(|a, b| a.axis == b.axis) {
+            let axis = parts[0].axis;
+            let follows = |end, part: &Part| (part.start == end && part.step == 1).then(|| end + part.dy.dim(axis));
+            if parts.iter().try_fold(0, follows) == Some(x.dim(axis)) {
+                self.add(x, x.graph.concat(&parts.iter().map(|part| part.dy).collect::<Vec<_>>(), axis));
+                continue;
+            }
+            for &Part { start, step, dy, .. } in parts {
+                let picks = (0..dy.dim(axis) as isize).map(|i| start.checked_add_signed(i * step));
+                self.add(x, dy.resample(axis, Table::gather(x.dim(axis), picks).transposed()));
+            }
+        }
+        self.sums.get(&x.id).copied()
+    }
 }
 
 /// The share of operand `index` in the gradient `dy` of node `y`.
@@ -53,10 +104,6 @@ fn rule<'g>(y: Value<'g>, dy: Value<'g>, index: usize) -> Option<Value<'g>> {
         (Op::Reshape(_), _) => dy.reshape(&x.shape()),
         (Op::Transpose(order), _) => dy.transpose(&inverse(&order)),
         (Op::Broadcast(_), _) => dy.sum(&(0..x.rank()).filter(|&axis| x.dim(axis) == 1).collect::<Vec<_>>()),
-        (Op::Slice { axis, start, step, len }, _) => {
-            let picks = (0..len as isize).map(|i| start.checked_add_signed(i * step));
-            dy.resample(axis, Table::gather(x.dim(axis), picks).transposed())
-        }
         (Op::Resample { axis, table }, _) => dy.resample(axis, table.transposed()),
         (Op::Reduce { kind: Reduction::Sum, .. }, _) => dy.broadcast(&x.shape()),
         (Op::Reduce { kind: Reduction::Max, axes }, _) => {
@@ -73,6 +120,14 @@ fn rule<'g>(y: Value<'g>, dy: Value<'g>, index: usize) -> Option<Value<'g>> {
         (Op::MatMul, _) if x == y.operand(1).transposed() => y.operand(1).matmul(dy + mirrored(dy, y, MIRROR_DEPTH)),
         (Op::MatMul, 0) => dy.matmul(y.operand(1).transposed()),
         (Op::MatMul, _) => x.transposed().matmul(dy),
+        (Op::Attention(attention), 0..3) => {
+            graph.apply(Op::AttentionBackward(attention, index), &[y.operands(), vec![y, dy]].concat())
+        }
+        (Op::Attention(attention), _) if attention.mask == Mask::Added => {
+            let repeated: Vec<_> = (0..y.rank()).filter(|&axis| y.operand(index).dim(axis) == 1).collect();
+            attention.score_slopes(&y.operands(), dy).sum(&repeated)
+        }
+        (Op::Attention(_), _) => return None,
         (Op::Conv { window, groups }, 0) => dy.conv_transpose(y.operand(1), window, groups),
         (Op::ConvTranspose { window, groups }, 0) => dy.conv(y.operand(1), window, groups),
         (Op::MaxPool(window), _) => graph.apply(Op::Unpool(window), &[dy, graph.apply(Op::PoolIndex(window), &[x])]),
@@ -101,6 +156,7 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
     let operands = y.operands();
     let (x, a, b) = (operands[index], operands[0], operands[operands.len() - 1]);
     let other = if index == 0 { b } else { a };
+    let slope = |func| y.graph.map(func, &[x]);
     Some(match (func, index) {
         (Func::Neg, _) | (Func::Sub, 1) => -dy,
         (Func::Add | Func::Sub, _) => dy,
@@ -117,6 +173,10 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
         (Func::Erf, _) => dy * FRAC_2_SQRT_PI * (-(x * x)).exp(),
         (Func::Sigmoid, _) => dy * y * (1.0 - y),
         (Func::Softplus, _) => dy * x.sigmoid(),
+        (Func::Gelu, _) => dy * slope(Func::GeluSlope),
+        (Func::GeluTanh, _) => dy * slope(Func::GeluTanhSlope),
+        (Func::Silu, _) => dy * slope(Func::SiluSlope),
+        (Func::HardSwish, _) => dy * slope(Func::HardSwishSlope),
         (Func::Relu, _) => y.greater(0.0).gate(dy),
         (Func::Mul, _) => dy * other,
         (Func::Div, 0) => dy / b,
@@ -127,7 +187,8 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
         (Func::Min, _) => x.equal(other).select(dy * 0.5, x.less(other).gate(dy)),
         (Func::Gate | Func::Select, 1) => a.gate(dy),
         (Func::Select, 2) => a.select(0.0, dy),
-        (Func::Moment | Func::AdamDirection, _) => x.misfit(error!(Unsupported, "{func:?} has no gradient")),
+        (Func::GeluSlope | Func::GeluTanhSlope | Func::SiluSlope | Func::HardSwishSlope, _)
+        | (Func::Moment | Func::AdamDirection, _) => x.misfit(error!(Unsupported, "{func:?} has no gradient")),
         (Func::Sign | Func::Floor | Func::Round | Func::Random | Func::Gate | Func::Select, _)
         | (Func::Quotient | Func::NonFinite | Func::Less | Func::LessOrEqual | Func::Equal, _) => return None,
     })

@@ -1,5 +1,6 @@
 //! The element-wise functions, each as a vector loop over a block.
 
+use super::activations;
 use super::math::{self, pick};
 use super::simd::{CHUNK, lanes, load, store};
 use crate::graph::Func;
@@ -57,6 +58,14 @@ pub(super) unsafe fn apply(func: Func, [x, y, z]: [Operand; 3], out: *mut f32, l
         Func::Erf => each!(a = x => math::erf(a)),
         Func::Sigmoid => each!(a = x => math::sigmoid(a)),
         Func::Softplus => each!(a = x => math::softplus(a)),
+        Func::Gelu => each!(a = x => activations::gelu(a)),
+        Func::GeluTanh => each!(a = x => activations::gelu_tanh(a)),
+        Func::Silu => each!(a = x => activations::silu(a)),
+        Func::HardSwish => each!(a = x => activations::hard_swish(a)),
+        Func::GeluSlope => each!(a = x => activations::gelu_slope(a)),
+        Func::GeluTanhSlope => each!(a = x => activations::gelu_tanh_slope(a)),
+        Func::SiluSlope => each!(a = x => activations::silu_slope(a)),
+        Func::HardSwishSlope => each!(a = x => activations::hard_swish_slope(a)),
         Func::Relu => each!(a = x => pick(a <= 0.0, 0.0, a)),
         Func::NonFinite => each!(a = x => pick(a.abs() < f32::INFINITY, 0.0, 1.0)),
         Func::Add => each!(a = x, b = y => a + b),

@@ -9,7 +9,7 @@ pub(super) fn pick(condition: bool, yes: f32, no: f32) -> f32 {
 
 /// `c[0] + c[1]·x + c[2]·x² + …`
 #[inline(always)]
-fn polynomial<const N: usize>(x: f32, c: [f32; N]) -> f32 {
+pub(super) fn polynomial<const N: usize>(x: f32, c: [f32; N]) -> f32 {
     let mut sum = c[N - 1];
     for i in (0..N - 1).rev() {
         sum = sum * x + c[i];
@@ -26,10 +26,22 @@ fn small_expm1(r: f32) -> f32 {
 /// ln 2 in two parts, the first of which multiplies a small integer exactly.
 const LN2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 
+/// Adding 1.5·2²³ rounds to an integer, and leaves it in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+/// `2ˣ` for x up to 0, in half the operations of [`exp`]. What would be subnormal is 0.
+#[inline(always)]
+pub(super) fn exp2_negative(x: f32) -> f32 {
+    // The polynomial with the least relative error between −½ and ½: 1e-7.
+    const POWERS: [f32; 6] = [1.0, 0.693_146_96, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
+    let x = pick(x < -127.0, -127.0, x);
+    // With the exponent's bias added, the low bits are the exponent field of 2ⁿ.
+    let shifted = x + (ROUNDER + 127.0);
+    polynomial(x - (shifted - (ROUNDER + 127.0)), POWERS) * f32::from_bits(shifted.to_bits() << 23)
+}
+
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
-    // Adding 1.5·2²³ rounds to an integer, and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     let x = pick(x < -104.0, -104.0, pick(x > 89.0, 89.0, x));
     let shifted = x * LOG2_E + ROUNDER;
     let (n, power) = (shifted - ROUNDER, shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32);

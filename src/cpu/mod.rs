@@ -3,6 +3,8 @@
 // Vector loops count with indices: iterator adapters are not always inlined, and then lose the instruction set.
 #![allow(clippy::needless_range_loop)]
 
+mod activations;
+mod attention;
 mod depthwise;
 mod expression;
 mod functions;
@@ -25,6 +27,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 #[cfg(feature = "cli")]
 use std::time::Instant;
 
+pub(crate) use attention::has_attention;
 pub(crate) use simd::Vectors;
 
 use crate::error::Result;

@@ -13,7 +13,7 @@ use super::simd::Vectors;
 use super::transfer::Strided;
 use super::windows::{Fold, Pool, Taps, Unpool};
 use super::winograd::{self, Transformed};
-use super::{Job, Tensors};
+use super::{Job, Tensors, attention};
 use crate::error::Result;
 use crate::plan::product::{Product, Source};
 use crate::plan::{Core, Kernel};
@@ -32,6 +32,7 @@ pub(super) fn jobs(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Job
         Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => {
             return Product::of(kernel).into_iter().map(|p| product(p, channels, epilogue(), tensors)).collect();
         }
+        Core::Attention(core) => return attention::jobs(&core, tensors),
         Core::Chain(_) => unreachable!("the CPU path asks for no chains"),
         Core::Map => lines!(Nothing),
         Core::Fold { input, window } => lines!(Fold::new(at(input), window, channels)),

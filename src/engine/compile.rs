@@ -2,7 +2,7 @@
 
 use super::device::{Device, Precision, Processor};
 use crate::error::Result;
-use crate::graph::{Graph, Program};
+use crate::graph::{AttentionSizes, Graph, Program};
 use crate::passes::{self, Parts};
 use crate::plan::{Plan, Target};
 use crate::{cpu, gpu};
@@ -27,9 +27,14 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
     };
     let (half, [scaled, optimized, cut]): (_, [Graph; 3]) = (device.precision() == Precision::F16, Default::default());
     program.graph.check()?;
+    let has_core = |sizes: AttentionSizes| match &device.processor {
+        Processor::Cpu(vectors) => cpu::has_attention(*vectors, sizes),
+        // Attention is cut only between heads.
+        Processor::Gpu(gpu) => gpu::has_attention(&gpu.profile, sizes) && sizes.head_len().max(sizes.mask) <= elements,
+    };
     let program = match half {
-        true => passes::optimize(&passes::scale_losses(program, &scaled)?, &optimized)?,
-        false => passes::optimize(program, &optimized)?,
+        true => passes::optimize(&passes::scale_losses(program, &scaled)?, &optimized, &has_core)?,
+        false => passes::optimize(program, &optimized, &has_core)?,
     };
     let (program, parts) = passes::split(&program, &cut, elements)?;
     let chains = device.fuse && matches!(device.processor, Processor::Gpu(_));

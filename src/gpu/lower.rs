@@ -107,6 +107,7 @@ impl<'a> Lowered<'a> {
         };
         let shader = match &kernel.core {
             Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => return self.products(kernel),
+            Core::Attention(core) => return self.attention(core),
             Core::Reduce { kind, dims, prologue, term } => {
                 return self.reduce(*kind, *dims, (prologue, *term), &kernel.epilogue);
             }

@@ -1,6 +1,7 @@
 //! Runs a plan on wgpu. The shaders are in `shaders/`.
 
 mod adapter;
+mod attention;
 mod chain;
 mod choice;
 mod estimate;
@@ -23,6 +24,7 @@ mod tuner;
 mod winograd;
 
 pub(crate) use adapter::{Gpu, Hardware};
+pub(crate) use attention::has_attention;
 pub(crate) use choice::describe_adapters;
 pub(crate) use executor::Executor;
 #[cfg(test)]

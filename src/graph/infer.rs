@@ -18,6 +18,7 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
         ensure!(axis < x.len(), Shape, "shape {x:?} has no axis {axis}");
         Ok(())
     };
+    let misfit = || error!(Shape, "{op:?} cannot take operands of shapes {operands:?}");
     Ok(match (op, operands) {
         (Op::Map(func), [x, rest @ ..]) if operands.len() == func.arity() && rest.iter().all(|y| y == x) => x.clone(),
         (Op::Detach | Op::ScaleLoss | Op::UnscaleLoss, [x]) => x.clone(),
@@ -68,6 +69,12 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
             ([batch @ .., m, k], [same @ .., depth, n]) if batch == same && k == depth => [batch, &[*m, *n]].concat(),
             _ => return Err(error!(Shape, "shapes {a:?} and {b:?} cannot be multiplied as matrices")),
         },
+        (Op::Attention(attention), _) => attention.shape(operands).ok_or_else(misfit)?,
+        (&Op::AttentionBackward(attention, index @ 0..3), [given @ .., y, dy])
+            if y == dy && attention.shape(given).as_ref() == Some(y) =>
+        {
+            given[index].clone()
+        }
         (&Op::Conv { ref window, groups } | &Op::ConvTranspose { ref window, groups }, [x, w]) => {
             let fits = w.len() == 4 && w[..2] == window.size && (1..=w[3]).contains(&groups) && w[3] % groups == 0;
             ensure!(fits, Shape, "weights {w:?} do not fit a {:?} window in {groups} groups", window.size);
@@ -83,7 +90,7 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
         (Op::Warp(size) | Op::WarpBackward(size), [x, m]) if x.len() == 4 && m[..] == [x[0], 6] => {
             vec![x[0], size[0], size[1], x[3]]
         }
-        _ => return Err(error!(Shape, "{op:?} cannot take operands of shapes {operands:?}")),
+        _ => return Err(misfit()),
     })
 }
 

@@ -4,6 +4,7 @@
 //! returns one of its operands as a stand-in, and [`Graph::check`] reports the first misfit.
 
 mod arithmetic;
+mod attention;
 mod infer;
 mod layers;
 mod movement;
@@ -17,8 +18,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+pub(crate) use attention::{Attention, AttentionSizes, Mask};
 pub(crate) use movement::inverse;
-pub(crate) use op::{Bits, Data, Func, Op, Reduction, RowFunc, Shared};
+pub(crate) use op::{Bits, Data, Func, GELU_CUBIC, GELU_RATE, Op, Reduction, RowFunc, Shared};
 pub(crate) use program::{Port, Program, Record};
 pub(crate) use table::Table;
 pub(crate) use view::View;

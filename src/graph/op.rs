@@ -4,7 +4,11 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::{Table, Window};
+use super::{Attention, Table, Window};
+
+/// The constants of [`Func::GeluTanh`]. The rate is √(2/π).
+pub(crate) const GELU_RATE: f64 = std::f64::consts::FRAC_2_SQRT_PI * std::f64::consts::FRAC_1_SQRT_2;
+pub(crate) const GELU_CUBIC: f64 = 0.044715;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -50,6 +54,9 @@ pub(crate) enum Op {
 
     /// `[…, m, k] × […, k, n]`, with equal leading axes.
     MatMul,
+    Attention(Attention),
+    /// The operands of `Attention`, its result and that result's gradient: the gradient of operand 0, 1 or 2.
+    AttentionBackward(Attention, usize),
     /// `[n, h, w, c]` with constant weights `[kh, kw, c / groups, filters]`.
     Conv {
         window: Window,
@@ -104,6 +111,19 @@ pub(crate) enum Func {
     Erf,
     Sigmoid,
     Softplus,
+    /// `x·Φ(x)`, where Φ is the normal distribution function.
+    Gelu,
+    /// `x·(1 + tanh(GELU_RATE·(x + GELU_CUBIC·x³))) / 2`
+    GeluTanh,
+    /// `x·sigmoid(x)`
+    Silu,
+    /// `x·clamp(x/6 + 1/2, 0, 1)`
+    HardSwish,
+    /// The derivatives of those four. At ±3, hard swish has the slope of its parabola.
+    GeluSlope,
+    GeluTanhSlope,
+    SiluSlope,
+    HardSwishSlope,
     /// NaN stays NaN.
     Relu,
     /// 1 for NaN and the infinities.

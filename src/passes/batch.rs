@@ -41,6 +41,7 @@ pub(crate) fn batch<'g>(roots: &[Value<'g>], pairs: &[(Value<'g>, Value<'g>)]) -
                 graph.apply(op, &[merged(0), operands[1]]).reshape(&shape)
             }
             op @ (Op::Map(_) | Op::Detach | Op::ScaleLoss | Op::UnscaleLoss | Op::Row(_)) => graph.apply(op, &all),
+            op @ (Op::Attention(_) | Op::AttentionBackward(..)) => graph.apply(op, &all),
             op => graph.apply(op, &(0..all.len()).map(merged).collect::<Vec<_>>()).reshape(&shape),
         }
     })

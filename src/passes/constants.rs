@@ -75,6 +75,10 @@ fn is_cheap(node: Value) -> bool {
     let room: usize = operands.iter().map(|&operand| held(operand)).sum();
     let depth = match node.op() {
         Op::MatMul => operands[0].dim(node.rank() - 1),
+        Op::Attention(attention) | Op::AttentionBackward(attention, _) => {
+            let sizes = attention.sizes(&operands);
+            sizes.queries.max(sizes.keys)
+        }
         Op::Conv { .. } | Op::ConvTranspose { .. } => operands[1].len() / node.dim(3),
         Op::MaxPool(window) | Op::PoolIndex(window) => window.taps(),
         _ => 0,

@@ -2,30 +2,44 @@
 //!
 //! They run after differentiation, so one rule serves the forward and the backward pass.
 
+mod attention;
 mod batch;
+mod causal;
 mod constants;
 mod layout;
 mod loss_scale;
+mod patterns;
+mod projections;
 mod simplify;
 mod split;
+mod stand_ins;
 mod weights;
 
 pub(crate) use batch::batch;
 pub(crate) use constants::elements;
 pub(crate) use loss_scale::{STATE as LOSS_SCALE, scale_losses};
+pub(crate) use patterns::stand_in;
 pub(crate) use split::{Parts, split};
+pub(crate) use stand_ins::with_stand_ins;
 
 use crate::error::Result;
-use crate::graph::{Graph, Program, Value};
+use crate::graph::{AttentionSizes, Graph, Program, Value};
 
-/// Optimises `program` into the empty graph `into`.
-pub(crate) fn optimize<'h>(program: &Program, into: &'h Graph) -> Result<Program<'h>> {
+/// Optimises `program` into the empty graph `into`, for a back end that `has_core` for attention of some sizes.
+pub(crate) fn optimize<'h>(
+    program: &Program,
+    into: &'h Graph,
+    has_core: &dyn Fn(AttentionSizes) -> bool,
+) -> Result<Program<'h>> {
     // The graphs in between are dropped at the end, and with them the weights that were folded away.
-    let between: [Graph; 4] = Default::default();
-    let program = apply(program, &between[0], simplify::rule)?;
-    let program = layout::run(&program, &between[1])?;
-    let program = weights::run(&program, &between[2])?;
-    let program = apply(&program, &between[3], constants::rule)?;
+    let between: [Graph; 7] = Default::default();
+    let program = stand_ins::replace(program, &between[0], stand_in)?;
+    let program = attention::run(&program, &between[1], has_core)?;
+    let program = apply(&program, &between[2], simplify::rule)?;
+    let program = projections::run(&program, &between[3])?;
+    let program = layout::run(&program, &between[4])?;
+    let program = weights::run(&program, &between[5])?;
+    let program = apply(&program, &between[6], constants::rule)?;
     apply(&program, into, simplify::rule)
 }
 

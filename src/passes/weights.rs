@@ -28,7 +28,7 @@ pub(super) fn run<'h>(program: &Program, into: &'h Graph) -> Result<Program<'h>>
 }
 
 /// The one number for each position of the last axis, if that is all that a constant holds.
-fn per_channel(value: Value) -> Option<Value> {
+pub(super) fn per_channel(value: Value) -> Option<Value> {
     let (source, view) = Some(value).filter(|value| value.is_constant())?.view();
     let (&channels, &stride) = (view.shape.last()?, view.strides.last()?);
     let uniform = view.shape.iter().zip(&view.strides).rev().skip(1).all(|(&len, &stride)| len == 1 || stride == 0);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::{Core, Kernel, Plan, Step};
+use crate::graph::{AttentionSizes, Mask};
 
 impl Kernel {
     /// Floating-point operations by the textbook algorithm; a multiply-add counts as two.
@@ -15,6 +16,7 @@ impl Kernel {
                 let positions = self.shape[0] * conv.window.output[0] * conv.window.output[1];
                 2 * positions as u64 * conv.weights.view.len() as u64
             }
+            Core::Attention(attention) => attention.flops(),
             Core::Reduce { dims, .. } => len * dims[1] as u64,
             Core::Pool { window, .. } => len * window.taps() as u64,
             Core::Chain(chain) => chain.stages.iter().map(Self::flops).sum(),
@@ -52,6 +54,12 @@ impl fmt::Display for Kernel {
                 let (name, depth) =
                     if conv.transposed { ("conv backward", shape[3] / conv.groups) } else { ("conv", shape[2]) };
                 format!("{name} {h}x{w}x{depth} stride {}", conv.window.stride[1])
+            }
+            Core::Attention(attention) => {
+                let AttentionSizes { heads, queries, keys, depth, .. } = attention.sizes;
+                let causal = if attention.formula.mask == Mask::Causal { "causal " } else { "" };
+                let backward = if attention.backward().is_some() { " backward" } else { "" };
+                return write!(f, "{causal}attention{backward}/{depth} {:?}", [heads, queries, keys]);
             }
             Core::Fold { .. } => "fold".into(),
             Core::Pool { .. } => "pool".into(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::attention::AttentionCore;
 use super::fuse::{Group, Groups};
 use super::items::{Index, Items, Kind, Read};
 use super::{Access, Conv, Core, Expression, Format, Kernel, Plan, Slot, Step, Storage, Target};
@@ -167,6 +168,10 @@ impl<'a> Emitter<'a> {
             (Op::MatMul, None) => Core::MatMul(reads.remove(0), reads.remove(0)),
             (Op::Conv { window, groups } | Op::ConvTranspose { window, groups }, Some(weights)) => {
                 Core::Conv(Conv { input, weights, window, groups, transposed: matches!(op, Op::ConvTranspose { .. }) })
+            }
+            (Op::Attention(formula) | Op::AttentionBackward(formula, _), _) => {
+                let slot = self.slot(index);
+                Core::Attention(Box::new(AttentionCore::new(formula, &reads, &self.items.attention[&index], slot)))
             }
             (Op::Fold(window), _) => Core::Fold { input, window },
             (Op::MaxPool(window), _) => Core::Pool { input, window, index: side },

@@ -163,7 +163,9 @@ impl<'a> Groups<'a> {
     fn can_join(&self, group: usize, members: &[Index]) -> bool {
         let items = || members.iter().map(|&index| &self.items.list[index]);
         let mut inside = items().flat_map(|item| &item.reads).filter(|read| self.home[read.item] == Some(group));
+        // Attention needs all of a small GPU's bindings for itself.
         self.target.fuse
+            && self.list[group].core.is_none_or(|core| !self.items.attention.contains_key(&core))
             && items().all(|item| (item.len(), item.varies) == (self.list[group].len, self.list[group].varies))
             && inside.all(|read| self.items.is_whole(read) && !matches!(self.items.list[read.item].kind, Kind::Side(_)))
     }

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Weights;
+use super::attention::Results;
+use super::{Weights, walks};
 use crate::error::Result;
-use crate::graph::{Func, Id, Op, Port, Program, RowFunc, Value, View};
+use crate::graph::{Attention, Func, Id, Op, Port, Program, RowFunc, Value, View};
 use crate::passes;
 
 /// An index into [`Items::list`].
@@ -52,7 +53,12 @@ pub(super) struct Items {
     pub outputs: Vec<(Index, Vec<usize>)>,
     /// `(input, next value)`
     pub updates: Vec<(Index, Index)>,
+    /// Where each attention core puts its results.
+    pub attention: HashMap<Index, Results>,
+    /// Each node's elements, by a [walk](walks).
     nodes: HashMap<Id, Read>,
+    /// Which gradients of each attention are read, by the operands of its backward pass.
+    gradients: HashMap<(Attention, Vec<Id>), [bool; 3]>,
     copies: HashMap<Read, Index>,
     cores: HashMap<(Op, Vec<Id>), Index>,
 }
@@ -61,13 +67,23 @@ impl Items {
     pub fn new(program: &Program) -> Result<Self> {
         let mut items = Self::default();
         let state: HashSet<Id> = program.updates.iter().map(|update| update.0).collect();
-        for id in program.graph.reachable(&program.roots()) {
+        let order = program.graph.reachable(&program.roots());
+        for node in order.iter().map(|&id| program.graph.node(id)) {
+            if let Op::AttentionBackward(attention, index) = node.op {
+                items.gradients.entry((attention, node.operands.clone())).or_default()[index] = true;
+            }
+        }
+        for id in order {
             // With no state nothing is worth keeping between steps, so all belongs to the step.
-            let read = items.add(program.graph.value(id), state.is_empty() || state.contains(&id))?;
+            let value = program.graph.value(id);
+            let mut read = items.add(value, state.is_empty() || state.contains(&id))?;
+            if read.view.shape != value.shape() {
+                read.view = read.view.reshaped(&value.shape()).unwrap_or(read.view);
+            }
             items.nodes.insert(id, read);
         }
         for record in &program.records {
-            let mut reads = [record.position, record.value, record.when].map(|id| items.nodes[&id].clone());
+            let mut reads = [record.position, record.value, record.when].map(|id| items.read(program.graph.value(id)));
             // A counter is updated before the last kernel records anything; reading a copy lets that be in place.
             if matches!(items.list[reads[0].item].kind, Kind::Input(_)) {
                 let whole = View::whole(&items.list[reads[0].item].shape);
@@ -79,11 +95,11 @@ impl Items {
         }
         let mut taken = HashSet::new();
         for &(state, next) in program.updates.iter().filter(|(state, next)| state != next) {
-            let next = items.result(next, &mut taken);
+            let next = items.result(program.graph.value(next), &mut taken);
             items.updates.push((items.nodes[&state].item, next));
         }
         for &output in &program.outputs {
-            let item = items.result(output, &mut taken);
+            let item = items.result(program.graph.value(output), &mut taken);
             items.outputs.push((item, program.graph.value(output).shape()));
         }
         Ok(items)
@@ -95,20 +111,27 @@ impl Items {
 
     fn add(&mut self, value: Value, is_state: bool) -> Result<Read> {
         let node = value.node();
-        let reads: Vec<Read> = node.operands.iter().map(|operand| self.nodes[operand].clone()).collect();
+        if let Some(read) = self.walk(value) {
+            return Ok(read);
+        }
         let item = match &node.op {
-            op if op.is_view() => match reads[0].view.then(op) {
-                Some(view) => return Ok(Read { item: reads[0].item, view }),
-                None => self.stored(&reads[0]).item,
-            },
+            op if op.is_view() => {
+                let operand = self.read(value.operand(0));
+                return Ok(self.viewed(&operand, value));
+            }
+            Op::Attention(attention) => return Ok(self.attend(*attention, value, None)),
+            Op::AttentionBackward(attention, index) => return Ok(self.attend(*attention, value, Some(*index))),
             Op::Input(slot) => {
-                let item = self.push(Kind::Input(Port::Input(*slot)), reads, value.shape());
+                let item = self.push(Kind::Input(Port::Input(*slot)), Vec::new(), value.shape());
                 self.list[item].varies = is_state;
                 item
             }
-            Op::Scalar(bits) => self.push(Kind::Scalar(bits.get() as f32), reads, value.shape()),
-            Op::Constant(data) => self.push(Kind::Constant(data.to_f32()), reads, value.shape()),
-            Op::Map(func) => self.push(Kind::Map(Some(*func)), reads, value.shape()),
+            Op::Scalar(bits) => self.push(Kind::Scalar(bits.get() as f32), Vec::new(), value.shape()),
+            Op::Constant(data) => self.push(Kind::Constant(data.to_f32()), Vec::new(), value.shape()),
+            Op::Map(func) => {
+                let reads = value.operands().into_iter().map(|operand| self.read(operand)).collect();
+                self.push(Kind::Map(Some(*func)), reads, value.shape())
+            }
             Op::PoolIndex(window) => {
                 let core = self.core(Op::MaxPool(*window), value, value.shape())?;
                 self.side(core, value.shape())
@@ -122,13 +145,100 @@ impl Items {
         Ok(Read { item, view: View::whole(&node.shape) })
     }
 
+    /// A view, or a concatenation of evenly spaced views of one item, as a walk over that item.
+    fn walk(&self, value: Value) -> Option<Read> {
+        let node = value.node();
+        let Read { item, view } = &self.nodes[node.operands.first()?];
+        let shape = value.operand(0).shape();
+        let view = match node.op {
+            Op::Concat(axis) => {
+                let part = |x: Value| Some(&self.nodes[&x.id]).filter(|read| read.item == *item && x.shape() == shape);
+                let parts: Option<Vec<_>> = value.operands().into_iter().map(|x| Some(&part(x)?.view)).collect();
+                walks::concat(&parts?, &shape, axis)?
+            }
+            ref op if op.is_view() => {
+                let plain = if view.shape == shape { view.then(op) } else { None };
+                plain.or_else(|| walks::then(view, &shape, op))?
+            }
+            _ => return None,
+        };
+        Some(Read { item: *item, view })
+    }
+
+    /// A node's elements by a view of the node's own shape. If that takes a copy, it is made where strides first fail,
+    /// so that it is no larger than it must be and later views share it.
+    fn read(&mut self, mut value: Value) -> Read {
+        let mut views = Vec::new();
+        while self.nodes[&value.id].view.shape != value.shape() && value.node().op.is_view() {
+            views.push(value);
+            value = value.operand(0);
+        }
+        let mut read = self.nodes[&value.id].clone();
+        if read.view.shape != value.shape() {
+            read = Read { item: self.stored(&read).item, view: View::whole(&value.shape()) };
+        }
+        views.into_iter().rev().fold(read, |operand, view| self.viewed(&operand, view))
+    }
+
+    /// The view `value` of its `operand`.
+    fn viewed(&mut self, operand: &Read, value: Value) -> Read {
+        match operand.view.then(&value.node().op) {
+            Some(view) => Read { item: operand.item, view },
+            None => Read { item: self.stored(operand).item, view: View::whole(&value.shape()) },
+        }
+    }
+
+    /// The result of attention, or the gradient of one of its operands. One core makes all its gradients.
+    fn attend(&mut self, attention: Attention, value: Value, gradient: Option<usize>) -> Read {
+        let operands = value.operands();
+        let key = (Op::Attention(attention), value.node().operands.clone());
+        if !self.cores.contains_key(&key) {
+            let sizes = attention.sizes(&operands);
+            let mut reads = Vec::new();
+            for (index, &operand) in operands.iter().enumerate() {
+                let mut shape = operand.shape();
+                let is_mask = (3..attention.arity()).contains(&index);
+                if is_mask {
+                    shape = [&operands[0].shape()[..shape.len() - 1], &[sizes.keys]].concat();
+                }
+                reads.push(self.heads(operand, shape, is_mask));
+            }
+            let results = match gradient {
+                None => Results::forward(sizes, &reads[0].view),
+                Some(_) => Results::backward(sizes, &reads, self.gradients[&(attention, key.1.clone())]),
+            };
+            let item = self.push(Kind::Core(value.op(), None), reads, vec![results.len()]);
+            self.attention.insert(item, results);
+            self.cores.insert(key.clone(), item);
+        }
+        let item = self.cores[&key];
+        let view = self.attention[&item].views[gradient.unwrap_or(0)].clone();
+        Read { item, view: view.expect("every gradient in the graph has a place") }
+    }
+
+    /// An operand of attention, broadcast to `shape`, with any runs for its heads and one each for rows and columns.
+    fn heads(&mut self, operand: Value, shape: Vec<usize>, any_column_stride: bool) -> Read {
+        let mut read = self.nodes[&operand.id].clone();
+        // A copy has one run for each axis, so the second round is the last.
+        loop {
+            let in_memory = !matches!(self.list[read.item].kind, Kind::Scalar(_));
+            let view = walks::then(&read.view, &operand.shape(), &Op::Broadcast(shape.clone()))
+                .and_then(|walk| walks::matrices(&walk, &shape))
+                .filter(|view| in_memory && (any_column_stride || view.strides.last() == Some(&1)));
+            match view {
+                Some(view) => return Read { item: read.item, view },
+                None => read = self.stored(&read),
+            }
+        }
+    }
+
     /// The core `op` over the operands of `value`.
     fn core(&mut self, op: Op, value: Value, shape: Vec<usize>) -> Result<Index> {
         let key = (op.clone(), value.node().operands.clone());
         if let Some(&item) = self.cores.get(&key) {
             return Ok(item);
         }
-        let mut reads: Vec<Read> = key.1.iter().map(|operand| self.nodes[operand].clone()).collect();
+        let mut reads: Vec<Read> = value.operands().into_iter().map(|operand| self.read(operand)).collect();
         let frozen = match op {
             Op::Conv { .. } | Op::ConvTranspose { .. } => true,
             // Packing a broadcast would store it many times over.
@@ -168,8 +278,8 @@ impl Items {
     }
 
     /// An item that the step computes, that holds just `node`, and that no other result has taken.
-    fn result(&mut self, node: Id, taken: &mut HashSet<Index>) -> Index {
-        let read = self.nodes[&node].clone();
+    fn result(&mut self, node: Value, taken: &mut HashSet<Index>) -> Index {
+        let read = self.read(node);
         let item = &self.list[read.item];
         let computed = item.varies && matches!(item.kind, Kind::Map(_) | Kind::Core(..));
         if computed && self.is_whole(&read) && taken.insert(read.item) {

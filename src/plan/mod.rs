@@ -3,6 +3,7 @@
 //! Every kernel is a [`Core`], which makes one number for each element of a tensor, followed by an [`Expression`],
 //! which takes that number through element-wise functions and stores what later kernels need.
 
+pub(crate) mod attention;
 mod buffers;
 mod chain;
 mod describe;
@@ -13,11 +14,13 @@ mod items;
 #[cfg(test)]
 mod poison;
 pub(crate) mod product;
+mod walks;
 pub(crate) mod winograd;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use attention::AttentionCore;
 pub(crate) use chain::Chain;
 
 use crate::error::Result;
@@ -131,6 +134,8 @@ pub(crate) enum Core {
     MatMul(Access, Access),
     Dense(Access, Weights),
     Conv(Conv),
+    /// Its expression only stores.
+    Attention(Box<AttentionCore>),
     Fold {
         input: Slot,
         window: Window,
@@ -226,6 +231,7 @@ impl Kernel {
             Core::Map => Vec::new(),
             Core::MatMul(a, b) => vec![a.slot, b.slot],
             Core::Dense(a, _) => vec![a.slot],
+            Core::Attention(attention) => attention.reads(),
             Core::Conv(Conv { input, .. })
             | Core::Fold { input, .. }
             | Core::Pool { input, .. }

@@ -85,7 +85,7 @@ impl Walk {
 
 impl Matrices {
     /// The axes of `view` before `first_row` are the batch, and its last one the columns.
-    fn new(view: &View, first_row: usize) -> Self {
+    pub(super) fn new(view: &View, first_row: usize) -> Self {
         let last = view.shape.len() - 1;
         let walk = |axes: std::ops::Range<usize>| Walk::new(&view.shape[axes.clone()], &view.strides[axes]);
         let column_stride = if view.shape[last] == 1 { 1 } else { view.strides[last] };

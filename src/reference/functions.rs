@@ -1,11 +1,17 @@
 //! What the functions of elements and of rows mean.
 
-use crate::graph::{Func, RowFunc};
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
+use crate::graph::{Func, GELU_CUBIC, GELU_RATE, RowFunc};
 
 /// `func` of its operands; those past its arity are ignored.
 pub(crate) fn element(func: Func, [a, b, c]: [f64; 3]) -> f64 {
     let truth = |holds: bool| f64::from(u8::from(holds));
     let pick = |condition: bool, yes: f64, no: f64| if condition { yes } else { no };
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    let normal = |x: f64| 0.5 * libm::erfc(-x * FRAC_1_SQRT_2);
+    // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+    let twice_cubic = |x: f64| 2.0 * GELU_RATE * (x + GELU_CUBIC * x * x * x);
     match func {
         Func::Neg => -a,
         Func::Abs => a.abs(),
@@ -22,8 +28,19 @@ pub(crate) fn element(func: Func, [a, b, c]: [f64; 3]) -> f64 {
         Func::Atan => a.atan(),
         Func::Tanh => a.tanh(),
         Func::Erf => libm::erf(a),
-        Func::Sigmoid => 1.0 / (1.0 + (-a).exp()),
+        Func::Sigmoid => sigmoid(a),
         Func::Softplus => a.max(0.0) + (-a.abs()).exp().ln_1p(),
+        Func::Gelu => a * normal(a),
+        Func::GeluTanh => a * sigmoid(twice_cubic(a)),
+        Func::Silu => a * sigmoid(a),
+        Func::HardSwish => a * (a / 6.0 + 0.5).clamp(0.0, 1.0),
+        Func::GeluSlope => normal(a) + a * (-0.5 * a * a).exp() / TAU.sqrt(),
+        Func::GeluTanhSlope => {
+            let rate = 2.0 * GELU_RATE * (1.0 + 3.0 * GELU_CUBIC * a * a);
+            sigmoid(twice_cubic(a)) * (1.0 + a * rate * sigmoid(-twice_cubic(a)))
+        }
+        Func::SiluSlope => sigmoid(a) * (1.0 + a * sigmoid(-a)),
+        Func::HardSwishSlope => pick(a < -3.0, 0.0, pick(a > 3.0, 1.0, a / 3.0 + 0.5)),
         Func::Relu => pick(a <= 0.0, 0.0, a),
         Func::NonFinite => truth(!a.is_finite()),
         Func::Add => a + b,

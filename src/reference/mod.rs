@@ -1,5 +1,6 @@
 //! A slow, obvious float64 interpreter: the oracle in tests and for counterexamples, and the constant folder.
 
+mod attention;
 mod functions;
 mod pictures;
 
@@ -95,6 +96,8 @@ fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
             let (m, depth, n) = (a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]);
             each(&|i| (0..depth).map(|k| a.data[i / n * depth + k] * b.data[(i / n / m * depth + k) * n + i % n]).sum())
         }
+        Op::Attention(formula) => attention::attend(*formula, operands, None),
+        Op::AttentionBackward(formula, index) => attention::attend(*formula, operands, Some(*index)),
         Op::Conv { window, groups } => pictures::conv(window, *groups, operands[0], operands[1], &node.shape, true),
         Op::ConvTranspose { window, groups } => {
             pictures::conv(window, *groups, operands[0], operands[1], &node.shape, false)

@@ -8,7 +8,7 @@ use crate::passes::split;
 use crate::reference::evaluate;
 
 /// Cutting changes no result, by the oracle, and leaves no tensor too large.
-fn cut(name: &str, shape: &[usize], limit: usize, build: impl for<'g> Fn(Value<'g>) -> Value<'g>) {
+pub(super) fn cut(name: &str, shape: &[usize], limit: usize, build: impl for<'g> Fn(Value<'g>) -> Value<'g>) {
     let (graph, pieces, start) = (Graph::new(), Graph::new(), super::wide(&noise(shape, 1)));
     let mut program = Program::new(&graph);
     let x = program.zeros(shape);
@@ -16,7 +16,8 @@ fn cut(name: &str, shape: &[usize], limit: usize, build: impl for<'g> Fn(Value<'
     let results = [y, crate::autodiff::backward(y.sin(), graph.scalar(1.0), &[x])[0].unwrap()];
     let ports = results.map(|result| program.output(result));
     let optimized = Graph::new();
-    let (cut, parts) = split(&crate::passes::optimize(&program, &optimized).unwrap(), &pieces, limit).unwrap();
+    let (cut, parts) =
+        split(&crate::passes::optimize(&program, &optimized, &|_| true).unwrap(), &pieces, limit).unwrap();
     let largest = pieces.reachable(&cut.roots()).into_iter().map(|id| pieces.value(id).len()).max().unwrap();
     assert!(largest <= limit && x.len().max(y.len()) > limit, "{name}: a tensor has {largest} elements");
     let mut elements = start.iter().copied();

@@ -1,9 +1,11 @@
 //! Checks every back end against the oracle, and the oracle's gradients against finite differences.
 
+mod attention;
 mod functions;
 mod kernels;
 mod large;
 mod random;
+mod rewrites;
 mod shapes;
 mod state;
 #[cfg(feature = "cli")]

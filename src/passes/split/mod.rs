@@ -84,7 +84,7 @@ pub(crate) fn split<'h>(program: &Program, into: &'h Graph, limit: usize) -> Res
 impl<'h> Splitter<'h> {
     fn add(&mut self, old: Value) {
         let (node, operands) = (old.node(), old.operands());
-        let small = node.len() <= self.limit;
+        let small = rules::stored(old, &whole(&node.shape)) <= self.limit;
         let uncut: Option<Vec<_>> = operands.iter().map(|operand| self.uncut(*operand)).collect();
         let pieces = match uncut {
             Some(operands) if small => Pieces::One(self.graph.copy(&node, &operands)),
@@ -101,7 +101,7 @@ impl<'h> Splitter<'h> {
     /// Computes `region` of a node, in as many pieces as it takes.
     fn halve(&mut self, old: Value, region: Region) -> Pieces<'h> {
         let summed = rules::summed(old);
-        let own_fits = volume(&region) <= self.limit && !self.straddles(old, &region);
+        let own_fits = rules::stored(old, &region) <= self.limit && !self.straddles(old, &region);
         let axis = (0..region.len()).find(|&axis| region[axis].len() > 1 && rules::can_cut(old, axis));
         // A sum that is longer than the result is wide is cut instead, which keeps its operands' rows whole.
         let cut_sum = own_fits && volume(&summed) > region.iter().map(|range| range.len()).max().unwrap_or(1);

@@ -1,6 +1,6 @@
 //! What each operator needs of its operands to make a box of its result.
 
-use super::regions::{Region, whole, with};
+use super::regions::{Region, volume, whole, with};
 use crate::graph::{Op, Shared, Table, Value, Window};
 
 /// The axes that the operator sums over, if that sum can be made in parts.
@@ -12,9 +12,20 @@ pub(super) fn summed(node: Value) -> Region {
     }
 }
 
+/// The elements of the tensor that holds `region` of the node. The gradients of attention share one.
+pub(super) fn stored(node: Value, region: &Region) -> usize {
+    match node.op() {
+        Op::AttentionBackward(attention, _) => {
+            volume(&region[..region.len() - 2].to_vec()) * attention.sizes(&node.operands()).head_len()
+        }
+        _ => volume(region),
+    }
+}
+
 pub(super) fn can_cut(node: Value, axis: usize) -> bool {
     match node.op() {
         Op::Row(_) => axis + 1 < node.rank(),
+        Op::Attention(_) | Op::AttentionBackward(..) => axis + 2 < node.rank(),
         Op::Warp(_) | Op::WarpBackward(_) => axis == 0,
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Fold(_) => axis < 3,
         _ => true,
@@ -45,6 +56,13 @@ pub(super) fn restrict(node: Value, region: &Region, summed: &Region) -> (Op, Ve
         Op::Reduce { axes, .. } => needs[0][axes.clone()].clone_from_slice(summed),
         Op::Row(_) => needs.iter_mut().for_each(|need| need[last] = 0..operands[0].dim(last)),
         Op::MatMul => needs = vec![with(region, last, summed[0].clone()), with(region, last - 1, summed[0].clone())],
+        Op::Attention(_) | Op::AttentionBackward(..) => {
+            for (need, operand) in needs.iter_mut().zip(&operands) {
+                // Heads are cut, except where a mask repeats.
+                let uncut = (0..=last).filter(|&axis| axis + 1 >= last || operand.dim(axis) == 1);
+                uncut.for_each(|axis| need[axis] = 0..operand.dim(axis));
+            }
+        }
         Op::Warp(_) | Op::WarpBackward(_) => {
             needs = [0, 1].map(|index| with(&all(index), 0, region[0].clone())).to_vec()
         }
