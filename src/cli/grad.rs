@@ -59,9 +59,11 @@ pub(super) fn run(args: Args) -> Result<()> {
     let model = args.model.load()?;
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?;
     let given = args.inputs.read(&model)?;
-    let job = args.goal.wrt.iter().fold(model.gradient(args.goal.text()), Differentiation::wrt).inputs(given.clone());
-    let (graph, shapes) = (Graph::new(), args.goal.shapes(&model, &given));
+    let job = args.goal.wrt.iter().fold(model.gradient(args.goal.text()), Differentiation::wrt).inputs(given);
+    let graph = Graph::new();
     let program = job.program(&graph)?;
+    let shapes = job.shapes()?;
+    let shapes: Vec<_> = shapes.iter().map(|(name, shape)| (name.as_str(), shape.clone())).collect();
     args.common.check_fits(&model, shapes.clone())?;
     let device = args.common.device.open_for(&program)?;
     args.profile.print(&program, &device)?;

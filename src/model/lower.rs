@@ -6,7 +6,7 @@ use super::network::{Kind, Network, Node, Origin};
 use super::ops::{self, Typed};
 use super::{Model, TensorInfo};
 use crate::error::{Result, error};
-use crate::graph::{Graph, Value};
+use crate::graph::Graph;
 
 /// An input that a request reads.
 #[derive(Clone, Copy, Debug)]
@@ -80,11 +80,11 @@ impl Model {
         graph: &'g Graph,
         mut scope: Scope<'m, 'g>,
         wanted: &[&str],
-    ) -> Result<Vec<Value<'g>>> {
+    ) -> Result<Vec<Typed<'g>>> {
         for node in self.nodes_for(wanted, &scope)? {
             self.network.add(graph, node, &mut scope).map_err(|error| error.at(node).at(self.name()))?;
         }
-        let find = |name: &&str| self.network.find(graph, name, &scope).map(|tensor| tensor.value);
+        let find = |name: &&str| self.network.find(graph, name, &scope);
         wanted.iter().map(find).collect::<Result<_>>().map_err(|error| error.at(self.name()))
     }
 

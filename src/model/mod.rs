@@ -1,6 +1,7 @@
 //! Trained networks. Every source yields the same plain list of nodes and weights, which one lowering reads.
 
 mod builder;
+mod cut;
 mod element;
 #[cfg(feature = "hub")]
 mod hub;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use builder::{Layer, ModelBuilder};
+pub(crate) use cut::Inner;
 pub use info::{Layout, TensorInfo};
 pub use layers::Sliding;
 use network::Network;

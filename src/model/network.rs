@@ -117,6 +117,15 @@ pub(super) enum Origin {
     Node(usize),
 }
 
+/// How the array of an inner tensor that has become an input holds the samples.
+#[derive(Clone)]
+pub(super) enum Cut {
+    /// As the model computes it.
+    Whole,
+    /// The model runs once for each sample, and the tensor then has this shape.
+    BySample(Vec<usize>),
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Network {
     pub name: String,
@@ -129,6 +138,8 @@ pub(super) struct Network {
     /// A weight of a type that cannot be read is an error only for the jobs that need it.
     pub weights: HashMap<String, Result<Weight>>,
     pub origins: HashMap<String, Origin>,
+    /// The inputs that were inner tensors before the network was cut.
+    pub cuts: HashMap<String, Cut>,
     /// The digest of the files that the network was read from. Unlike the fields above, it stays the same when a
     /// release reads more of them.
     pub files: Option<String>,

@@ -1,7 +1,7 @@
 //! Feeds a model: checks the inputs, preprocesses them, and gives many samples to a model that takes one.
 
 use super::lower::{Scope, fixed_tensors};
-use super::network::Kind;
+use super::network::{Cut, Kind};
 use super::ops::Typed;
 use super::{Model, TensorInfo};
 use crate::error::{ErrorKind, Result, ensure, error};
@@ -15,6 +15,28 @@ pub(crate) struct Lowering<'a, 'g> {
     pub any_size: bool,
     /// A tensor, and a function of it whose result, of the same shape, takes its place. It sees the whole batch.
     pub replace: Option<(&'a str, &'a dyn Fn(Value<'g>) -> Value<'g>)>,
+    /// Tensors in the model's order, each with a value that is added to it. The gradient for that value is the
+    /// tensor's own, even where its readers look through views or patterns.
+    pub probes: &'a [(&'a str, Value<'g>)],
+}
+
+/// A tensor of the model, for all samples.
+#[derive(Clone, Copy)]
+pub(super) struct Made<'g> {
+    pub tensor: Typed<'g>,
+    /// Whether it has the samples along an extra first axis.
+    pub stacked: bool,
+}
+
+impl<'g> Made<'g> {
+    /// Stacked samples take the place of a first axis of length 1.
+    pub fn joined(self) -> Value<'g> {
+        let value = self.tensor.value;
+        match &value.shape()[..] {
+            [samples, 1, rest @ ..] if self.stacked => value.reshape(&[&[*samples], rest].concat()),
+            _ => value,
+        }
+    }
 }
 
 /// Known tensors, for a model that runs once on each of `samples`, or once in all if that is `None`.
@@ -46,31 +68,44 @@ impl Model {
         wanted: &[&str],
         how: Lowering<'_, 'g>,
     ) -> Result<Vec<Value<'g>>> {
+        let made = self.make(graph, inputs, wanted, how)?;
+        let mut results = Vec::new();
+        for (&name, made) in wanted.iter().zip(made) {
+            results.push(match inputs.iter().find(|input| input.0 == name) {
+                Some(&(_, given)) => given.reshape(&self.input(name)?.with_batch_axis(&given.shape())),
+                None => made.joined(),
+            });
+        }
+        graph.check().map(|()| results)
+    }
+
+    pub(super) fn make<'g>(
+        &self,
+        graph: &'g Graph,
+        inputs: &[(&str, Value<'g>)],
+        wanted: &[&str],
+        how: Lowering<'_, 'g>,
+    ) -> Result<Vec<Made<'g>>> {
         graph.check()?;
-        let (mut raw, mut given) = (Vec::new(), Vec::new());
+        let mut given = Vec::new();
         for &(name, value) in inputs {
             let input = self.input(name)?;
             self.check_shape(input, &value.shape(), how.any_size)?;
             let value = value.reshape(&input.with_batch_axis(&value.shape()));
-            raw.push((name, value));
             given.push((input, self.preprocessed(input, value)?));
         }
         let batch_of = |declared: Option<usize>| {
             let matching = given.iter().filter(|(input, _)| batch_axis(input) == Some(declared));
             matching.map(|(_, value)| value.dim(0)).find(|&samples| samples != 1)
         };
-        let run = |samples| self.run(graph, Feed::new(&given, samples)?, wanted, how);
-        let mut results = match (run(batch_of(Some(1))), batch_of(Some(1)), batch_of(None)) {
+        let run = |samples| self.run(graph, self.feed(&given, samples)?, wanted, how);
+        match (run(batch_of(Some(1))), batch_of(Some(1)), batch_of(None)) {
             // Some exporters leave the batch axis open and still fix it at 1 inside, in a Reshape.
             (Err(error), None, Some(samples)) if error.kind() == ErrorKind::Shape => {
-                run(Some(samples)).map_err(|_| error)?
+                run(Some(samples)).map_err(|_| error)
             }
-            (results, ..) => results?,
-        };
-        for (result, name) in results.iter_mut().zip(wanted) {
-            *result = raw.iter().find(|input| input.0 == *name).map_or(*result, |input| input.1);
+            (results, ..) => results,
         }
-        graph.check().map(|()| results)
     }
 
     /// Fails unless `input` takes an array of this shape. With `any_size`, a picture's height and width are free.
@@ -92,8 +127,9 @@ impl Model {
     }
 
     fn preprocessed<'g>(&self, input: &TensorInfo, value: Value<'g>) -> Result<Value<'g>> {
-        let takes_pictures = |input: &TensorInfo| input.is_floating() && input.shape().is_some_and(|s| s.len() == 4);
-        if !input.is_floating() || !takes_pictures(input) && self.inputs().iter().any(takes_pictures) {
+        let is_raw = |input: &TensorInfo| input.is_floating() && !self.network.cuts.contains_key(input.name());
+        let takes_pictures = |input: &TensorInfo| is_raw(input) && input.shape().is_some_and(|s| s.len() == 4);
+        if !is_raw(input) || !takes_pictures(input) && self.inputs().iter().any(takes_pictures) {
             return Ok(value);
         }
         let preprocess = match self.picture(input).filter(|_| takes_pictures(input)) {
@@ -103,34 +139,72 @@ impl Model {
         preprocess.apply(value).map_err(|error| error.at(format_args!("preprocessing `{}`", input.name)))
     }
 
+    fn feed<'m, 'g>(&self, given: &[(&'m TensorInfo, Value<'g>)], samples: Option<usize>) -> Result<Feed<'m, 'g>> {
+        let mut feed = Feed { samples, shared: Scope::new(), stacked: Vec::new() };
+        for &(input, value) in given {
+            let (name, kind, len) = (input.name(), input.kind, value.dim(0));
+            let declared = batch_axis(input);
+            let one_sample = match self.network.cuts.get(name) {
+                Some(Cut::BySample(shape)) => Some(shape.clone()),
+                None if matches!(declared, Some(None | Some(1))) => Some([&[1], &value.shape()[1..]].concat()),
+                Some(Cut::Whole) | None => None,
+            };
+            match one_sample {
+                Some(shape) if samples == Some(len) => {
+                    let value = value.reshape(&[&[len], &shape[..]].concat());
+                    feed.stacked.push((name, Typed { value, kind }));
+                }
+                Some(shape) if declared == Some(Some(1)) => {
+                    ensure!(
+                        len == 1,
+                        Shape,
+                        "`{name}` has {len} samples, but another input has {}",
+                        samples.unwrap_or(1)
+                    );
+                    feed.shared.insert(name, Typed { value: value.reshape(&shape), kind });
+                }
+                _ => drop(feed.shared.insert(name, Typed { value, kind })),
+            }
+        }
+        Ok(feed)
+    }
+
     fn run<'m, 'g>(
         &'m self,
         graph: &'g Graph,
         mut feed: Feed<'m, 'g>,
         wanted: &[&str],
         how: Lowering<'m, 'g>,
-    ) -> Result<Vec<Value<'g>>> {
-        if let Some((name, replace)) = how.replace {
-            let (old, stacked) = self.run_samples(graph, &feed, &[name])?[0];
-            let value = replace(joined((old, stacked))).reshape(&old.shape());
-            let new = Typed { value, kind: Kind::Float };
-            feed.stacked.retain(|(other, _)| *other != name);
-            if stacked {
-                feed.stacked.push((name, new));
-            } else {
-                feed.shared.insert(name, new);
-            }
+    ) -> Result<Vec<Made<'g>>> {
+        if let Some((name, change)) = how.replace {
+            self.replace(graph, &mut feed, name, change)?;
         }
-        Ok(self.run_samples(graph, &feed, wanted)?.into_iter().map(joined).collect())
+        for &(name, probe) in how.probes {
+            self.replace(graph, &mut feed, name, &|tensor| tensor + probe)?;
+        }
+        self.run_samples(graph, &feed, wanted)
     }
 
-    /// Each of `wanted`, and whether it has the samples along an extra first axis.
-    fn run_samples<'m, 'g>(
+    /// Makes `change` of the tensor `name` take its place.
+    fn replace<'m, 'g>(
         &'m self,
         graph: &'g Graph,
-        feed: &Feed<'m, 'g>,
-        wanted: &[&str],
-    ) -> Result<Vec<(Value<'g>, bool)>> {
+        feed: &mut Feed<'m, 'g>,
+        name: &'m str,
+        change: &dyn Fn(Value<'g>) -> Value<'g>,
+    ) -> Result<()> {
+        let old = self.run_samples(graph, feed, &[name])?[0];
+        let new = Typed { value: change(old.joined()).reshape(&old.tensor.value.shape()), kind: Kind::Float };
+        feed.stacked.retain(|(other, _)| *other != name);
+        if old.stacked {
+            feed.stacked.push((name, new));
+        } else {
+            feed.shared.insert(name, new);
+        }
+        Ok(())
+    }
+
+    fn run_samples<'m, 'g>(&'m self, graph: &'g Graph, feed: &Feed<'m, 'g>, wanted: &[&str]) -> Result<Vec<Made<'g>>> {
         let lower = |ones: &[Value<'g>]| {
             let ones = feed.stacked.iter().zip(ones).map(|(&(name, many), &value)| (name, Typed { value, ..many }));
             self.lower_from(graph, feed.shared.clone().into_iter().chain(ones).collect(), wanted)
@@ -143,47 +217,24 @@ impl Model {
             let sample = |i| all().map(|many| many.narrow(0, i, 1).reshape(&many.shape()[1..])).collect::<Vec<_>>();
             let each = (0..feed.samples.unwrap_or(1)).map(|i| lower(&sample(i))).collect::<Result<Vec<_>>>()?;
             let row = |one: Value<'g>| one.reshape(&[&[1], &one.shape()[..]].concat());
-            let stack = |i: usize| graph.concat(&each.iter().map(|results| row(results[i])).collect::<Vec<_>>(), 0);
-            return Ok((0..wanted.len()).map(|i| (stack(i), true)).collect());
+            let stack = |i: usize| {
+                let value = graph.concat(&each.iter().map(|results| row(results[i].value)).collect::<Vec<_>>(), 0);
+                Made { tensor: Typed { value, ..each[0][i] }, stacked: true }
+            };
+            return Ok((0..wanted.len()).map(stack).collect());
         }
         let ones: Vec<_> = all().map(|many| graph.input(&many.shape()[1..])).collect();
         let single = lower(&ones)?;
-        let many = batch(&single, &ones.into_iter().zip(all()).collect::<Vec<_>>());
+        let roots: Vec<_> = single.iter().map(|tensor| tensor.value).collect();
+        let many = batch(&roots, &ones.into_iter().zip(all()).collect::<Vec<_>>());
         graph.check()?;
-        Ok(many.into_iter().zip(single).map(|(many, one)| (many, many != one)).collect())
-    }
-}
-
-impl<'m, 'g> Feed<'m, 'g> {
-    fn new(given: &[(&'m TensorInfo, Value<'g>)], samples: Option<usize>) -> Result<Self> {
-        let mut feed = Self { samples, shared: Scope::new(), stacked: Vec::new() };
-        for &(input, value) in given {
-            let (name, kind, len) = (input.name(), input.kind, value.dim(0));
-            match (samples, batch_axis(input)) {
-                (Some(samples), Some(None | Some(1))) if len == samples => {
-                    let value = value.reshape(&[&[samples, 1], &value.shape()[1..]].concat());
-                    feed.stacked.push((name, Typed { value, kind }));
-                }
-                (samples, declared) => {
-                    let fits = declared != Some(Some(1)) || len == 1;
-                    ensure!(fits, Shape, "`{name}` has {len} samples, but another input has {}", samples.unwrap_or(1));
-                    feed.shared.insert(name, Typed { value, kind });
-                }
-            }
-        }
-        Ok(feed)
+        let made =
+            |(value, one): (Value<'g>, Typed<'g>)| Made { tensor: Typed { value, ..one }, stacked: value != one.value };
+        Ok(many.into_iter().zip(single).map(made).collect())
     }
 }
 
 /// The declared length of the first axis, if there is such an axis.
 fn batch_axis(input: &TensorInfo) -> Option<Option<usize>> {
     input.shape()?.first().copied()
-}
-
-/// Stacked samples take the place of a first axis of length 1.
-fn joined((value, stacked): (Value, bool)) -> Value {
-    match &value.shape()[..] {
-        [samples, 1, rest @ ..] if stacked => value.reshape(&[&[*samples], rest].concat()),
-        _ => value,
-    }
 }

@@ -39,7 +39,8 @@ pub struct Differentiation {
 impl Differentiation {
     input_methods!();
 
-    /// Asks for this input's gradient. If none is asked for, every given floating-point input gets one.
+    /// Asks for the gradient of this input, or of this tensor inside the model. If none is asked for, every given
+    /// floating-point input gets one.
     pub fn wrt(mut self, input: impl Into<String>) -> Self {
         self.wrt.push(input.into());
         self
@@ -87,8 +88,16 @@ impl Differentiation {
         Ok(program(&self.lower(graph)?))
     }
 
+    /// The name and shape of each gradient.
+    #[cfg(feature = "cli")]
+    pub(crate) fn shapes(&self) -> Result<Vec<(String, Vec<usize>)>> {
+        let graph = Graph::new();
+        let job = self.lower(&graph)?;
+        Ok(job.wrt.iter().map(|name| (name.clone(), job.values[name].shape())).collect())
+    }
+
     fn lower<'g>(&self, graph: &'g Graph) -> Result<Lowered<'g>> {
-        self.job.goal(graph, &self.goal, &self.wrt, &[])
+        self.job.goal_for_gradients(graph, &self.goal, &self.wrt)
     }
 }
 

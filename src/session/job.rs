@@ -1,11 +1,13 @@
 //! What evaluating, differentiating and optimising share: given arrays meet a model and a goal in a graph.
 
+mod cut;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::engine::Machine;
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::model::{Model, suggestion};
+use crate::model::{Inner, Lowering, Model, suggestion};
 use crate::objective::{Goal, Scope};
 use crate::tensor::Tensor;
 
@@ -60,6 +62,8 @@ pub(crate) struct Lowered<'g> {
     pub roots: Vec<Value<'g>>,
     /// The inputs that a goal is differentiated for.
     pub wrt: Vec<String>,
+    /// The inner tensors among `wrt`, in the model's order. The array of each is zeros that are added to it.
+    probed: Vec<String>,
 }
 
 impl Job {
@@ -80,13 +84,31 @@ impl Job {
 
     /// Lowers a goal. `wrt` may be empty, for every floating-point input, and `bounds` are the arrays that they name.
     pub fn goal<'g>(&self, graph: &'g Graph, text: &str, wrt: &[String], bounds: &[&str]) -> Result<Lowered<'g>> {
+        self.lower_goal(graph, text, wrt, bounds, &[])
+    }
+
+    /// Lowers a goal that is only to be differentiated, so that `wrt` may name inner tensors without a
+    /// [`cut`](Self::cut). They then follow the inputs, and one may be computed from another.
+    pub fn goal_for_gradients<'g>(&self, graph: &'g Graph, text: &str, wrt: &[String]) -> Result<Lowered<'g>> {
+        self.lower_goal(graph, text, wrt, &[], &self.model.inner_names(wrt)?)
+    }
+
+    fn lower_goal<'g>(
+        &self,
+        graph: &'g Graph,
+        text: &str,
+        wrt: &[String],
+        bounds: &[&str],
+        probed: &[&str],
+    ) -> Result<Lowered<'g>> {
         let (model, parsed) = (&self.model, Goal::parse(text)?);
         let (wanted, data): (Vec<_>, Vec<_>) = parsed.names().into_iter().partition(|name| model.has_tensor(name));
         if let Some(unknown) = data.iter().find(|&&name| !self.arrays.contains_key(name)) {
             return Err(self.unknown_in_goal(text, unknown));
         }
         self.check_arrays(&[&data, bounds].concat())?;
-        let mut lowered = self.bind(graph, &wanted)?;
+        let mut lowered = self.bind(graph, &[&wanted, probed].concat())?;
+        lowered.probe(probed).map_err(|error| lowered.with_size_in_limits(error, probed))?;
         lowered.wrt = lowered.free(wrt)?;
 
         let outputs: Vec<_> = model.outputs().iter().map(|output| output.name()).collect();
@@ -158,7 +180,7 @@ impl Job {
             values.insert(name.clone(), value);
         }
         let inputs = Inputs { model: model.clone(), given, goal: None };
-        Ok(Lowered { graph, inputs, values, roots: Vec::new(), wrt: Vec::new() })
+        Ok(Lowered { graph, inputs, values, roots: Vec::new(), wrt: Vec::new(), probed: Vec::new() })
     }
 }
 
@@ -179,23 +201,54 @@ impl<'g> Lowered<'g> {
     }
 
     pub(super) fn lower(&self, wanted: &[&str]) -> Result<Vec<Value<'g>>> {
-        let model = &self.inputs.model;
-        let given = model.inputs().iter().filter_map(|input| Some((input.name(), *self.values.get(input.name())?)));
-        model.lower(self.graph, &given.collect::<Vec<_>>(), wanted)
+        let probes: Vec<_> = self.probed.iter().map(|name| (name.as_str(), self.values[name])).collect();
+        let how = Lowering { probes: &probes, ..Lowering::default() };
+        self.inputs.model.lower_with(self.graph, &self.model_inputs(), wanted, how)
     }
 
+    fn model_inputs(&self) -> Vec<(&str, Value<'g>)> {
+        let names = self.inputs.model.inputs().iter().map(|input| input.name());
+        names.filter_map(|name| Some((name, *self.values.get(name)?))).collect()
+    }
+
+    fn inner(&self, names: &[&str]) -> Result<Vec<Inner>> {
+        self.inputs.model.inner(self.graph, &self.model_inputs(), names)
+    }
+
+    /// Gives each of these inner tensors an array of zeros, whose gradient is the tensor's.
+    fn probe(&mut self, names: &[&str]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        for Inner { name, shape, .. } in self.inner(names)? {
+            let zeros = self.graph.input(&shape);
+            let given = Given { tensor: Tensor::full(shape, 0.0)?, port: Some(zeros.port()) };
+            self.inputs.given.insert(name.clone(), given);
+            self.values.insert(name.clone(), zeros);
+            self.probed.push(name);
+        }
+        Ok(())
+    }
+
+    /// The names in `asked` without repeats or, if there are none, every floating-point input that was given.
     pub fn free(&self, asked: &[String]) -> Result<Vec<String>> {
         let model = &self.inputs.model;
-        for name in asked {
-            model.input(name)?;
+        for name in asked.iter().filter(|name| !self.probed.contains(name)) {
+            let is_floating = model.input(name)?.is_floating();
             let given = self.inputs.given.get(name).ok_or_else(|| missing(model, name))?;
-            ensure!(given.port.is_some(), Options, "`{name}` has no gradient: it holds integers or decides a shape");
+            ensure!(is_floating, Options, "`{name}` has no gradient: it holds integers");
+            ensure!(given.port.is_some(), Options, "`{name}` has no gradient: it decides a shape");
+        }
+        if !asked.is_empty() {
+            return Ok(without_repeats(asked));
         }
         let floating = model.inputs().iter().filter(|input| input.is_floating()).map(|input| input.name());
         let all: Vec<_> = floating.filter(|&name| self.values.contains_key(name)).map(String::from).collect();
-        let varies = all.iter().any(|name| !self.values[name].is_constant());
-        ensure!(varies, Input, "no floating-point input of {} was given, so nothing can vary", model.name());
-        Ok(if asked.is_empty() { all } else { without_repeats(asked) })
+        if all.iter().all(|name| self.values[name].is_constant()) {
+            return Err(error!(Input, "no floating-point input of {} was given, so nothing can vary", model.name())
+                .hint("to vary a tensor inside the model, such as its embeddings, name that tensor"));
+        }
+        Ok(all)
     }
 }
 
@@ -215,6 +268,8 @@ impl Inputs {
     /// The inputs with the array `name` replaced, if that is allowed. [`write`](Self::write) then carries it out.
     pub fn with(&self, name: &str, tensor: Tensor) -> Result<Self> {
         let Given { tensor: old, port } = self.get(name)?;
+        let is_computed = self.model.has_tensor(name) && self.model.input(name).is_err();
+        ensure!(!is_computed, Input, "`{name}` is computed by the model, so it changes only with the inputs");
         ensure!(
             port.is_some(),
             Input,

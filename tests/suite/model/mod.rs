@@ -3,6 +3,7 @@
 mod builder;
 mod feeding;
 pub mod files;
+mod inner;
 mod operators;
 mod sketch;
 mod timm;

@@ -1,0 +1,92 @@
+//! Frees tensors inside a model.
+
+use super::{Job, check_finite};
+use crate::engine::Device;
+use crate::error::{Result, ensure, error};
+use crate::graph::Graph;
+use crate::tensor::Tensor;
+
+impl Job {
+    /// The job with its model cut at each inner tensor that `wrt` names. Such a tensor is then an input, and its array
+    /// is the one that was given under its name, or else what `device` computes for it from the inputs.
+    #[allow(dead_code)]
+    pub fn cut(&self, wrt: &[String], device: &Device) -> Result<Self> {
+        let names = self.model.inner_names(wrt)?;
+        if names.is_empty() {
+            return Ok(self.clone());
+        }
+        self.check_independent(&names, wrt)?;
+        let mut before = self.clone();
+        before.arrays.retain(|name, _| self.model.input(name).is_ok());
+        let graph = Graph::new();
+        let tensors = before.tensors(&graph, &names)?.inner(&names)?;
+
+        let mut cut = self.clone();
+        cut.model = self.model.cut_at(&tensors);
+        for tensor in &tensors {
+            let name = &tensor.name;
+            let start = match self.arrays.get(name) {
+                Some(given) => given.reshape(cut.model.input(name)?.with_batch_axis(given.shape()))?,
+                None => before.compute(name, device)?,
+            };
+            let (shape, given) = (&tensor.shape, start.shape());
+            ensure!(shape == given, Shape, "`{name}` has shape {shape:?} for these inputs, but was given {given:?}");
+            cut.arrays.insert(name.clone(), start);
+        }
+        Ok(cut)
+    }
+
+    /// A cut would hide from one free tensor what it does through another.
+    fn check_independent(&self, inner: &[&str], wrt: &[String]) -> Result<()> {
+        for name in inner {
+            for source in wrt {
+                if self.model.is_computed_from(name, source)? {
+                    return Err(error!(Options, "`{name}` is computed from `{source}`, so they cannot both be free")
+                        .hint("ask for one of them at a time"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn compute(&self, name: &str, device: &Device) -> Result<Tensor> {
+        let results = self.model.evaluate().inputs(self.arrays.clone()).tensor(name).run(device)?;
+        let tensor = results.get(name).ok_or_else(|| self.model.unknown_tensor(name, &[]))?;
+        check_finite(name, tensor).map_err(|error| error.at("at the given inputs"))?;
+        Ok(tensor.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ErrorKind, Model, Preprocess};
+
+    fn digits() -> Job {
+        let model = Model::load("assets/digits.onnx").unwrap().with_preprocess(Preprocess::new().mean([0.25]));
+        let pixels: Vec<_> = (0..3 * 784).map(|i| (i % 11) as f32 / 10.0).collect();
+        Job { arrays: [("image".into(), Tensor::new([3, 28, 28, 1], pixels).unwrap())].into(), ..Job::new(&model) }
+    }
+
+    #[test]
+    fn a_model_cut_anywhere_gives_the_same_output_from_that_tensor_alone() {
+        let (job, cpu) = (digits(), Device::cpu());
+        let whole = job.compute("probabilities", &cpu).unwrap();
+        let mut cuts = 0;
+        for tensor in job.model.tensors(&[]).unwrap().iter().filter(|tensor| tensor.is_floating()).skip(1) {
+            let mut cut = job.cut(&[tensor.name().into()], &cpu).unwrap();
+            cut.arrays.insert("image".into(), Tensor::full([3, 28, 28, 1], 0.0).unwrap());
+            let rest = cut.compute("probabilities", &cpu).unwrap();
+            assert_eq!(rest.shape(), whole.shape());
+            assert!(rest.data().iter().zip(whole.data()).all(|(a, b)| (a - b).abs() < 1e-5), "{tensor}");
+            cuts += 1;
+        }
+        assert!(cuts > 3);
+    }
+
+    #[test]
+    fn a_free_tensor_may_not_hide_another() {
+        let refusal = digits().cut(&["image".into(), "probabilities".into()], &Device::cpu()).unwrap_err();
+        assert!(refusal.kind() == ErrorKind::Options && refusal.to_string().contains("computed from `image`"));
+    }
+}
