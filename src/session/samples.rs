@@ -3,15 +3,16 @@
 //! Every node is followed from the batched inputs on. Constants stay as they are, so a mean over the batch keeps
 //! its divisor, and the parts of a goal add up to the whole.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::job::{Given, Lowered};
-use crate::graph::{Func, Op, Reduction, Value, ids};
+use crate::graph::{Func, Id, Op, Reduction, Value, ids};
 use crate::tensor::Tensor;
 
 /// How a node depends on the samples.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// Not at all.
     Shared,
     /// This axis is made of equal blocks, one for each sample and computed from that sample alone.
@@ -43,11 +44,24 @@ impl<'g> Lowered<'g> {
 
     /// The job for samples `range`, with the role of each root, or `None` if the samples depend on each other.
     pub(super) fn part(&self, range: Range<usize>) -> Option<(Self, Vec<Role>)> {
+        self.trace(range, |_, _| {})
+    }
+
+    /// The role of each node that the roots depend on, if there are several samples and they are independent.
+    #[allow(dead_code)]
+    pub(crate) fn roles(&self) -> Option<HashMap<Id, Role>> {
+        let mut roles = HashMap::new();
+        (self.samples() > 1).then(|| self.trace(0..1, |id, role| _ = roles.insert(id, role)))??;
+        Some(roles)
+    }
+
+    /// [`part`](Self::part), which tells `found` the role of each node.
+    fn trace(&self, range: Range<usize>, mut found: impl FnMut(Id, Role)) -> Option<(Self, Vec<Role>)> {
         let (cut, mut part) = (Cut { range, all: self.samples() }, self.clone());
         if cut.range == (0..cut.all) {
             return Some((part, vec![Role::Shared; self.roots.len()]));
         }
-        let mut batched = std::collections::HashMap::new();
+        let mut batched = HashMap::new();
         for (name, &whole) in &self.values {
             // Vectors that are no input, such as labels, are small enough to be cut where they are used.
             let has_samples = whole.rank() > usize::from(self.inputs.model.input(name).is_err());
@@ -62,11 +76,14 @@ impl<'g> Lowered<'g> {
                 return None;
             }
         }
-        let roots =
-            self.graph.rewrite(&ids(&self.roots), |old, operands: &[Option<Part>]| match batched.get(&old.id) {
-                Some(&value) => Some((value, Role::Along(0))),
-                None => cut.node(old, &operands.iter().copied().collect::<Option<Vec<_>>>()?),
-            });
+        let roots = self.graph.rewrite(&ids(&self.roots), |old, operands: &[Option<Part>]| {
+            let (value, role) = match batched.get(&old.id) {
+                Some(&value) => (value, Role::Along(0)),
+                None => cut.node(old, &operands.iter().copied().collect::<Option<Vec<_>>>()?)?,
+            };
+            found(old.id, role);
+            Some((value, role))
+        });
         self.graph.check().ok()?;
         let roles;
         (part.roots, roles) = roots.into_iter().collect::<Option<(Vec<_>, Vec<_>)>>()?;
