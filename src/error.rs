@@ -37,6 +37,22 @@ pub enum ErrorKind {
     Checkpoint,
 }
 
+/// The setting or the look-up that a hint points to. The hint is in words that suit every caller, and the command adds
+/// what to type.
+#[derive(Clone, Debug)]
+#[allow(dead_code, reason = "only the command reads it")]
+pub(crate) enum Remedy {
+    UseCpu,
+    ListDevices,
+    AllowMemory { mebibytes: u64 },
+    ListTensors { model: String },
+    GiveInput { name: String },
+    NameScores,
+    NameLayer,
+    NameStyleLayers,
+    PreprocessOrBound,
+}
+
 /// A failure. Its text names the file, node or tensor, the cause and, on a second line, the way out.
 ///
 /// ```
@@ -50,6 +66,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    remedy: Option<Remedy>,
 }
 
 impl Error {
@@ -59,7 +76,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), hint: None }
+        Self { kind, message: message.to_string(), hint: None, remedy: None }
     }
 
     /// The text without the way out.
@@ -67,9 +84,19 @@ impl Error {
         &self.message
     }
 
-    /// Adds the way out.
+    /// Sets the way out, in place of any other. It names no flag: see [`remedy`](Self::remedy).
     pub(crate) fn hint(self, hint: impl fmt::Display) -> Self {
-        Self { hint: Some(hint.to_string()), ..self }
+        Self { hint: Some(hint.to_string()), remedy: None, ..self }
+    }
+
+    /// Says which setting the hint is about. Call it after [`hint`](Self::hint).
+    pub(crate) fn remedy(self, remedy: Remedy) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn suggested_remedy(&self) -> Option<&Remedy> {
+        self.remedy.as_ref()
     }
 
     /// Puts the place of the failure (a file, a node) in front of its cause.

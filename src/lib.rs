@@ -53,6 +53,7 @@ mod objective;
 mod passes;
 mod plan;
 mod reference;
+mod search;
 mod session;
 mod tasks;
 mod tensor;

@@ -11,6 +11,7 @@ mod eval;
 mod explain;
 mod falsify;
 mod grad;
+mod hints;
 mod inputs;
 mod inspect;
 mod jacobian;

@@ -30,7 +30,10 @@ pub(super) fn notice(text: impl Display) {
 }
 
 pub(super) fn complain(error: &Error) {
-    say("error", error);
+    match error.suggested_remedy() {
+        Some(remedy) => say("error", format_args!("{error}\n  {}", super::hints::flags(remedy))),
+        None => say("error", error),
+    }
 }
 
 fn say(kind: &str, text: impl Display) {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::Monitor;
 use super::job::Lowered;
 use super::samples::Role;
-use super::sizes::largest;
 use crate::engine::{Allowance, Device, Machine};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::graph::Program;
+use crate::search::Budget;
 use crate::tensor::Tensor;
 
 /// What makes a program from a job, or from a part of it.
@@ -45,9 +45,8 @@ impl<'g> Lowered<'g> {
         if !for_one.suffices() {
             return Err(one.too_large(for_one, None).at("even one sample at a time"));
         }
-        let within = |job: Self| bytes(&job).is_ok_and(|bytes| bytes <= allowance.bytes);
-        let fits = largest(all, |samples| first(samples).is_some_and(within)).max(1);
-        Ok((all.div_ceil(all.div_ceil(fits)), None))
+        let bytes_for = |samples| if samples == all { Ok(allowance.needed) } else { bytes(&self.batch(0..samples)?.0) };
+        Ok((Budget::of(device).at_most(allowance.bytes).batch_size(all, bytes_for), None))
     }
 
     /// The batches of this size, after a notice if there are several. A job with no samples has one empty batch.

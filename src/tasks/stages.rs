@@ -1,7 +1,7 @@
 //! Runs a job on pictures as a row of compiled stages, such as octaves, under one checkpoint.
 
 use crate::engine::{Device, Machine};
-use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::graph::{Port, Program};
 use crate::session::Monitor;
 use crate::session::checkpoint::{Checkpoint, misfit};
@@ -135,34 +135,6 @@ pub(super) fn check_size_and_steps(size: usize, steps: usize) -> Result<()> {
     ensure!(size <= SIDE, Limit, "a size of {size} pixels is past the limit of {SIDE}");
     ensure!(steps <= STEPS, Limit, "{steps} steps are past the limit of {STEPS}");
     Ok(())
-}
-
-/// Refuses a job whose largest stage, which takes `bytes(size)`, is past the memory or a limit, and names a size
-/// that is not.
-pub(super) fn check_memory(device: &Device, size: usize, bytes: impl Fn(usize) -> Result<u64>) -> Result<()> {
-    let mut smaller = size;
-    let mut outcome = bytes(size);
-    let allowance = outcome.clone().map(|needed| device.allowance(needed));
-    let allowed = allowance.as_ref().map_or(device.max_memory(), |allowance| allowance.bytes);
-    let refusal = |smaller: Option<&str>| match &allowance {
-        Ok(allowance) => allowance.refusal(&format!("a size of {size}"), "", smaller),
-        Err(error) => smaller.into_iter().fold(error.clone(), Error::hint),
-    };
-    loop {
-        let factor = match outcome {
-            Ok(needed) if needed <= allowed && smaller == size => return Ok(()),
-            Ok(needed) if needed <= allowed => return Err(refusal(Some(&format!("a size of {smaller} fits")))),
-            // Memory grows no faster than the pixels, so the root never shrinks the picture too far.
-            Ok(needed) => (allowed as f64 / needed as f64).sqrt().min(0.9),
-            Err(cause) if cause.kind() == ErrorKind::Limit => 0.7,
-            Err(_) => return Err(refusal(None)),
-        };
-        smaller = (smaller as f64 * factor) as usize;
-        if smaller < 16 {
-            return Err(refusal(None));
-        }
-        outcome = bytes(smaller);
-    }
 }
 
 /// The outputs of a program for one array in its port. The program's memory is free again afterwards.

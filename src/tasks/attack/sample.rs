@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Settings;
-use crate::error::{Result, ensure, error};
+use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{Func, Graph, Op, Value};
 use crate::identity::{Digest, Identity};
 use crate::model::{Model, TensorInfo};
@@ -162,9 +162,9 @@ impl Row {
             for (x, low, high) in part.place.clone().map(|at| (values[at], self.low[at], self.high[at])) {
                 ensure!(x.is_finite(), Input, "`{name}` holds {x}, which is not finite");
                 if x < low - ROUNDING * low.abs().max(1.0) || x > high + ROUNDING * high.abs().max(1.0) {
-                    return Err(error!(Input, "`{name}` holds {x}, outside its bounds {low}..{high}").hint(
-                        "if the data is normalised, give the raw values with --mean and --std, or else set --bounds",
-                    ));
+                    return Err(error!(Input, "`{name}` holds {x}, outside its bounds {low}..{high}")
+                        .hint("if the data is normalised, give the raw values and their preprocessing, or other bounds")
+                        .remedy(Remedy::PreprocessOrBound));
                 }
             }
         }

@@ -12,6 +12,7 @@ use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Program};
 use crate::identity::Identity;
+use crate::search::Budget;
 use crate::session::checkpoint::Checkpoint;
 use crate::session::stepper::Stepper;
 use crate::{Model, Monitor, Tensor};
@@ -197,7 +198,7 @@ impl Dream {
         let own = picture::check(photo, "the photo")?;
         let (longer, steps) = (size.unwrap_or(own[0].max(own[1]).min(1024)), steps.unwrap_or(20));
         if size.is_none() && longer < own[0].max(own[1]) {
-            monitor.notice(format_args!("the photo is scaled down to {longer} pixels; --size chooses another size"));
+            monitor.notice(format_args!("the photo is scaled down to {longer} pixels, as no size was asked for"));
         }
         stages::check_size_and_steps(longer, steps).map(|()| (scaled(own, longer), steps))
     }
@@ -214,12 +215,9 @@ impl Dream {
             |size, channels| Ok(Machine::cost(&aim.step(&Graph::new(), size, channels)?.program, device)?.bytes);
         // The highest channel stands for all, so that one that does not exist is found now.
         let highest = Vec::from_iter(self.options.channels.iter().copied().max());
-        stages::check_memory(device, full[0].max(full[1]), |longer| bytes(scaled(full, longer), &highest))?;
-        let mut batch = self.options.channels.len().clamp(1, BATCH);
-        while batch > 1 && !bytes(full, self.batch_of(0, batch)).is_ok_and(|bytes| device.fits(bytes)) {
-            batch = batch.div_ceil(2);
-        }
-        Ok(batch)
+        let budget = Budget::of(device);
+        budget.check_side(full[0].max(full[1]), |longer| bytes(scaled(full, longer), &highest))?;
+        Ok(budget.most(self.options.channels.len().min(BATCH), |batch| bytes(full, self.batch_of(0, batch))))
     }
 
     /// The sizes to work at, from the smallest that the model can take.

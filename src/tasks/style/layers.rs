@@ -1,6 +1,6 @@
 //! Chooses the layers of a style transfer from a model's structure.
 
-use crate::error::{Result, error};
+use crate::error::{Remedy, Result, error};
 use crate::tasks::vision::{FeatureMap, Vision};
 
 /// Features that are coarser than this many halvings of the picture see objects, not texture.
@@ -31,6 +31,7 @@ pub(super) fn choose<'m>(vision: &Vision<'m>) -> Result<(Vec<&'m str>, &'m str)>
     }
     content.map(|content| (style, content)).ok_or_else(|| {
         error!(Model, "{} has no convolutional layers to read a style from", vision.model.name())
-            .hint("name them with --style-layer and --content-layer, or use another model")
+            .hint("name the style and content layers, or use another model")
+            .remedy(Remedy::NameStyleLayers)
     })
 }

@@ -5,6 +5,7 @@ use super::{Options, Start, Style, Styled, layers};
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
+use crate::search::Budget;
 use crate::session::checkpoint::Checkpoint;
 use crate::session::stepper::Stepper;
 use crate::tasks::picture::{self, LUMA, resized, scaled, with_channels, zip};
@@ -27,7 +28,7 @@ pub(super) fn run(
     let vision = Vision::new(&job.model)?;
     let recipe = recipe(&vision, options)?;
     let longer = full[0].max(full[1]);
-    stages::check_memory(device, longer, |longer| peak_bytes(job, &recipe, scaled(full, longer), device))?;
+    Budget::of(device).check_side(longer, |longer| peak_bytes(job, &recipe, scaled(full, longer), device))?;
     let sizes = sizes(full, options.first_size);
 
     let fitted = |picture: &Tensor, size| with_channels(&resized(picture, size)?, vision.channels);
