@@ -19,12 +19,13 @@ class Device:
 
     Attributes:
         kind: "auto" takes a hardware GPU, else the CPU path. "gpu" takes the best adapter, a software one included.
-        precision: "f16" halves the weights and activations on a GPU that can.
+        precision: "f16" halves the weights and activations on a GPU that can. "bf16" multiplies in bfloat16 on a
+            processor that can. Any other device stays in "f32".
         max_memory: The most bytes that one compiled job may take.
     """
 
     kind: Kind = "auto"
-    precision: Literal["f32", "f16"] = "f32"
+    precision: Literal["f32", "f16", "bf16"] = "f32"
     max_memory: int | None = None
 
     @property

@@ -18,7 +18,8 @@ pub struct Device(pub backdrive::Device);
 impl Device {
     #[new]
     fn new(py: Python, kind: &str, precision: &str, max_memory: Option<u64>) -> PyResult<Self> {
-        let precision = choose("precision", precision, &[("f32", Precision::F32), ("f16", Precision::F16)])?;
+        let precisions = [Precision::F32, Precision::F16, Precision::BF16].map(|known| (known.name(), known));
+        let precision = choose("precision", precision, &precisions)?;
         let device = detached(py, choose("device", kind, &KINDS)?)?.with_precision(precision);
         Ok(Self(max_memory.into_iter().fold(device, backdrive::Device::with_max_memory)))
     }

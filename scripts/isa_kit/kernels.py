@@ -133,7 +133,7 @@ class Attention(Kernel):
 
     def compared(self) -> list[int]:
         """The depth of each product that makes a block of scores."""
-        return self.each(r"for \(var done = 0u; done < (\d+)u;", r"^fn \w+_by_\w+\(me: Place")
+        return self.each(r"for \(var done = 0u; done < (\d+)u\b", r"^fn \w+_by_\w+\(me: Place")
 
     def summed(self) -> list[int]:
         """The width of each result."""

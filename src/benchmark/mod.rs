@@ -28,7 +28,7 @@ pub struct Workload {
     network: Network,
 }
 
-/// Gets the input, and the length of its last axis.
+/// Gets the input, and the length of its last axis but one: a picture's height, or a text's tokens.
 type Network = for<'b> fn(&Maker, Layer<'b>, usize) -> Layer<'b>;
 
 const fn step(
@@ -57,6 +57,7 @@ impl Workload {
         step("resnet18-4", IMAGENET, CLASSIFY, |make, x, _| make.resnet18(x)),
         step("mobilenet-4", IMAGENET, CLASSIFY, |make, x, _| make.mobilenet(x)),
         step("vit-tiny-4", IMAGENET, CLASSIFY, |make, x, side| make.vit(x, side)),
+        step("text-1x1024", [&[1, 1024, 384], &[1, 40, 384]], CLASSIFY, |make, x, tokens| make.encoder(x, tokens)),
         step("style-small", [&[1, 3, 96, 128], &[1, 3, 24, 32]], STYLE, |make, x, _| make.vgg19(x)),
         step("style-full", [&[1, 3, 345, 512], &[1, 3, 24, 32]], STYLE, |make, x, _| make.vgg19(x)),
         kernel("dense", [&[1024, 1024], &[32, 1024]], |make, x, _| make.dense(x, 1024, 1024)),
@@ -104,7 +105,7 @@ impl Workload {
 
     fn model(&self, shape: &[usize]) -> Result<(Model, Tensor)> {
         let (builder, make) = (ModelBuilder::new(self.name), Maker::default());
-        (self.network)(&make, builder.input("x", &shape[1..]), shape[shape.len() - 1]).output("y");
+        (self.network)(&make, builder.input("x", &shape[1..]), shape[shape.len() - 2]).output("y");
         let start: Vec<f32> = make.uniform(shape.iter().product(), 0.5).into_iter().map(|x| x + 0.5).collect();
         Ok((builder.build()?, Tensor::new(shape, start)?))
     }

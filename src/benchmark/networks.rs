@@ -85,6 +85,18 @@ impl Maker {
         self.dense(body.global_average_pool(), 1024, 1000)
     }
 
+    /// Self-attention among so many tokens of `width`, with the layer that mixes its heads.
+    fn attention<'b>(&self, x: Layer<'b>, tokens: usize, width: usize, heads: usize) -> Layer<'b> {
+        let split =
+            |order: &[usize]| self.dense(x, width, width).reshape(&[tokens, heads, width / heads]).transpose(order);
+        let mixed = split(&[0, 2, 1, 3]).matmul(split(&[0, 2, 3, 1])).softmax().matmul(split(&[0, 2, 1, 3]));
+        self.dense(mixed.transpose(&[0, 2, 1, 3]).reshape(&[tokens, width]), width, width)
+    }
+
+    fn feed_forward<'b>(&self, x: Layer<'b>, width: usize) -> Layer<'b> {
+        self.dense(self.dense(x, width, 4 * width).gelu(), 4 * width, width)
+    }
+
     /// ViT-Ti/16, with mean pooling in place of a class token.
     pub fn vit<'b>(&self, x: Layer<'b>, side: usize) -> Layer<'b> {
         const WIDTH: usize = 192;
@@ -92,13 +104,21 @@ impl Maker {
         let norm = |x: Layer<'b>, scale: f32| x.layer_norm(&[scale; WIDTH], &[0.0; WIDTH], 1e-6);
         let patches = self.grouped(x, [3, WIDTH, 16], Sliding::new().stride([16; 2]));
         let body = (0..12).fold(patches.reshape(&[WIDTH, tokens]).transpose(&[0, 2, 1]), |x, _| {
-            let h = norm(x, 0.35);
-            let head = |order: &[usize]| self.dense(h, WIDTH, WIDTH).reshape(&[tokens, 3, WIDTH / 3]).transpose(order);
-            let mixed = head(&[0, 2, 1, 3]).matmul(head(&[0, 2, 3, 1])).softmax().matmul(head(&[0, 2, 1, 3]));
-            let x = x + self.dense(mixed.transpose(&[0, 2, 1, 3]).reshape(&[tokens, WIDTH]), WIDTH, WIDTH);
-            x + self.dense(self.dense(norm(x, 1.0), WIDTH, 4 * WIDTH).gelu(), 4 * WIDTH, WIDTH)
+            let x = x + self.attention(norm(x, 0.35), tokens, WIDTH, 3);
+            x + self.feed_forward(norm(x, 1.0), WIDTH)
         });
         self.dense(norm(body, 1.0).transpose(&[0, 2, 1]).global_average_pool(), WIDTH, 1000)
+    }
+
+    /// MiniLM's encoder, from embeddings of so many tokens to two classes. Its norms' scale stands in for attention's.
+    pub fn encoder<'b>(&self, x: Layer<'b>, tokens: usize) -> Layer<'b> {
+        const WIDTH: usize = 384;
+        let norm = |x: Layer<'b>| x.layer_norm(&[0.42; WIDTH], &[0.0; WIDTH], 1e-6);
+        let body = (0..6).fold(x, |x, _| {
+            let x = norm(x + self.attention(x, tokens, WIDTH, 12));
+            norm(x + self.feed_forward(x, WIDTH))
+        });
+        self.dense(body.transpose(&[0, 2, 1]).global_average_pool(), WIDTH, 2)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::common::describe;
+use super::common::{PrecisionChoice, describe};
 use super::terminal::{self, notice};
 use crate::benchmark::Workload;
 use crate::engine::Machine;
@@ -18,9 +18,9 @@ pub(super) struct Args {
     /// Run on one path only
     #[arg(long, value_parser = ["gpu", "cpu"])]
     device: Option<String>,
-    /// Width of the numbers that the GPU stores between layers
-    #[arg(long, value_parser = ["f32", "f16"], default_value = "f32")]
-    precision: String,
+    /// Width of the numbers that are multiplied: f16 is for a GPU, and bf16 for the CPU path
+    #[arg(long, value_enum, default_value = "f32")]
+    precision: PrecisionChoice,
     /// Seconds to time each workload for, on each path
     #[arg(long, default_value_t = 1.0)]
     seconds: f64,
@@ -61,7 +61,11 @@ pub(super) fn run(args: Args) -> Result<()> {
             ))?;
             args.profile.for_one(&format!("{name}-{path}")).print(&program, device)?;
             // A ReLU that rounding tips the other way changes the gradient far more than the rounding does.
-            let allowed = if device.precision() == Precision::F16 { 0.14 } else { 2e-2 };
+            let allowed = match device.precision() {
+                Precision::F32 => 2e-2,
+                Precision::F16 => 0.14,
+                Precision::BF16 => 0.3,
+            };
             wrong.extend(
                 errors
                     .get(index)
@@ -76,13 +80,12 @@ pub(super) fn run(args: Args) -> Result<()> {
 
 impl Args {
     fn devices(&self) -> Result<Vec<Device>> {
-        let precision = if self.precision == "f16" { Precision::F16 } else { Precision::F32 };
-        let gpu = || Device::gpu().map(|gpu| gpu.with_precision(precision));
-        Ok(match self.device.as_deref() {
-            Some("gpu") => vec![gpu()?],
+        let devices = match self.device.as_deref() {
+            Some("gpu") => vec![Device::gpu()?],
             Some(_) => vec![Device::cpu()],
-            None => gpu().inspect_err(|error| notice(error)).into_iter().chain([Device::cpu()]).collect(),
-        })
+            None => Device::gpu().inspect_err(|error| notice(error)).into_iter().chain([Device::cpu()]).collect(),
+        };
+        Ok(devices.into_iter().map(|device| self.precision.apply(device)).collect())
     }
 }
 

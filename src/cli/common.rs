@@ -62,7 +62,7 @@ impl Common {
         fields["version"] = json!(REPORT_VERSION);
         fields["command"] = json!(command);
         fields["device"] = json!(device.name());
-        fields["precision"] = json!(if device.precision() == Precision::F16 { "f16" } else { "f32" });
+        fields["precision"] = json!(device.precision().name());
         fields["interrupted"] = json!(terminal::interrupted());
         io::write_bytes(path, format!("{fields:#}\n").as_bytes())
     }
@@ -73,7 +73,7 @@ pub(super) struct DeviceArgs {
     /// `auto` takes a hardware GPU, unless there is none or the step is tiny; `gpu` takes a software adapter too
     #[arg(long, value_enum, default_value = "auto", help_heading = "Running")]
     device: DeviceChoice,
-    /// Width of the weights and activations on a GPU
+    /// Width of the numbers that are multiplied: f16 is for a GPU, and bf16 for the CPU path
     #[arg(long, value_enum, default_value = "f32", help_heading = "Running")]
     precision: PrecisionChoice,
     /// The most memory that the job may take, such as 2GiB [default: four fifths of the machine's]
@@ -89,9 +89,27 @@ enum DeviceChoice {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum PrecisionChoice {
+pub(super) enum PrecisionChoice {
     F32,
     F16,
+    Bf16,
+}
+
+impl PrecisionChoice {
+    /// The device in this precision, with a notice if it lacks that.
+    pub fn apply(self, device: Device) -> Device {
+        let wanted = match self {
+            Self::F32 => Precision::F32,
+            Self::F16 => Precision::F16,
+            Self::Bf16 => Precision::BF16,
+        };
+        let device = device.with_precision(wanted);
+        if device.precision() != wanted {
+            let kind = if wanted == Precision::F16 { "half precision" } else { "bfloat16 instructions" };
+            notice(format_args!("this device has no {kind}, so the job runs in f32"));
+        }
+        device
+    }
 }
 
 impl DeviceArgs {
@@ -106,7 +124,7 @@ impl DeviceArgs {
     }
 
     fn open_with(&self, auto: impl FnOnce() -> Result<Device>) -> Result<Device> {
-        let mut device = match self.device {
+        let device = match self.device {
             DeviceChoice::Auto => auto()?,
             DeviceChoice::Gpu => Device::gpu()?,
             DeviceChoice::Cpu => Device::cpu(),
@@ -114,12 +132,7 @@ impl DeviceArgs {
         if self.device != DeviceChoice::Cpu {
             notice(format_args!("running on {}", describe(&device)));
         }
-        if self.precision == PrecisionChoice::F16 {
-            device = device.with_precision(Precision::F16);
-            if device.precision() != Precision::F16 {
-                notice("this device has no half precision, so the job runs in f32");
-            }
-        }
+        let device = self.precision.apply(device);
         Ok(match self.max_memory {
             Some(size) => device.with_max_memory(size.as_u64()),
             None => device,

@@ -1,29 +1,26 @@
 //! Runs a kernel's expression over blocks that stay in the first-level cache, one function at a time.
 
+use pulp::{Simd, WithSimd};
+
 use super::Tensors;
-use super::functions::{Operand, apply};
-use super::memory::Pointer;
-use super::simd::{CHUNK, Chunk, Vectors, bits, copy, copy_loosely, store, vectorized};
-use super::transfer::{Strided, read_bits, write_bits};
+use super::functions::{Operand, apply, apply_with_slope};
+use super::memory::{Buffer, Pointer};
+use super::simd::{CHUNK, Chunk, Vectors, bits, copy, copy_loosely, store};
+use super::transfer::{Block, Strided, gate_by_bits, write_bits};
+use super::upcoming::Upcoming;
 use crate::graph::Func;
 use crate::plan::{Expression, Format, Step};
 
 /// The most elements in a block.
-pub(super) const BLOCK: usize = 1024;
+pub(super) const BLOCK: usize = 1536;
 
 /// Floats from one register to the next. The slack takes loose copies, and staggers them in the cache.
 pub(super) const REGISTER: usize = BLOCK + CHUNK;
 
-/// Rows of `columns` neighbouring elements of the kernel's tensor.
-#[derive(Clone, Copy)]
-pub(super) struct Block<'a> {
-    pub starts: &'a [usize],
-    pub columns: usize,
-    /// The starts differ by multiples of this.
-    pub pitch: usize,
-}
+const ONES: &Chunk = &[1.0; CHUNK];
 
-enum Source {
+/// What a step does.
+enum Action {
     Core,
     Scalar(Chunk),
     /// One element of a tensor, everywhere.
@@ -34,16 +31,40 @@ enum Source {
         overwritten: bool,
     },
     Strided(Strided),
+    /// A short vector of constants that repeats along the tensor, as a bias does. It is laid out for a whole block.
+    Repeated {
+        pattern: Buffer,
+        period: usize,
+        strided: Strided,
+    },
     Bits(Pointer),
+    /// A step, where a tensor's bits are set.
+    Gated(Pointer, usize),
     Apply(Func, [usize; 3]),
+    /// An activation of one step, which also makes a later step: its slope.
+    WithSlope {
+        func: Func,
+        operand: usize,
+        slope: usize,
+    },
+    /// A step that another has made, or taken over.
+    Nothing,
+}
+
+struct Instruction {
+    action: Action,
+    register: usize,
+    /// The tensor that the step is stored in, if it may be computed straight into that.
+    home: Option<Pointer>,
 }
 
 pub(super) struct Interpreter {
     vectors: Vectors,
-    /// Each step with its register.
-    steps: Vec<(Source, usize)>,
+    steps: Vec<Instruction>,
     stores: Vec<(Pointer, Format, usize)>,
     records: Vec<(Pointer, usize, [usize; 3])>,
+    /// The tensors of floats that are read or written in order.
+    streams: Vec<Pointer>,
     registers: usize,
 }
 
@@ -62,21 +83,44 @@ impl Interpreter {
                 operands.iter().for_each(|&operand| last_use[operand] = index);
             }
         }
-        let results = expression.stores.iter().map(|store| store.1).chain(expression.records.iter().flat_map(|r| r.1));
-        results.chain(kept.iter().copied()).for_each(|step| last_use[step] = usize::MAX);
+        results(expression).chain(kept.iter().copied()).for_each(|step| last_use[step] = usize::MAX);
+        let mut actions: Vec<_> = expression.steps.iter().map(|step| Action::new(step, expression, tensors)).collect();
+        pair_slopes(&mut actions);
+        take_bits_into_gates(&mut actions, expression, kept);
         // For each register, the last step that needs its present contents.
         let mut busy: Vec<usize> = Vec::new();
-        let steps = expression.steps.iter().enumerate().map(|(index, step)| {
-            let register = busy.iter().position(|&until| until < index).unwrap_or(busy.len());
-            busy.resize(busy.len().max(register + 1), 0);
-            busy[register] = last_use[index];
-            (Source::new(step, expression, tensors), register)
-        });
-        let steps = steps.collect();
+        let mut registers = vec![0; actions.len()];
+        for (index, action) in actions.iter().enumerate() {
+            let made = match action {
+                Action::WithSlope { slope, .. } => &[index, *slope][..],
+                Action::Nothing => &[],
+                _ => &[index],
+            };
+            for &step in made {
+                registers[step] = busy.iter().position(|&until| until < index).unwrap_or(busy.len());
+                busy.resize(busy.len().max(registers[step] + 1), 0);
+                busy[registers[step]] = last_use[step];
+            }
+        }
         let storage = |slot: usize| &tensors.plan.tensors[slot];
+        let float_stores = || expression.stores.iter().filter(|store| storage(store.0).format == Format::F32);
+        let is_read = |slot: usize| expression.loads().any(|load| load.slot == slot);
+        let home = |step: usize| float_stores().find(|store| store.1 == step && !is_read(store.0));
+        let loaded = actions.iter().filter_map(|action| match action {
+            Action::InOrder { data, .. } => Some(*data),
+            _ => None,
+        });
+        let stored = float_stores().filter(|store| !is_read(store.0)).map(|store| tensors.at(store.0));
+        let streams = loaded.chain(stored).collect();
+        let steps = actions.into_iter().enumerate().map(|(index, action)| Instruction {
+            action,
+            register: registers[index],
+            home: home(index).map(|store| tensors.at(store.0)),
+        });
         Self {
             vectors: tensors.vectors,
-            steps,
+            steps: steps.collect(),
+            streams,
             stores: expression
                 .stores
                 .iter()
@@ -107,64 +151,127 @@ impl Interpreter {
         }
     }
 
+    /// Notes the memory that these rows will take.
+    #[inline(always)]
+    pub fn foresee(&self, starts: &[usize], columns: usize, upcoming: &mut Upcoming) {
+        for stream in &self.streams {
+            match is_gapless(starts, columns) {
+                true => upcoming.add(stream.at(starts[0]), starts.len() * columns),
+                false => starts.iter().for_each(|&start| upcoming.add(stream.at(start), columns)),
+            }
+        }
+    }
+
+    /// Runs over any number of rows of any length, in as many blocks as they need.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    pub unsafe fn run_rows(&self, rows: Block, core: *const f32, core_pitch: usize, registers: &mut Registers) {
+        let Block { starts, columns, .. } = rows;
+        if starts.len() * columns <= BLOCK {
+            unsafe { self.run(rows, core, core_pitch, registers) };
+        } else if columns == core_pitch && is_gapless(starts, columns) {
+            unsafe { self.run_range(starts[0], starts.len() * columns, core, registers) };
+        } else if columns >= BLOCK / 4 {
+            for (row, &start) in starts.iter().enumerate() {
+                unsafe { self.run_range(start, columns, core.add(row * core_pitch), registers) };
+            }
+        } else {
+            let block_rows = starts.len().div_ceil(starts.len().div_ceil(BLOCK / columns));
+            for (index, starts) in starts.chunks(block_rows).enumerate() {
+                let core = core.wrapping_add(index * block_rows * core_pitch);
+                unsafe { self.run(Block { starts, ..rows }, core, core_pitch, registers) };
+            }
+        }
+    }
+
     /// Runs over `block`, whose row `r` has the core's values at `core + r·core_pitch`.
     ///
     /// # Safety
     /// The block must lie in the kernel's tensor and belong to this thread, and `core` must have a chunk of slack.
     pub unsafe fn run(&self, block: Block, core: *const f32, core_pitch: usize, registers: &mut Registers) {
-        vectorized!(self.vectors, unsafe { self.interpret(block, core, core_pitch, registers) })
+        self.vectors.arch.dispatch(Call { interpreter: self, block, core, core_pitch, registers });
     }
 
     #[inline(always)]
-    unsafe fn interpret(&self, block: Block, core: *const f32, core_pitch: usize, registers: &mut Registers) {
+    unsafe fn interpret(&self, simd: impl Simd, Call { block, core, core_pitch, registers, .. }: Call) {
         let (rows, values) = (block.starts.len(), &mut registers.values[..self.steps.len()]);
         let (len, first) = (rows * block.columns, block.starts[0]);
-        let gapless = block.starts.windows(2).all(|pair| pair[0] + block.columns == pair[1]);
+        let gapless = is_gapless(block.starts, block.columns);
         // Memory is moved in the longest runs that the block has.
         let (runs, run) = if gapless { (&block.starts[..1], len) } else { (block.starts, block.columns) };
-        for (index, (source, register)) in self.steps.iter().enumerate() {
-            let out = registers.memory.at(register * REGISTER);
+        // Where a function of the block's elements goes. In its tensor, the cache misses overlap with the arithmetic.
+        let is_whole = gapless && len.is_multiple_of(CHUNK);
+        let place = |step: &Instruction, mask: usize| match step.home {
+            Some(home) if is_whole && mask != 0 => home.at(first),
+            _ => registers.memory.at(step.register * REGISTER),
+        };
+        for (index, step) in self.steps.iter().enumerate() {
+            let out = registers.memory.at(step.register * REGISTER);
             let mut value = Operand { data: out, mask: usize::MAX };
-            match source {
-                Source::Core if rows == 1 || core_pitch == block.columns => value.data = core,
-                Source::Core => {
+            match &step.action {
+                Action::Core if rows == 1 || core_pitch == block.columns => value.data = core,
+                Action::Core => {
                     for row in 0..rows {
                         unsafe {
                             copy_loosely(core.add(row * core_pitch), out.add(row * block.columns), block.columns)
                         };
                     }
                 }
-                Source::Scalar(chunk) => value = Operand { data: chunk.as_ptr(), mask: 0 },
-                Source::Uniform(data) => {
+                Action::Scalar(chunk) => value = Operand { data: chunk.as_ptr(), mask: 0 },
+                Action::Uniform(data) => {
                     unsafe { store(out, [*data.0; CHUNK]) };
                     value.mask = 0;
                 }
-                Source::InOrder { data, overwritten: false } if gapless => value.data = data.at(first),
-                Source::InOrder { data, .. } => {
+                Action::InOrder { data, overwritten: false } if gapless => value.data = data.at(first),
+                Action::InOrder { data, .. } => {
                     for (row, &start) in runs.iter().enumerate() {
                         unsafe { copy_loosely(data.at(start), out.add(row * run), run) };
                     }
                 }
-                Source::Strided(strided) => unsafe { strided.read(block, out) },
-                Source::Bits(data) => {
+                Action::Strided(strided) => unsafe { strided.read(block, out) },
+                Action::Repeated { pattern, period, .. } if gapless => {
+                    value.data = pattern.start().at((first as u32 % *period as u32) as usize);
+                }
+                Action::Repeated { strided, .. } => unsafe { strided.read(block, out) },
+                Action::Bits(data) | Action::Gated(data, _) => {
+                    let x = match step.action {
+                        Action::Gated(_, operand) => values[operand],
+                        _ => Operand { data: ONES.as_ptr(), mask: 0 },
+                    };
+                    let out = place(step, usize::MAX);
+                    value.data = out;
                     for (row, &start) in runs.iter().enumerate() {
-                        unsafe { read_bits(*data, start, run, out.add(row * run)) };
+                        unsafe { gate_by_bits(simd, *data, start, run, x.skip(row * run), out.add(row * run)) };
                     }
                 }
-                Source::Apply(func, [a, b, c]) => {
+                Action::Apply(func, [a, b, c]) => {
                     let operands = [values[*a], values[*b], values[*c]];
                     value.mask = operands[0].mask | operands[1].mask | operands[2].mask;
+                    let out = place(step, value.mask);
+                    value.data = out;
                     unsafe { apply(*func, operands, out, if value.mask == 0 { CHUNK } else { len }) };
                 }
+                Action::WithSlope { func, operand, slope } => {
+                    let x = values[*operand];
+                    let outs = [place(step, x.mask), place(&self.steps[*slope], x.mask)];
+                    unsafe { apply_with_slope(*func, x, outs, if x.mask == 0 { CHUNK } else { len }) };
+                    value = Operand { data: outs[0], mask: x.mask };
+                    values[*slope] = Operand { data: outs[1], mask: x.mask };
+                }
+                Action::Nothing => continue,
             }
             values[index] = value;
         }
         for &(data, format, step) in &self.stores {
             let value = values[step];
+            if gapless && value.data == data.at(first) && value.mask != 0 {
+                continue;
+            }
             for (row, &start) in runs.iter().enumerate() {
-                let from = Operand { data: value.data.wrapping_add((row * run) & value.mask), mask: value.mask };
+                let from = value.skip(row * run);
                 match format {
-                    Format::Bit => unsafe { write_bits(data, start, run, from) },
+                    Format::Bit => unsafe { write_bits(simd, data, start, run, from) },
                     _ if from.mask == 0 => unsafe { data.slice_mut(start, run).fill(*from.data) },
                     _ => unsafe { copy(from.data, data.at(start), run) },
                 }
@@ -174,7 +281,7 @@ impl Interpreter {
             let (when, mut found) = (values[when], 0);
             for at in (0..len).step_by(CHUNK) {
                 let chunk = unsafe { super::simd::load(when.data.add(at & when.mask)) };
-                found |= bits(chunk) & (u16::MAX >> (at + CHUNK).saturating_sub(len));
+                found |= bits(simd, chunk) & (u16::MAX >> (at + CHUNK).saturating_sub(len));
             }
             if found != 0 {
                 // Threads that meet here write the same number.
@@ -184,28 +291,104 @@ impl Interpreter {
     }
 }
 
-impl Source {
+/// The arguments of [`Interpreter::run`], on their way to an instruction set.
+struct Call<'a> {
+    interpreter: &'a Interpreter,
+    block: Block<'a>,
+    core: *const f32,
+    core_pitch: usize,
+    registers: &'a mut Registers,
+}
+
+impl WithSimd for Call<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        // SAFETY: promised by the caller of `run`.
+        unsafe { self.interpreter.interpret(simd, self) }
+    }
+}
+
+impl Action {
     fn new(step: &Step, expression: &Expression, tensors: &Tensors) -> Self {
         match step {
-            Step::Core => Source::Core,
-            Step::Scalar(value) => Source::Scalar([*value; CHUNK]),
-            Step::Apply(func, operands) => Source::Apply(*func, std::array::from_fn(|i| operands[i % operands.len()])),
+            Step::Core => Action::Core,
+            Step::Scalar(value) => Action::Scalar([*value; CHUNK]),
+            Step::Apply(func, operands) => Action::Apply(*func, std::array::from_fn(|i| operands[i % operands.len()])),
             Step::Load(access) => {
                 let data = Pointer(tensors.at(access.slot).at(access.view.offset));
+                let strided = || Strided::new(tensors.at(access.slot), &access.view);
                 match access.view.runs()[..] {
-                    _ if tensors.plan.tensors[access.slot].format == Format::Bit => Source::Bits(data),
-                    [] | [(_, 0)] => Source::Uniform(data),
-                    [(_, 1)] => Source::InOrder { data, overwritten: overwritten_early(access.slot, expression) },
-                    _ => Source::Strided(Strided::new(tensors.at(access.slot), &access.view)),
+                    _ if tensors.plan.tensors[access.slot].format == Format::Bit => Action::Bits(data),
+                    [] | [(_, 0)] => Action::Uniform(data),
+                    [(_, 1)] => Action::InOrder { data, overwritten: overwritten_early(access.slot, expression) },
+                    [(repeats, 0), (period, 1)] if period <= BLOCK / 2 && repeats * period >= 16 * BLOCK => {
+                        match (&tensors.plan.tensors[access.slot].contents, Buffer::new(BLOCK + period)) {
+                            (Some(contents), Ok(mut pattern)) => {
+                                let vector = contents[access.view.offset..][..period].iter().cycle();
+                                pattern.as_mut().iter_mut().zip(vector).for_each(|(to, &from)| *to = from);
+                                Action::Repeated { pattern, period, strided: strided() }
+                            }
+                            _ => Action::Strided(strided()),
+                        }
+                    }
+                    _ => Action::Strided(strided()),
                 }
             }
         }
     }
 }
 
+/// Has each activation make its slope too, if a later step is that.
+fn pair_slopes(actions: &mut [Action]) {
+    for slope in 0..actions.len() {
+        let Action::Apply(func, [operand, ..]) = actions[slope] else { continue };
+        let Some(func) = func.slope_of() else { continue };
+        let is_value = |action: &Action| matches!(*action, Action::Apply(f, [x, ..]) if f == func && x == operand);
+        if let Some(value) = actions[..slope].iter().position(is_value) {
+            actions[value] = Action::WithSlope { func, operand, slope };
+            actions[slope] = Action::Nothing;
+        }
+    }
+}
+
+/// Lets each gate read its bits as they are, and drops the loads of bits that nothing else needs as numbers.
+fn take_bits_into_gates(actions: &mut [Action], expression: &Expression, kept: &[usize]) {
+    for gate in 0..actions.len() {
+        if let Action::Apply(Func::Gate, [bits, operand, _]) = actions[gate]
+            && let Action::Bits(data) = actions[bits]
+        {
+            actions[gate] = Action::Gated(data, operand);
+        }
+    }
+    let mut needed: Vec<usize> = results(expression).chain(kept.iter().copied()).collect();
+    for action in actions.iter() {
+        match *action {
+            Action::Apply(_, operands) => needed.extend(operands),
+            Action::Gated(_, operand) | Action::WithSlope { operand, .. } => needed.push(operand),
+            _ => {}
+        }
+    }
+    for (step, action) in actions.iter_mut().enumerate() {
+        if matches!(action, Action::Bits(_)) && !needed.contains(&step) {
+            *action = Action::Nothing;
+        }
+    }
+}
+
+/// The steps that are stored or recorded.
+fn results(expression: &Expression) -> impl Iterator<Item = usize> {
+    expression.stores.iter().map(|store| store.1).chain(expression.records.iter().flat_map(|record| record.1))
+}
+
+#[inline(always)]
+fn is_gapless(starts: &[usize], columns: usize) -> bool {
+    starts.windows(2).all(|pair| pair[0] + columns == pair[1])
+}
+
 /// Whether a store overwrites `slot` although a store or a record takes its old contents as they are.
 fn overwritten_early(slot: usize, expression: &Expression) -> bool {
-    let mut results = expression.stores.iter().map(|store| store.1).chain(expression.records.iter().flat_map(|r| r.1));
     expression.writes().any(|written| written == slot)
-        && results.any(|step| matches!(&expression.steps[step], Step::Load(access) if access.slot == slot))
+        && results(expression).any(|step| matches!(&expression.steps[step], Step::Load(access) if access.slot == slot))
 }

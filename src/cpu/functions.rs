@@ -13,6 +13,14 @@ pub(super) struct Operand {
     pub mask: usize,
 }
 
+impl Operand {
+    /// The same without its first elements.
+    #[inline(always)]
+    pub fn skip(self, count: usize) -> Self {
+        Self { data: self.data.wrapping_add(count & self.mask), ..self }
+    }
+}
+
 /// `out[i] = func(operands[..][i])` for whole chunks up to `len`.
 ///
 /// # Safety
@@ -58,14 +66,14 @@ pub(super) unsafe fn apply(func: Func, [x, y, z]: [Operand; 3], out: *mut f32, l
         Func::Erf => each!(a = x => math::erf(a)),
         Func::Sigmoid => each!(a = x => math::sigmoid(a)),
         Func::Softplus => each!(a = x => math::softplus(a)),
-        Func::Gelu => each!(a = x => activations::gelu(a)),
-        Func::GeluTanh => each!(a = x => activations::gelu_tanh(a)),
-        Func::Silu => each!(a = x => activations::silu(a)),
-        Func::HardSwish => each!(a = x => activations::hard_swish(a)),
-        Func::GeluSlope => each!(a = x => activations::gelu_slope(a)),
-        Func::GeluTanhSlope => each!(a = x => activations::gelu_tanh_slope(a)),
-        Func::SiluSlope => each!(a = x => activations::silu_slope(a)),
-        Func::HardSwishSlope => each!(a = x => activations::hard_swish_slope(a)),
+        Func::Gelu => each!(a = x => activations::gelu(a)[0]),
+        Func::GeluTanh => each!(a = x => activations::gelu_tanh(a)[0]),
+        Func::Silu => each!(a = x => activations::silu(a)[0]),
+        Func::HardSwish => each!(a = x => activations::hard_swish(a)[0]),
+        Func::GeluSlope => each!(a = x => activations::gelu(a)[1]),
+        Func::GeluTanhSlope => each!(a = x => activations::gelu_tanh(a)[1]),
+        Func::SiluSlope => each!(a = x => activations::silu(a)[1]),
+        Func::HardSwishSlope => each!(a = x => activations::hard_swish(a)[1]),
         Func::Relu => each!(a = x => pick(a <= 0.0, 0.0, a)),
         Func::NonFinite => each!(a = x => pick(a.abs() < f32::INFINITY, 0.0, 1.0)),
         Func::Add => each!(a = x, b = y => a + b),
@@ -84,5 +92,35 @@ pub(super) unsafe fn apply(func: Func, [x, y, z]: [Operand; 3], out: *mut f32, l
         Func::Select => each!(a = x, b = y, c = z => pick(a != 0.0, b, c)),
         Func::Moment => each!(a = x, b = y, c = z => a + c * (b - a)),
         Func::AdamDirection => each!(a = x, b = y, c = z => pick(a == 0.0, 0.0, a / (b.sqrt() + c))),
+    }
+}
+
+/// Writes an activation of `x` to `values` and its slope to `slopes`, for whole chunks up to `len`.
+///
+/// # Safety
+/// As for [`apply`].
+#[inline(always)]
+pub(super) unsafe fn apply_with_slope(func: Func, x: Operand, [values, slopes]: [*mut f32; 2], len: usize) {
+    macro_rules! each {
+        ($activation:path) => {{
+            let mut at = 0;
+            while at < len {
+                let chunk = unsafe { load(x.data.add(at & x.mask)) };
+                let (mut value, mut slope) = (chunk, chunk);
+                for lane in 0..CHUNK {
+                    [value[lane], slope[lane]] = $activation(chunk[lane]);
+                }
+                unsafe { store(values.add(at), value) };
+                unsafe { store(slopes.add(at), slope) };
+                at += CHUNK;
+            }
+        }};
+    }
+    match func {
+        Func::Gelu => each!(activations::gelu),
+        Func::GeluTanh => each!(activations::gelu_tanh),
+        Func::Silu => each!(activations::silu),
+        Func::HardSwish => each!(activations::hard_swish),
+        _ => unreachable!("{func:?} has no function for its slope"),
     }
 }

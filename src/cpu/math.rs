@@ -1,4 +1,6 @@
 //! Transcendental functions without branches or calls, so that loops over them vectorise. Good to a few ulps.
+//!
+//! Every vector instruction set here has a fused multiply-add. Without one, `mul_add` is a slow call.
 
 use std::f32::consts::LOG2_E;
 
@@ -12,7 +14,7 @@ pub(super) fn pick(condition: bool, yes: f32, no: f32) -> f32 {
 pub(super) fn polynomial<const N: usize>(x: f32, c: [f32; N]) -> f32 {
     let mut sum = c[N - 1];
     for i in (0..N - 1).rev() {
-        sum = sum * x + c[i];
+        sum = sum.mul_add(x, c[i]);
     }
     sum
 }

@@ -1,11 +1,14 @@
 //! One row times frozen weights. Memory is the limit here, so the weights that meet a zero are never fetched:
 //! after a ReLU, and behind one in the backward pass, that is about half of them.
 
+use std::sync::Arc;
+
 use super::expression::{BLOCK, Interpreter};
 use super::memory::{Buffer, Pointer};
 use super::microkernel::{SparseRow, panel_width};
+use super::product::packed;
 use super::simd::{CHUNK, Vectors};
-use super::{Job, Scratch, Tensors};
+use super::{Routine, Scratch, Tensors};
 use crate::error::Result;
 use crate::plan::product::{Left, Product, Source};
 
@@ -21,7 +24,7 @@ pub(super) struct MatVec {
     /// Where the results start in the kernel's tensor. A phase of a strided backward pass may be a single pixel.
     offset: usize,
     /// `[panel][depth][width]`
-    packed: Buffer,
+    packed: Arc<Buffer>,
     width: usize,
     task_columns: usize,
     epilogue: Interpreter,
@@ -34,13 +37,10 @@ impl MatVec {
     }
 
     pub fn new(product: &Product, epilogue: Interpreter, tensors: &Tensors) -> Result<Self> {
-        let (Left::Matrices(left), Source::Frozen(data)) = (&product.left, &product.source) else {
-            unreachable!("`suits` was asked first")
-        };
+        let Left::Matrices(left) = &product.left else { unreachable!("`suits` was asked first") };
         let &Product { depth, columns, .. } = product;
         let width = panel_width(tensors.vectors, columns);
-        let mut packed = Buffer::new(columns.next_multiple_of(width) * depth)?;
-        product.pack(data, width, depth, packed.as_mut());
+        let packed = packed(product, width, tensors)?;
         let tasks = columns.div_ceil(BLOCK).max(if depth * columns > CACHED { tensors.threads } else { 1 });
         let task_columns = columns.div_ceil(tasks).next_multiple_of(width);
         let (row, stride) = (Pointer(tensors.at(product.input).at(left.offset)), left.column_stride);
@@ -60,7 +60,7 @@ impl MatVec {
     }
 }
 
-impl Job for MatVec {
+impl Routine for MatVec {
     fn tasks(&self) -> usize {
         self.columns.div_ceil(self.task_columns)
     }

@@ -4,6 +4,7 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 
 use super::simd::CHUNK;
 use crate::error::{Result, error};
+use crate::host::prefer_huge_pages;
 
 /// Zeroed floats that start on a cache line, with two chunks of slack at the end.
 pub(super) struct Buffer {
@@ -52,7 +53,11 @@ impl Buffer {
         let layout = Layout::array::<f32>(len + 3 * CHUNK).map_err(|_| failed())?;
         // SAFETY: the layout is not empty.
         let allocation = Pointer(unsafe { alloc_zeroed(layout) }.cast());
-        if allocation.0.is_null() { Err(failed()) } else { Ok(Self { allocation, layout, len }) }
+        if allocation.0.is_null() {
+            return Err(failed());
+        }
+        prefer_huge_pages(allocation.0.cast(), layout.size());
+        Ok(Self { allocation, layout, len })
     }
 
     #[inline(always)]

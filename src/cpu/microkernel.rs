@@ -17,18 +17,33 @@ pub(super) struct Stretch {
     pub depth: usize,
 }
 
-/// `sums[r][..width] (+)= Σₖ left[r][k·stride] · panel[k][..]`, over the stretches in turn.
+impl Stretch {
+    /// `count` rows that are `pitch` apart. The last stands in for the rest of the tile.
+    #[inline(always)]
+    pub fn strided(first: *const f32, pitch: isize, count: usize, depth: usize) -> Self {
+        let mut rows = [first; ROWS];
+        for row in 1..ROWS {
+            rows[row] = first.wrapping_offset(row.min(count - 1) as isize * pitch);
+        }
+        Self { rows, depth }
+    }
+}
+
+/// `sums[r][..columns] (+)= Σₖ left[r][k·stride] · panel[k][..]`, over the stretches in turn.
 pub(super) struct Tile<'a> {
     pub stretches: &'a [Stretch],
     pub stride: isize,
     pub panel: *const f32,
     pub width: usize,
-    /// Rows that matter. All `ROWS` must be readable, and `sums` must have room for them.
+    /// Rows and columns that matter. All `ROWS` must be readable, and `sums` must have room for them in whole vectors.
     pub rows: usize,
+    pub columns: usize,
+    /// Rows are stored in turn, so one may overwrite what the last vector of the row before it spilled.
     pub sums: *mut f32,
+    pub sums_pitch: usize,
     pub accumulate: bool,
-    /// One cache line from here on is fetched for each step of the depth.
-    pub upcoming: *const f32,
+    /// Cache lines to fetch, one for each step of the depth.
+    pub upcoming: &'a [*const f32],
 }
 
 /// `sums[..width] = Σ value · panel[k][..]` over the `(k, value)` of `terms`: a row with its zeros left out.
@@ -49,37 +64,57 @@ pub(super) fn panel_width(vectors: Vectors, columns: usize) -> usize {
     widths.iter().min_by_key(cost).unwrap_or(&1) * vectors.lanes()
 }
 
+/// The widest panel that the registers can hold a tile of, or that `columns` fill. A narrower tile reads part of it.
+pub(super) fn widest_panel(vectors: Vectors, columns: usize) -> usize {
+    let most = if vectors.registers() >= 32 { 4 } else { 2 };
+    let needed = columns.div_ceil(vectors.lanes()).max(1);
+    needed.div_ceil(needed.div_ceil(most)) * vectors.lanes()
+}
+
 impl Tile<'_> {
     /// # Safety
-    /// The pointers must be valid for the sizes given, and the width must come from [`panel_width`].
+    /// The pointers must be valid for the sizes given, and the panel no wider than [`widest_panel`] allows.
     pub unsafe fn run(self, vectors: Vectors) {
         vectors.arch.dispatch(self);
     }
 
     #[inline(always)]
     fn compute<S: Simd, const M: usize, const N: usize>(self, simd: S) {
-        let (sums, mut panel, mut upcoming) =
-            (self.sums.cast::<S::f32s>(), self.panel.cast::<S::f32s>(), self.upcoming);
+        let mut panel = self.panel;
+        let mut upcoming = self.upcoming;
         let mut tile = [[simd.splat_f32s(0.0); N]; M];
         // SAFETY: promised by the caller of `run`.
         unsafe {
             for stretch in self.stretches {
-                let (rows, mut at) = (stretch.rows, 0);
-                for _ in 0..stretch.depth {
-                    let right = panel.cast::<[S::f32s; N]>().read_unaligned();
-                    prefetch(upcoming);
-                    for r in 0..M {
-                        let left = simd.splat_f32s(*rows[r].offset(at));
-                        for n in 0..N {
-                            tile[r][n] = simd.mul_add_e_f32s(left, right[n], tile[r][n]);
+                let rows = stretch.rows;
+                let mut at = 0;
+                macro_rules! step {
+                    () => {
+                        let right = panel.cast::<[S::f32s; N]>().read_unaligned();
+                        for r in 0..M {
+                            let left = simd.splat_f32s(*rows[r].offset(at));
+                            for n in 0..N {
+                                tile[r][n] = simd.mul_add_e_f32s(left, right[n], tile[r][n]);
+                            }
                         }
-                    }
-                    (panel, upcoming, at) = (panel.add(N), upcoming.wrapping_add(CHUNK), at + self.stride);
+                        panel = panel.wrapping_add(self.width);
+                        at += self.stride;
+                    };
+                }
+                let lines;
+                (lines, upcoming) = upcoming.split_at(stretch.depth.min(upcoming.len()));
+                for &line in lines {
+                    prefetch(line);
+                    step!();
+                }
+                for _ in lines.len()..stretch.depth {
+                    step!();
                 }
             }
             for r in 0..M {
                 for n in 0..N {
-                    let (sum, to) = (tile[r][n], sums.add(r * N + n));
+                    let to = self.sums.add(r * self.sums_pitch).cast::<S::f32s>().add(n);
+                    let sum = tile[r][n];
                     to.write_unaligned(if self.accumulate { simd.add_f32s(to.read_unaligned(), sum) } else { sum });
                 }
             }
@@ -92,10 +127,13 @@ impl WithSimd for Tile<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        match (self.width / S::F32_LANES, self.rows) {
-            (4, ..=2) => self.compute::<S, 2, 4>(simd),
-            (4, ..=4) => self.compute::<S, 4, 4>(simd),
-            (4, _) => self.compute::<S, ROWS, 4>(simd),
+        let has_room = S::REGISTER_COUNT >= 32;
+        match (self.columns.div_ceil(S::F32_LANES), self.rows) {
+            (4, ..=2) if has_room => self.compute::<S, 2, 4>(simd),
+            (4, ..=4) if has_room => self.compute::<S, 4, 4>(simd),
+            (4, _) if has_room => self.compute::<S, ROWS, 4>(simd),
+            (3, _) if has_room => self.compute::<S, ROWS, 3>(simd),
+            (2, ..=4) => self.compute::<S, 4, 2>(simd),
             (2, _) => self.compute::<S, ROWS, 2>(simd),
             _ => self.compute::<S, ROWS, 1>(simd),
         }

@@ -5,6 +5,8 @@
 
 mod activations;
 mod attention;
+mod bands;
+mod bf16;
 mod depthwise;
 mod expression;
 mod functions;
@@ -14,20 +16,26 @@ mod matvec;
 mod memory;
 mod microkernel;
 mod movement;
+mod packings;
+mod phases;
 mod product;
 mod reduce;
 mod rows;
 mod select;
+mod sharing;
 mod simd;
 mod transfer;
+mod upcoming;
 mod windows;
 mod winograd;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ops::Range;
 #[cfg(feature = "cli")]
 use std::time::Instant;
 
 pub(crate) use attention::has_attention;
+#[cfg(test)]
+pub(crate) use bf16::Multiplier;
 pub(crate) use simd::Vectors;
 
 use crate::error::Result;
@@ -35,12 +43,15 @@ use crate::host::Pool;
 use crate::plan::{Kernel, Plan, Slot};
 use expression::{BLOCK, Interpreter, Registers};
 use memory::{Buffer, Pointer};
+use packings::Packings;
+use sharing::Workers;
+use upcoming::Upcoming;
 
 /// A kernel with less work than this, in operations and eight for each byte, is over before another thread wakes.
 const SHARED_WORK: u64 = 2_000_000;
 
 /// A kernel, or one phase of it, cut into tasks that any thread may take. How a task sums never depends on which.
-trait Job: Send + Sync {
+trait Routine: Send + Sync {
     fn tasks(&self) -> usize;
 
     /// Floats of [`Scratch::floats`] that a task needs.
@@ -48,13 +59,24 @@ trait Job: Send + Sync {
 
     fn expressions(&self) -> Vec<&Interpreter>;
 
+    /// The routine as part of a band, if it can be one.
+    fn row_wise(&self) -> Option<&dyn bands::RowWise> {
+        None
+    }
+
+    /// If this is a band, the routine of each of its kernels.
+    #[cfg_attr(not(any(test, feature = "cli")), expect(dead_code))]
+    fn kernels(&self) -> Option<&[Box<dyn Routine>]> {
+        None
+    }
+
     #[cfg(test)]
     fn name(&self) -> &'static str {
         std::any::type_name::<Self>()
     }
 
     /// # Safety
-    /// No other job may be running, each task runs once, and `scratch` must be as large as the job asks.
+    /// No other routine may be running, each task runs once, and `scratch` must be as large as the routine asks.
     unsafe fn run(&self, task: usize, scratch: &mut Scratch);
 }
 
@@ -65,16 +87,20 @@ struct Scratch {
     starts: Vec<usize>,
     corners: Vec<product::Corner>,
     stretches: Vec<microkernel::Stretch>,
+    upcoming: Upcoming,
     _memory: Buffer,
 }
 
 // SAFETY: what the pointers hold matters only within a task.
 unsafe impl Send for Scratch {}
 
-/// What a job is built from.
+/// What a routine is built from.
 struct Tensors<'a> {
     plan: &'a Plan,
     addresses: &'a [Pointer],
+    packings: &'a Packings,
+    /// See [`select::Packed`].
+    is_frugal: bool,
     vectors: Vectors,
     threads: usize,
 }
@@ -85,30 +111,45 @@ impl Tensors<'_> {
     }
 }
 
+/// `range` in pieces of `len`.
+#[inline(always)]
+fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let Range { mut start, end } = range.clone();
+    std::iter::from_fn(move || {
+        let piece = start..end.min(start + len);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// The routines of a kernel, or a band as one routine.
 struct Stage {
-    jobs: Vec<Box<dyn Job>>,
+    routines: Vec<Box<dyn Routine>>,
     shared: bool,
 }
 
 pub(crate) struct Executor {
     setup: Vec<Stage>,
     step: Vec<Stage>,
-    scratch: Vec<Scratch>,
+    workers: Workers,
     addresses: Vec<Pointer>,
     _buffers: Vec<Buffer>,
 }
 
 /// The memory that [`Executor::new`] takes, apart from a few megabytes of scratch for each thread.
 pub(crate) fn bytes(plan: &Plan, vectors: Vectors) -> usize {
-    plan.buffers.iter().sum::<usize>()
-        + plan.kernels().map(|kernel| select::packed_bytes(kernel, vectors)).sum::<usize>()
+    plan.buffers.iter().sum::<usize>() + select::Packed::new(plan, vectors).bytes
 }
 
-/// The types of the jobs that run a step.
+/// The types of the routines that run a step.
 #[cfg(test)]
-pub(crate) fn job_names(plan: &Plan) -> Vec<&'static str> {
-    let executor = Executor::new(plan, Vectors::best()).unwrap();
-    executor.step.iter().flat_map(|stage| &stage.jobs).map(|job| job.name()).collect()
+pub(crate) fn routine_names(plan: &Plan, vectors: Vectors) -> Vec<&'static str> {
+    let executor = Executor::new(plan, vectors).unwrap();
+    let routines = executor.step.iter().flat_map(|stage| &stage.routines);
+    routines
+        .flat_map(|routine| routine.kernels().unwrap_or_default().iter().chain([routine]))
+        .map(|routine| routine.name())
+        .collect()
 }
 
 impl Executor {
@@ -120,17 +161,23 @@ impl Executor {
             }
         }
         let addresses: Vec<_> = plan.tensors.iter().map(|tensor| buffers[tensor.buffer].start()).collect();
-        let tensors = Tensors { plan, addresses: &addresses, vectors, threads: Pool::current().threads() };
+        let packings = &Packings::default();
+        let is_frugal = select::Packed::new(plan, vectors).is_frugal;
+        let tensors =
+            Tensors { plan, addresses: &addresses, packings, is_frugal, vectors, threads: Pool::current().threads() };
         let stage = |kernel: &Kernel| {
             let shared = kernel.flops() + 8 * kernel.bytes(plan) >= SHARED_WORK && tensors.threads > 1;
             let tensors = Tensors { threads: if shared { tensors.threads } else { 1 }, ..tensors };
-            Ok(Stage { jobs: select::jobs(kernel, &tensors)?, shared })
+            Ok(Stage { routines: select::routines(kernel, &tensors)?, shared })
         };
         let setup: Vec<_> = plan.setup.iter().map(stage).collect::<Result<_>>()?;
-        let step: Vec<_> = plan.step.iter().map(stage).collect::<Result<_>>()?;
-        let jobs = || setup.iter().chain(&step).flat_map(|stage| &stage.jobs);
-        let most = |part: usize| jobs().flat_map(|job| job.expressions()).map(|e| e.needs()[part]).max().unwrap_or(0);
-        let (registers, values, floats) = (most(0), most(1), jobs().map(|job| job.scratch()).max().unwrap_or(0));
+        let step = bands::join(plan.step.iter().map(stage).collect::<Result<_>>()?, plan, tensors.threads);
+        let routines = || setup.iter().chain(&step).flat_map(|stage| &stage.routines);
+        let most = |part: usize| {
+            routines().flat_map(|routine| routine.expressions()).map(|e| e.needs()[part]).max().unwrap_or(0)
+        };
+        let (registers, values, floats) =
+            (most(0), most(1), routines().map(|routine| routine.scratch()).max().unwrap_or(0));
         let scratch = (0..tensors.threads).map(|_| {
             let memory = Buffer::new(registers + floats)?;
             let values = vec![functions::Operand { data: memory.start().0, mask: 0 }; values];
@@ -140,10 +187,11 @@ impl Executor {
                 starts: Vec::with_capacity(BLOCK),
                 corners: Vec::with_capacity(BLOCK),
                 stretches: Vec::with_capacity(BLOCK),
+                upcoming: Upcoming::new(),
                 _memory: memory,
             })
         });
-        Ok(Self { scratch: scratch.collect::<Result<_>>()?, setup, step, addresses, _buffers: buffers })
+        Ok(Self { workers: Workers::new(scratch.collect::<Result<_>>()?), setup, step, addresses, _buffers: buffers })
     }
 
     /// `data` must be as long as the tensor.
@@ -164,57 +212,37 @@ impl Executor {
         if setup.iter().chain(&self.step).any(|stage| stage.shared) {
             // From inside the pool, the other threads stay awake between kernels.
             let pool = Pool::current();
-            pool.enter(|| stages.for_each(|stage| stage.run(pool, &mut self.scratch)));
+            pool.enter(|| stages.for_each(|stage| stage.run(pool, &mut self.workers)));
         } else {
-            let jobs = stages.flat_map(|stage| &stage.jobs);
-            simd::without_subnormals(|| jobs.for_each(|job| run_alone(&**job, &mut self.scratch[0])));
+            let routines = stages.flat_map(|stage| &stage.routines);
+            simd::without_subnormals(|| routines.for_each(|routine| self.workers.run_alone(&**routine)));
         }
     }
 
-    /// Takes one step, and gives the seconds of each of its kernels.
+    /// Takes one step, and gives the seconds of each of its kernels. For that, a band's kernels run one after the other.
     #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Vec<f64> {
         let pool = Pool::current();
-        let time = |stage: &Stage| {
+        let mut time = |routines: &[Box<dyn Routine>], shared: bool| {
             let start = Instant::now();
-            stage.run(pool, &mut self.scratch);
+            routines.iter().for_each(|routine| self.workers.run(&**routine, shared.then_some(pool)));
             start.elapsed().as_secs_f64()
         };
-        pool.enter(|| self.step.iter().map(time).collect())
+        pool.enter(|| {
+            let mut seconds = Vec::new();
+            for stage in &self.step {
+                match stage.routines.first().and_then(|routine| routine.kernels()) {
+                    Some(kernels) => seconds.extend(kernels.chunks(1).map(|routines| time(routines, stage.shared))),
+                    None => seconds.push(time(&stage.routines, stage.shared)),
+                }
+            }
+            seconds
+        })
     }
 }
 
 impl Stage {
-    /// The float mode is changed around tasks only. A thread that waits for the others takes up any work in the pool,
-    /// such as packing another job's weights, whose result must not depend on who did it.
-    fn run(&self, pool: &Pool, scratch: &mut [Scratch]) {
-        for job in &self.jobs {
-            if self.shared && job.tasks() > 1 {
-                run_shared(&**job, pool, scratch);
-            } else {
-                simd::without_subnormals(|| run_alone(&**job, &mut scratch[0]));
-            }
-        }
+    fn run(&self, pool: &Pool, workers: &mut Workers) {
+        self.routines.iter().for_each(|routine| workers.run(&**routine, self.shared.then_some(pool)));
     }
-}
-
-fn run_alone(job: &dyn Job, scratch: &mut Scratch) {
-    for task in 0..job.tasks() {
-        // SAFETY: jobs run in turn, and the scratch was sized for every job.
-        unsafe { job.run(task, scratch) };
-    }
-}
-
-fn run_shared(job: &dyn Job, pool: &Pool, scratch: &mut [Scratch]) {
-    let tasks = job.tasks();
-    let threads = scratch.len().min(tasks);
-    // Tasks go out in runs, so that a thread reads memory in order.
-    let run_len = (tasks / (16 * scratch.len())).max(1);
-    let next = AtomicUsize::new(0);
-    pool.for_each(&mut scratch[..threads], |scratch| {
-        let firsts = std::iter::repeat_with(|| next.fetch_add(run_len, Ordering::Relaxed));
-        let mine = firsts.take_while(|&first| first < tasks).flat_map(|first| first..tasks.min(first + run_len));
-        // SAFETY: jobs run in turn, each task is handed out once, and the scratch was sized for every job.
-        simd::without_subnormals(|| mine.for_each(|task| unsafe { job.run(task, scratch) }));
-    });
 }

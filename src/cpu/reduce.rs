@@ -1,44 +1,94 @@
 //! Sums and maxima along the middle axis of `[outer, len, inner]`, of terms that an expression makes on the way.
+//!
+//! A task reads whole rows of `inner`, and so memory in order. A long axis is cut into spans, which any thread may take,
+//! and a second routine combines the spans' results.
 
-use super::expression::{BLOCK, Block, Interpreter, Registers};
+use std::sync::Arc;
+
+use super::expression::{BLOCK, Interpreter, Registers};
+use super::math::pick;
+use super::memory::Buffer;
 use super::rows::{combine, identity, reduce};
-use super::simd::{CHUNK, Vectors, lanes, load, store, vectorized};
-use super::{Job, Scratch, Tensors};
+use super::simd::{CHUNK, Vectors, copy, lanes, load, store, vectorized, whole};
+use super::transfer::Block;
+use super::{Routine, Scratch, Tensors, pieces};
+use crate::error::Result;
 use crate::graph::Reduction;
 use crate::plan::Expression;
 
 /// The most columns of `inner` in a task.
-const COLUMNS: usize = 128;
+const COLUMNS: usize = BLOCK;
 
-pub(super) struct Reduce {
+/// Blocks in a span. Summing blocks, then spans, also keeps rounding errors small in a long sum.
+const SPAN_BLOCKS: usize = 64;
+
+enum Terms {
+    /// A step of an expression.
+    Made(Interpreter, usize),
+    /// The first routine's results.
+    Partial(Arc<Buffer>),
+}
+
+enum Totals {
+    Finished(Interpreter),
+    /// `[outer][span][inner]`
+    Partial(Arc<Buffer>),
+}
+
+struct Reduce {
     vectors: Vectors,
     kind: Reduction,
     dims: [usize; 3],
-    prologue: Interpreter,
+    terms: Terms,
+    totals: Totals,
+}
+
+pub(super) fn routines(
+    kind: Reduction,
+    dims: [usize; 3],
+    prologue: &Expression,
     term: usize,
-    /// Positions of `outer` in a task. More than one only if their terms fit a block.
-    task_rows: usize,
     epilogue: Interpreter,
+    tensors: &Tensors,
+) -> Result<Vec<Box<dyn Routine>>> {
+    let vectors = tensors.vectors;
+    let terms = Terms::Made(Interpreter::new(prologue, tensors, &[term]), term);
+    let mut routine = Reduce { vectors, kind, dims, terms, totals: Totals::Finished(epilogue) };
+    let mut routines: Vec<Box<dyn Routine>> = Vec::new();
+    while routine.spans() > 1 {
+        let dims = [dims[0], routine.spans(), dims[2]];
+        let partial = Arc::new(Buffer::new(dims.iter().product())?);
+        let totals = std::mem::replace(&mut routine.totals, Totals::Partial(partial.clone()));
+        let rest = Reduce { vectors, kind, dims, terms: Terms::Partial(partial), totals };
+        routines.push(Box::new(std::mem::replace(&mut routine, rest)));
+    }
+    routines.push(Box::new(routine));
+    Ok(routines)
 }
 
 impl Reduce {
-    pub fn new(
-        kind: Reduction,
-        dims: [usize; 3],
-        prologue: &Expression,
-        term: usize,
-        epilogue: Interpreter,
-        tensors: &Tensors,
-    ) -> Self {
-        let task_rows = if dims[2] <= COLUMNS { (BLOCK / (dims[1] * dims[2])).max(1) } else { 1 };
-        let prologue = Interpreter::new(prologue, tensors, &[term]);
-        Self { vectors: tensors.vectors, kind, dims, prologue, term, task_rows, epilogue }
+    /// Positions of `len` whose terms fit a block.
+    fn block_len(&self) -> usize {
+        BLOCK / self.dims[2].min(COLUMNS)
     }
 
-    /// The block's terms, one after the other. `spare` is used if they are all the same.
-    unsafe fn terms(&self, block: Block, spare: *mut f32, registers: &mut Registers) -> *const f32 {
-        unsafe { self.prologue.run(block, std::ptr::null(), 0, registers) };
-        let terms = registers.values[self.term];
+    fn spans(&self) -> usize {
+        self.dims[1].div_ceil(SPAN_BLOCKS * self.block_len()).max(1)
+    }
+
+    /// Positions of `outer` in a task. More than one only if their terms fit a block.
+    fn task_rows(&self) -> usize {
+        (BLOCK / (self.dims[1] * self.dims[2]).max(1)).clamp(1, self.block_len())
+    }
+
+    /// `len` terms from `start` on. `spare` is used if they are all the same.
+    unsafe fn terms(&self, start: usize, len: usize, spare: *mut f32, registers: &mut Registers) -> *const f32 {
+        let (prologue, term) = match &self.terms {
+            Terms::Made(prologue, term) => (prologue, *term),
+            Terms::Partial(partial) => return partial.start().at(start),
+        };
+        unsafe { prologue.run(Block { starts: &[start], columns: len, pitch: 0 }, std::ptr::null(), 0, registers) };
+        let terms = registers.values[term];
         if terms.mask == 0 {
             unsafe { std::slice::from_raw_parts_mut(spare, BLOCK).fill(*terms.data) };
             return spare;
@@ -52,16 +102,18 @@ impl Reduce {
         if columns == 1 {
             return unsafe { *totals = combine(kind, *totals, reduce(kind, [terms; 2], len, |x, _| x)) };
         }
-        for at in (0..columns).step_by(CHUNK) {
+        let mut at = 0;
+        while at < columns {
             let mut total = [identity(kind); CHUNK];
             for row in 0..len {
                 let x = unsafe { load(terms.add(row * columns + at)) };
-                total = lanes(|lane| combine(kind, total[lane], x[lane]));
+                total = whole(lanes(|lane| combine(kind, total[lane], x[lane])));
             }
-            let (old, left) = (unsafe { load(totals.add(at)) }, (columns - at).min(CHUNK) as i32);
-            let new =
-                lanes(|lane| if (lane as i32) < left { combine(kind, old[lane], total[lane]) } else { old[lane] });
+            let old = unsafe { load(totals.add(at)) };
+            let left = (columns - at).min(CHUNK) as i32;
+            let new = lanes(|lane| combine(kind, old[lane], pick((lane as i32) < left, total[lane], identity(kind))));
             unsafe { store(totals.add(at), new) };
+            at += CHUNK;
         }
     }
 
@@ -78,45 +130,50 @@ impl Reduce {
     }
 }
 
-impl Job for Reduce {
+impl Routine for Reduce {
     fn tasks(&self) -> usize {
-        self.dims[0].div_ceil(self.task_rows) * self.dims[2].div_ceil(COLUMNS)
+        self.dims[0].div_ceil(self.task_rows()) * self.spans() * self.dims[2].div_ceil(COLUMNS)
     }
 
     fn scratch(&self) -> usize {
-        3 * (BLOCK + CHUNK)
+        2 * (BLOCK + CHUNK)
     }
 
     fn expressions(&self) -> Vec<&Interpreter> {
-        vec![&self.prologue, &self.epilogue]
+        let mut expressions = Vec::new();
+        if let Terms::Made(prologue, _) = &self.terms {
+            expressions.push(prologue);
+        }
+        if let Totals::Finished(epilogue) = &self.totals {
+            expressions.push(epilogue);
+        }
+        expressions
     }
 
     unsafe fn run(&self, task: usize, scratch: &mut Scratch) {
-        // Blocks are summed in batches and then the batches, so that rounding errors grow slowly in a long sum.
-        const BATCH: usize = 64;
-        let ([outer, len, inner], strips) = (self.dims, self.dims[2].div_ceil(COLUMNS));
-        let (first, column) = (task / strips * self.task_rows, task % strips * COLUMNS);
-        let (rows, columns) = (self.task_rows.min(outer - first), COLUMNS.min(inner - column));
-        let [totals, partial, spare] = [0, 1, 2].map(|i| scratch.floats.at(i * (BLOCK + CHUNK)));
-        let clear =
-            |sums: *mut f32| unsafe { std::slice::from_raw_parts_mut(sums, rows * columns).fill(identity(self.kind)) };
-        let step = BLOCK / columns;
-        clear(totals);
-        for batch in (0..len).step_by(BATCH * step) {
-            let sums = if len > BATCH * step { partial } else { totals };
-            clear(sums);
-            for done in (batch..len).step_by(step).take(BATCH) {
-                let (count, start) = (step.min(len - done), (first * len + done) * inner + column);
-                let (lines, line) = if strips == 1 { (1, rows * count * columns) } else { (count, columns) };
-                scratch.starts.clear();
-                scratch.starts.extend((0..lines).map(|i| start + i * inner));
-                let block = Block { starts: &scratch.starts, columns: line, pitch: inner };
-                unsafe { self.add(self.terms(block, spare, &mut scratch.registers), [rows, count, columns], sums) };
-            }
-            if sums == partial {
-                unsafe { self.add(partial, [1, 1, columns], totals) };
-            }
+        let [outer, len, inner] = self.dims;
+        let strips = inner.div_ceil(COLUMNS);
+        let spans = self.spans();
+        let column = task % strips * COLUMNS;
+        let span = task / strips % spans;
+        let first_row = task / strips / spans * self.task_rows();
+        let rows = self.task_rows().min(outer - first_row);
+        let columns = COLUMNS.min(inner - column);
+        let totals = scratch.floats;
+        let spare = totals.at(BLOCK + CHUNK);
+        unsafe { totals.slice_mut(0, rows * columns) }.fill(identity(self.kind));
+        let span_len = SPAN_BLOCKS * self.block_len();
+        for block in pieces(&(span * span_len..len.min((span + 1) * span_len)), self.block_len()) {
+            let start = (first_row * len + block.start) * inner + column;
+            let terms = unsafe { self.terms(start, rows * block.len() * columns, spare, &mut scratch.registers) };
+            unsafe { self.add(terms, [rows, block.len(), columns], totals.0) };
         }
-        unsafe { self.epilogue.run_range(first * inner + column, rows * columns, totals, &mut scratch.registers) };
+        let start = (first_row * spans + span) * inner + column;
+        match &self.totals {
+            Totals::Finished(epilogue) => unsafe {
+                epilogue.run_range(start, rows * columns, totals.0, &mut scratch.registers);
+            },
+            Totals::Partial(partial) => unsafe { copy(totals.0, partial.start().at(start), columns) },
+        }
     }
 }

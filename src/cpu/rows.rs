@@ -3,8 +3,15 @@
 use super::lines::Lines;
 use super::math::{self, pick};
 use super::memory::Pointer;
-use super::simd::{CHUNK, Chunk, lanes, load, store};
+use super::simd::{CHUNK, Chunk, lanes, load, store, whole};
 use crate::graph::{Reduction, RowFunc};
+
+/// The chunk that starts `n` before the middle is 1 in its first `n` lanes.
+static FIRST_LANES: [f32; 2 * CHUNK] = {
+    let mut lanes = [0.0; 2 * CHUNK];
+    lanes.split_at_mut(CHUNK).0.copy_from_slice(&[1.0; CHUNK]);
+    lanes
+};
 
 pub(super) struct Rows {
     pub func: RowFunc,
@@ -22,19 +29,28 @@ pub(super) unsafe fn reduce(
     len: usize,
     term: impl Fn(f32, f32) -> f32,
 ) -> f32 {
-    let (identity, mut at) = (identity(kind), 0);
+    let identity = identity(kind);
     let mut total: Chunk = [identity; CHUNK];
-    while at < len {
-        let (x, y, left) = unsafe { (load(x.add(at)), load(y.add(at)), (len - at).min(CHUNK) as i32) };
-        total = lanes(
+    let mut at = 0;
+    while at + CHUNK <= len {
+        let [x, y] = unsafe { [load(x.add(at)), load(y.add(at))] };
+        total = whole(lanes(
             #[inline(always)]
-            |lane| combine(kind, total[lane], pick((lane as i32) < left, term(x[lane], y[lane]), identity)),
-        );
+            |lane| combine(kind, total[lane], term(x[lane], y[lane])),
+        ));
         at += CHUNK;
     }
-    total = lanes(|lane| combine(kind, total[lane], total[lane ^ 8]));
-    total = lanes(|lane| combine(kind, total[lane], total[lane ^ 4]));
-    combine(kind, combine(kind, total[0], total[2]), combine(kind, total[1], total[3]))
+    if at < len {
+        let [x, y] = unsafe { [load(x.add(at)), load(y.add(at))] };
+        let keeps = unsafe { load(FIRST_LANES.as_ptr().add(CHUNK - (len - at))) };
+        total = whole(lanes(
+            #[inline(always)]
+            |lane| combine(kind, total[lane], pick(keeps[lane] != 0.0, term(x[lane], y[lane]), identity)),
+        ));
+    }
+    let eight: [f32; 8] = std::array::from_fn(|lane| combine(kind, total[lane], total[lane + 8]));
+    let four: [f32; 4] = std::array::from_fn(|lane| combine(kind, eight[lane], eight[lane + 4]));
+    combine(kind, combine(kind, four[0], four[2]), combine(kind, four[1], four[3]))
 }
 
 #[inline(always)]
@@ -73,7 +89,8 @@ impl Lines for Rows {
             }
             macro_rules! write {
                 ($a:expr, $b:expr, |$x:pat_param, $y:pat_param| $value:expr) => {
-                    for at in (0..len).step_by(CHUNK) {
+                    let mut at = 0;
+                    while at < len {
                         let (a, b) = unsafe { (load($a.add(at)), load($b.add(at))) };
                         let chunk = lanes(
                             #[inline(always)]
@@ -82,7 +99,8 @@ impl Lines for Rows {
                                 $value
                             },
                         );
-                        unsafe { store(out.add(at), chunk) };
+                        unsafe { store(out.add(at), whole(chunk)) };
+                        at += CHUNK;
                     }
                 };
             }

@@ -1,38 +1,50 @@
 //! Chooses the code that runs each kernel.
 
+use std::collections::HashSet;
+
+use super::bf16::{Multiplier, Rounded};
 use super::depthwise::Depthwise;
 use super::expression::Interpreter;
 use super::lines::{InLines, Nothing};
 use super::matvec::MatVec;
 use super::microkernel::panel_width;
 use super::movement::{Concat, Resample, Warp};
+use super::packings::{Layout, Packing};
+use super::phases::Phases;
 use super::product::Blocked;
-use super::reduce::Reduce;
 use super::rows::Rows;
 use super::simd::Vectors;
 use super::transfer::Strided;
 use super::windows::{Fold, Pool, Taps, Unpool};
 use super::winograd::{self, Transformed};
-use super::{Job, Tensors, attention};
+use super::{Routine, Tensors, attention, reduce};
 use crate::error::Result;
-use crate::plan::product::{Product, Source};
-use crate::plan::{Core, Kernel};
+use crate::plan::product::{Patches, Product};
+use crate::plan::winograd::Winograd;
+use crate::plan::{Core, Kernel, Plan};
 
-pub(super) fn jobs(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Job>>> {
+pub(super) fn routines(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Routine>>> {
     let epilogue = || Interpreter::new(&kernel.epilogue, tensors, &[]);
     let (shape, at) = (&kernel.shape, |slot| tensors.at(slot));
     let channels = shape.last().copied().unwrap_or(1);
     let after = |axis: usize| shape[axis + 1..].iter().product::<usize>();
     macro_rules! lines {
         ($core:expr) => {
-            InLines::job($core, kernel.len(), epilogue(), tensors.vectors)
+            InLines::routine($core, kernel.len(), epilogue(), tensors.vectors)
         };
     }
     Ok(vec![match kernel.core.clone() {
         Core::MatMul(..) | Core::Dense(..) | Core::Conv(_) => {
-            return Product::of(kernel).into_iter().map(|p| product(p, channels, epilogue(), tensors)).collect();
+            let routine = |product: &Product| {
+                Method::choose(product, channels, tensors.vectors).routine(product, channels, epilogue(), tensors)
+            };
+            let phases = Product::of(kernel).iter().map(routine).collect::<Result<Vec<_>>>()?;
+            if phases.len() == 1 {
+                return Ok(phases);
+            }
+            Box::new(Phases(phases))
         }
-        Core::Attention(core) => return attention::jobs(&core, tensors),
+        Core::Attention(core) => return attention::routines(&core, tensors),
         Core::Chain(_) => unreachable!("the CPU path asks for no chains"),
         Core::Map => lines!(Nothing),
         Core::Fold { input, window } => lines!(Fold::new(at(input), window, channels)),
@@ -43,7 +55,7 @@ pub(super) fn jobs(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Job
             lines!(Unpool { input: at(input), index: at(index), taps: Taps::new(window, false), channels })
         }
         Core::Reduce { kind, dims, prologue, term } => {
-            Box::new(Reduce::new(kind, dims, &prologue, term, epilogue(), tensors))
+            return reduce::routines(kind, dims, &prologue, term, epilogue(), tensors);
         }
         Core::Row { func, operands, loss } => {
             lines!(Rows {
@@ -69,25 +81,78 @@ pub(super) fn jobs(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn Job
     }])
 }
 
-fn product(product: Product, pitch: usize, epilogue: Interpreter, tensors: &Tensors) -> Result<Box<dyn Job>> {
-    Ok(if let Some(patches) = product.depthwise() {
-        Box::new(Depthwise::new(product, patches, epilogue, tensors)?)
-    } else if let Some(shape) = winograd::choose(&product, tensors.vectors) {
-        Box::new(Transformed::new(&product, shape, epilogue, tensors)?)
-    } else if MatVec::suits(&product) && product.columns == pitch {
-        Box::new(MatVec::new(&product, epilogue, tensors)?)
-    } else {
-        Box::new(Blocked::new(product, pitch, epilogue, tensors)?)
-    })
+/// The ways to run a product.
+#[derive(Clone, Copy)]
+enum Method {
+    Depthwise(Patches),
+    Winograd(Winograd),
+    MatVec,
+    Rounded(Multiplier),
+    Blocked,
 }
 
-/// The bytes that the kernel's weights take once they are packed.
-pub(super) fn packed_bytes(kernel: &Kernel, vectors: Vectors) -> usize {
-    let floats = |product: &Product| {
-        let depth =
-            winograd::choose(product, vectors).map_or(product.depth, |shape| product.depth / 9 * shape.points());
-        let width = if product.depthwise().is_some() { 1 } else { panel_width(vectors, product.columns) };
-        product.batch * depth * product.columns.next_multiple_of(width)
-    };
-    4 * Product::of(kernel).iter().filter(|p| matches!(p.source, Source::Frozen(_))).map(floats).sum::<usize>()
+impl Method {
+    /// `pitch` is the length of the last axis of the kernel's tensor.
+    fn choose(product: &Product, pitch: usize, vectors: Vectors) -> Self {
+        let multiplier = vectors.bf16.filter(|_| Multiplier::suits(product));
+        if let Some(patches) = product.depthwise() {
+            Self::Depthwise(patches)
+        } else if let Some(shape) = winograd::choose(product, vectors, multiplier.map_or(1.0, Multiplier::speed)) {
+            Self::Winograd(shape)
+        } else if MatVec::suits(product) && product.columns == pitch {
+            Self::MatVec
+        } else {
+            multiplier.map_or(Self::Blocked, Self::Rounded)
+        }
+    }
+
+    fn routine(
+        self,
+        product: &Product,
+        pitch: usize,
+        epilogue: Interpreter,
+        tensors: &Tensors,
+    ) -> Result<Box<dyn Routine>> {
+        Ok(match self {
+            Self::Depthwise(patches) => Box::new(Depthwise::new(product, patches, epilogue, tensors)?),
+            Self::Winograd(shape) => Box::new(Transformed::new(product, shape, epilogue, tensors)?),
+            Self::MatVec => Box::new(MatVec::new(product, epilogue, tensors)?),
+            Self::Rounded(multiplier) => Box::new(Rounded::new(product, multiplier, pitch, epilogue, tensors)?),
+            Self::Blocked => Box::new(Blocked::new(product, pitch, epilogue, tensors)?),
+        })
+    }
+
+    fn packing(self, product: &Product, vectors: Vectors, is_frugal: bool) -> Option<Packing> {
+        let layout = match self {
+            Self::Depthwise(_) => Layout::Taps,
+            Self::Winograd(shape) => winograd::layout(product, shape, vectors),
+            Self::MatVec => Layout::Panels { width: panel_width(vectors, product.columns) },
+            Self::Rounded(multiplier) => multiplier.layout(),
+            Self::Blocked => return Blocked::packing(product, vectors, is_frugal),
+        };
+        Packing::of(product, layout)
+    }
+}
+
+/// What packing a plan's weights in advance takes.
+pub(super) struct Packed {
+    pub bytes: usize,
+    /// Whether products of many rows do without, and pack the model's own copy as they go. That costs them some 5%.
+    pub is_frugal: bool,
+}
+
+impl Packed {
+    pub fn new(plan: &Plan, vectors: Vectors) -> Self {
+        let with = |is_frugal: bool| {
+            let mut packings = HashSet::new();
+            for kernel in plan.kernels() {
+                let pitch = kernel.shape.last().copied().unwrap_or(1);
+                for product in Product::of(kernel) {
+                    packings.extend(Method::choose(&product, pitch, vectors).packing(&product, vectors, is_frugal));
+                }
+            }
+            Self { bytes: 4 * packings.iter().map(Packing::floats).sum::<usize>(), is_frugal }
+        };
+        Some(with(false)).filter(|all| all.bytes <= vectors.packing_budget).unwrap_or_else(|| with(true))
+    }
 }

@@ -2,19 +2,41 @@
 
 use pulp::Simd;
 
+use super::bf16::Multiplier;
+
 /// Sixteen lanes. Plain loops over them become whatever instructions the caller was compiled for.
 pub(super) type Chunk = [f32; CHUNK];
 pub(super) const CHUNK: usize = 16;
 
-/// An instruction set.
+/// Each weight is packed for both directions, which triples a model's memory. Up to this many bytes, speed comes first.
+const PACKING_BUDGET: usize = 256 << 20;
+
+/// An instruction set, and how its kernels may trade memory for speed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vectors {
     pub(super) arch: pulp::Arch,
+    /// What multiplies in bfloat16, if the routine asked for that.
+    pub bf16: Option<Multiplier>,
+    pub packing_budget: usize,
 }
 
 impl Vectors {
+    /// The widest set that this processor has, or AVX2 at most if `BACKDRIVE_AVX2` is set.
     pub fn best() -> Self {
-        Self { arch: pulp::Arch::new() }
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = std::env::var_os("BACKDRIVE_AVX2").and_then(|_| pulp::x86::V3::try_new()) {
+            return Self::new(pulp::Arch::V3(avx2));
+        }
+        Self::new(pulp::Arch::new())
+    }
+
+    fn new(arch: pulp::Arch) -> Self {
+        Self { arch, bf16: None, packing_budget: PACKING_BUDGET }
+    }
+
+    /// The same with products in bfloat16, if they are `wanted` and the set has an instruction for them.
+    pub fn with_bf16(self, wanted: bool) -> Self {
+        Self { bf16: (wanted && self.lanes() == CHUNK).then(Multiplier::best).flatten(), ..self }
     }
 
     /// Every set that this processor has.
@@ -23,7 +45,7 @@ impl Vectors {
         let mut all = vec![pulp::Arch::new(), pulp::Arch::Scalar];
         #[cfg(target_arch = "x86_64")]
         all.extend(pulp::x86::V3::try_new().map(pulp::Arch::V3));
-        all.into_iter().map(|arch| Self { arch }).collect()
+        all.into_iter().map(Self::new).collect()
     }
 
     pub fn name(self) -> &'static str {
@@ -81,6 +103,16 @@ pub(super) fn lanes(f: impl Fn(usize) -> f32) -> Chunk {
     chunk
 }
 
+/// Makes the compiler form `chunk` as whole vectors here. Left alone, it may split the lanes to suit what follows, such
+/// as a sum across them, or vectorise the loop around them with gathers.
+#[inline(always)]
+pub(super) fn whole(chunk: Chunk) -> Chunk {
+    let mut place = std::mem::MaybeUninit::<Chunk>::uninit();
+    place.write(chunk);
+    std::hint::black_box(&place);
+    chunk
+}
+
 #[inline(always)]
 pub(super) unsafe fn load(from: *const f32) -> Chunk {
     unsafe { from.cast::<Chunk>().read_unaligned() }
@@ -114,6 +146,48 @@ pub(super) unsafe fn copy(from: *const f32, to: *mut f32, len: usize) {
     }
 }
 
+/// `to[j·to_pitch + i] = from[i·from_pitch + j]` for `[i, j]` below `size`.
+#[inline(always)]
+pub(super) unsafe fn transpose(from: *const f32, from_pitch: isize, size: [usize; 2], to: *mut f32, to_pitch: usize) {
+    let source = |i: usize, j: usize| from.wrapping_offset(i as isize * from_pitch).wrapping_add(j);
+    // Squares of a cache line's length are finished in turn, so that each line is fetched once.
+    let whole = size.map(|len| len - len % CHUNK);
+    for i in (0..whole[0]).step_by(CHUNK) {
+        for j in (0..whole[1]).step_by(CHUNK) {
+            for square in 0..16 {
+                let (i, j) = (i + square / 4 * 4, j + square % 4 * 4);
+                let mut rows = [[0.0; 4]; 4];
+                for row in 0..4 {
+                    rows[row] = unsafe { source(i + row, j).cast::<[f32; 4]>().read() };
+                }
+                let columns = transposed(rows);
+                for column in 0..4 {
+                    unsafe { to.add((j + column) * to_pitch + i).cast::<[f32; 4]>().write(columns[column]) };
+                }
+            }
+        }
+    }
+    for i in 0..size[0] {
+        for j in if i < whole[0] { whole[1] } else { 0 }..size[1] {
+            unsafe { *to.add(j * to_pitch + i) = *source(i, j) };
+        }
+    }
+}
+
+#[inline(always)]
+fn transposed(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64.
+    unsafe {
+        use std::arch::x86_64::{__m128, _MM_TRANSPOSE4_PS};
+        let [mut a, mut b, mut c, mut d] = std::mem::transmute::<[[f32; 4]; 4], [__m128; 4]>(rows);
+        _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);
+        std::mem::transmute::<[__m128; 4], [[f32; 4]; 4]>([a, b, c, d])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    [0, 1, 2, 3].map(|column| rows.map(|row| row[column]))
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(address: *const f32) {
@@ -125,19 +199,39 @@ pub(super) fn prefetch(address: *const f32) {
     let _ = address;
 }
 
-/// One bit for each lane that is not 0.
+/// One bit for each lane that is not 0. Compilers do not find these instructions by themselves.
 #[inline(always)]
-pub(super) fn bits(chunk: Chunk) -> u16 {
+pub(super) fn bits<S: Simd>(_: S, chunk: Chunk) -> u16 {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE2 is part of x86-64. Compilers do not find `movemask` by themselves.
+    // SAFETY: `S` stands for AVX-512 if it has 16 lanes, and for AVX2 if it has 8.
     unsafe {
         use std::arch::x86_64::*;
-        let [a, b, c, d] = std::mem::transmute::<Chunk, [__m128; 4]>(chunk);
-        let set = |four| _mm_castps_si128(_mm_cmpneq_ps(four, _mm_setzero_ps()));
-        _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(set(a), set(b)), _mm_packs_epi32(set(c), set(d)))) as u16
+        use std::mem::transmute;
+        if S::F32_LANES == 16 {
+            return _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(transmute::<Chunk, __m512>(chunk), _mm512_setzero_ps());
+        } else if S::F32_LANES == 8 {
+            let [low, high] = transmute::<Chunk, [__m256; 2]>(chunk);
+            let low = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(low, _mm256_setzero_ps()));
+            let high = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(high, _mm256_setzero_ps()));
+            return (low | high << 8) as u16;
+        }
     }
-    #[cfg(not(target_arch = "x86_64"))]
     (0..CHUNK).fold(0, |bits, lane| bits | u16::from(chunk[lane] != 0.0) << lane)
+}
+
+/// The lanes whose bits are set, and 0 in the others.
+#[inline(always)]
+pub(super) fn masked<S: Simd>(_: S, bits: u32, chunk: Chunk) -> Chunk {
+    #[cfg(target_arch = "x86_64")]
+    if S::F32_LANES == 16 {
+        use std::arch::x86_64::{__m512, _mm512_maskz_mov_ps};
+        use std::mem::transmute;
+        // SAFETY: as above.
+        return unsafe {
+            transmute::<__m512, Chunk>(_mm512_maskz_mov_ps(bits as u16, transmute::<Chunk, __m512>(chunk)))
+        };
+    }
+    lanes(|lane| if bits & 1 << lane != 0 { chunk[lane] } else { 0.0 })
 }
 
 /// Runs `work` with subnormal numbers read and written as 0, as GPUs do. On x86 each one otherwise costs a hundred

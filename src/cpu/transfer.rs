@@ -2,13 +2,22 @@
 
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
-use super::expression::Block;
+use pulp::Simd;
+
 use super::functions::Operand;
-use super::math::pick;
 use super::memory::Pointer;
-use super::simd::{CHUNK, bits, copy_loosely, lanes, load, store};
+use super::simd::{CHUNK, bits, copy_loosely, load, masked, store};
 use crate::graph::View;
 use crate::plan::product::Walk;
+
+/// Rows of `columns` neighbouring elements of the kernel's tensor.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a> {
+    pub starts: &'a [usize],
+    pub columns: usize,
+    /// The starts differ by multiples of this.
+    pub pitch: usize,
+}
 
 /// A view, as lines along its fastest axis.
 pub(super) struct Strided {
@@ -75,17 +84,17 @@ impl Strided {
     }
 }
 
-/// Writes bits `start..start + len` to `out` as 0 or 1.
+/// Writes `x` to `out` where bits `start..start + len` are set, and 0 elsewhere.
 ///
 /// # Safety
-/// Both sides must have a chunk of slack.
+/// All three must have a chunk of slack.
 #[inline(always)]
-pub(super) unsafe fn read_bits(data: Pointer, start: usize, len: usize, out: *mut f32) {
+pub(super) unsafe fn gate_by_bits(simd: impl Simd, data: Pointer, start: usize, len: usize, x: Operand, out: *mut f32) {
     let mut at = 0;
     while at < len {
         let word = unsafe { data.0.cast::<u8>().add((start + at) / 8).cast::<u32>().read_unaligned() };
         let word = u32::from_le(word) >> (start % 8);
-        unsafe { store(out.add(at), lanes(|lane| pick(word & 1 << lane != 0, 1.0, 0.0))) };
+        unsafe { store(out.add(at), masked(simd, word, load(x.data.add(at & x.mask)))) };
         at += CHUNK;
     }
 }
@@ -93,22 +102,27 @@ pub(super) unsafe fn read_bits(data: Pointer, start: usize, len: usize, out: *mu
 /// Sets bits `start..start + len` from `from`. Words at the ends may be shared with another thread.
 ///
 /// # Safety
-/// As for [`read_bits`].
+/// As for [`gate_by_bits`].
 #[inline(always)]
-pub(super) unsafe fn write_bits(data: Pointer, start: usize, len: usize, from: Operand) {
-    let mut at = 0;
-    while at < len {
-        let (word, shift) = (data.0.cast::<u16>().wrapping_add((start + at) / 16), (start + at) % 16);
-        let (count, new) = ((16 - shift).min(len - at), bits(unsafe { load(from.data.add(at & from.mask)) }));
-        if count == 16 {
-            unsafe { *word = new.to_le() };
-        } else {
-            let word = unsafe { AtomicU16::from_ptr(word) };
-            let changed = (word.load(Relaxed) ^ (new << shift).to_le()) & (((1u16 << count) - 1) << shift).to_le();
-            if changed != 0 {
-                word.fetch_xor(changed, Relaxed);
-            }
+pub(super) unsafe fn write_bits(simd: impl Simd, data: Pointer, start: usize, len: usize, from: Operand) {
+    let word_at = |at: usize| data.0.cast::<u16>().wrapping_add((start + at) / CHUNK);
+    let merge = |at: usize, count: usize, new: u16| {
+        let word = unsafe { AtomicU16::from_ptr(word_at(at)) };
+        let shift = (start + at) % CHUNK;
+        let changed = (word.load(Relaxed) ^ (new << shift).to_le()) & (((1u16 << count) - 1) << shift).to_le();
+        if changed != 0 {
+            word.fetch_xor(changed, Relaxed);
         }
-        at += count;
+    };
+    let mut at = (start.next_multiple_of(CHUNK) - start).min(len);
+    if at > 0 {
+        merge(0, at, bits(simd, unsafe { load(from.data) }));
+    }
+    while at + CHUNK <= len {
+        unsafe { *word_at(at) = bits(simd, load(from.data.add(at & from.mask))).to_le() };
+        at += CHUNK;
+    }
+    if at < len {
+        merge(at, len - at, bits(simd, unsafe { load(from.data.add(at & from.mask)) }));
     }
 }

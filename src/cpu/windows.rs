@@ -126,6 +126,9 @@ impl Lines for Unpool {
     }
 }
 
+/// A piece of a fold that is no longer than this is added one element at a time, so that its store overlaps no other's.
+const FEW: u32 = 3;
+
 /// A line is a row of pixels. A pixel has at most a chunk of channels.
 pub(super) struct Fold {
     input: Pointer,
@@ -174,11 +177,17 @@ impl Lines for Fold {
             for &(ty, row) in &self.taps.pairs[0][y] {
                 let patch = (picture * window.output[0] + row) * window.output[1];
                 let patches = self.input.at((patch * window.taps() + ty * window.size[1]) * self.channels);
+                let sums = out.wrapping_add(line * self.len());
                 for &[from, to, len] in &self.pieces {
-                    unsafe {
-                        let to = out.add(line * self.len() + to as usize);
-                        let (sum, x) = (load(to), load(patches.add(from as usize)));
-                        store(to, lanes(|lane| sum[lane] + pick((lane as i32) < len as i32, x[lane], 0.0)));
+                    let from = patches.wrapping_add(from as usize);
+                    let to = sums.wrapping_add(to as usize);
+                    if len <= FEW {
+                        for at in (0..FEW).filter(|&at| at < len) {
+                            unsafe { *to.add(at as usize) += *from.add(at as usize) };
+                        }
+                    } else {
+                        let [sum, x] = unsafe { [load(to), load(from)] };
+                        unsafe { store(to, lanes(|lane| sum[lane] + pick((lane as i32) < len as i32, x[lane], 0.0))) };
                     }
                 }
             }

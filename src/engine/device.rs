@@ -9,15 +9,28 @@ use crate::gpu::{self, Gpu, Hardware};
 use crate::host::{Pool, ProcessBound};
 use crate::plan::Format;
 
-/// The width of the numbers that a GPU stores between layers.
+/// The width of the numbers that a job multiplies. Sums, state and results are always in single precision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
     /// Single precision throughout.
     #[default]
     F32,
-    /// Half-size weights and activations, with sums in single precision.
+    /// On a GPU: weights and activations are stored as IEEE halves.
     F16,
+    /// On the CPU path: the operands of large products are rounded to bfloat16.
+    BF16,
+}
+
+impl Precision {
+    /// `f32`, `f16` or `bf16`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+        }
+    }
 }
 
 /// What kind of processor a [`Device`] is.
@@ -116,12 +129,15 @@ impl Device {
         }
     }
 
-    /// Sets the precision, if the device has it. The CPU path always computes in single precision.
+    /// Sets the precision, if the device has it; [`precision`](Self::precision) tells.
     #[must_use]
     pub fn with_precision(mut self, precision: Precision) -> Self {
-        if let Processor::Gpu(gpu) = &mut self.processor {
-            gpu.profile.weights =
-                if precision == Precision::F16 && gpu.has_halves() { Format::F16 } else { Format::F32 };
+        match &mut self.processor {
+            Processor::Cpu(vectors) => *vectors = vectors.with_bf16(precision == Precision::BF16),
+            Processor::Gpu(gpu) => {
+                let halves = precision == Precision::F16 && gpu.has_halves();
+                gpu.profile.weights = if halves { Format::F16 } else { Format::F32 };
+            }
         }
         self
     }
@@ -135,8 +151,13 @@ impl Device {
     /// The adapter's name, or the CPU path's instruction set and threads.
     pub fn name(&self) -> String {
         match &self.processor {
-            Processor::Cpu(vectors) if Pool::current().threads() == 1 => format!("CPU ({}, 1 thread)", vectors.name()),
-            Processor::Cpu(vectors) => format!("CPU ({}, {} threads)", vectors.name(), Pool::current().threads()),
+            Processor::Cpu(vectors) => {
+                let instructions = vectors.bf16.map_or(vectors.name(), |multiplier| multiplier.name());
+                match Pool::current().threads() {
+                    1 => format!("CPU ({instructions}, 1 thread)"),
+                    threads => format!("CPU ({instructions}, {threads} threads)"),
+                }
+            }
             Processor::Gpu(gpu) => gpu.name(),
         }
     }
@@ -155,10 +176,11 @@ impl Device {
         }
     }
 
-    /// The precision that jobs really get: `F32` where the device has no half precision.
+    /// The precision that jobs really get: `F32` where the device lacks the one that was asked for.
     pub fn precision(&self) -> Precision {
         match &self.processor {
             Processor::Gpu(gpu) if gpu.profile.weights == Format::F16 => Precision::F16,
+            Processor::Cpu(vectors) if vectors.bf16.is_some() => Precision::BF16,
             _ => Precision::F32,
         }
     }

@@ -169,6 +169,17 @@ impl Func {
     pub fn is_test(self) -> bool {
         matches!(self, Func::Less | Func::LessOrEqual | Func::Equal | Func::NonFinite)
     }
+
+    /// The activation whose slope this is.
+    pub fn slope_of(self) -> Option<Self> {
+        match self {
+            Func::GeluSlope => Some(Func::Gelu),
+            Func::GeluTanhSlope => Some(Func::GeluTanh),
+            Func::SiluSlope => Some(Func::Silu),
+            Func::HardSwishSlope => Some(Func::HardSwish),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use super::network::Kind;
 use crate::error::{Result, error};
 use crate::graph::Data;
+use crate::host::prefer_huge_pages;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Element {
@@ -65,6 +66,7 @@ impl Element {
         let mut fill = |bytes: &mut [u8]| source.read_exact(bytes).map_err(|cause| error!(File, "{cause}"));
         if self == Element::F32 && cfg!(target_endian = "little") {
             let mut values = vec![0f32; len];
+            prefer_huge_pages(values.as_ptr().cast(), 4 * len);
             fill(bytemuck::cast_slice_mut(&mut values))?;
             return Ok(Data::Single(values.into()));
         }

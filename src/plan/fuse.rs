@@ -77,7 +77,7 @@ impl<'a> Groups<'a> {
                     }
                     Kind::Side(core) => groups.home[index] = groups.home[*core],
                     Kind::Map(_) if needed[index] => groups.place(index, true),
-                    Kind::Map(Some(func)) if func.is_test() => groups.place_test(index),
+                    Kind::Map(Some(func)) if func.is_test() || func.slope_of().is_some() => groups.place_early(index),
                     _ => {}
                 }
             }
@@ -88,7 +88,8 @@ impl<'a> Groups<'a> {
     }
 
     /// A comparison is made where its operand is, so that one bit is kept for the backward pass and not the operand.
-    fn place_test(&mut self, index: Index) {
+    /// So is an activation's slope, which then shares the activation's exponential and is kept in the operand's stead.
+    fn place_early(&mut self, index: Index) {
         if !self.items.list[index].reads.iter().any(|read| self.waits(read.item))
             && let Some(group) = self.last_read(&[index])
             && self.can_join(group, &[index])

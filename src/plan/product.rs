@@ -34,7 +34,7 @@ pub(crate) enum Source {
 }
 
 /// Element `[b, i, j]` is at `offset + batch.at(b) + rows.at(i) + j·column_stride`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Matrices {
     pub offset: usize,
     pub batch: Walk,
@@ -43,7 +43,7 @@ pub(crate) struct Matrices {
 }
 
 /// Strided axes that one index counts through, as `(length, stride)`, slowest first.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Walk(pub Vec<(usize, isize)>);
 
 /// The implicit matrix of a convolution. A row is a position `(picture, y, x)` of the grid, a column is

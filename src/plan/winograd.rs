@@ -27,7 +27,7 @@ pub(crate) struct Winograd {
     pub grid: [usize; 2],
     pub tiles: usize,
     /// Whether the product's taps run backwards, as they do in a backward pass.
-    flipped: bool,
+    pub flipped: bool,
 }
 
 impl Winograd {

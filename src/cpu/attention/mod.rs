@@ -21,7 +21,7 @@ use super::memory::{Buffer, Pointer};
 use super::microkernel::ROWS;
 use super::rows::reduce;
 use super::simd::{CHUNK, Vectors, vectorized};
-use super::{Job, Scratch, Tensors};
+use super::{Routine, Scratch, Tensors, pieces};
 use crate::error::Result;
 use crate::graph::{Attention, AttentionSizes, Bits, Mask, Reduction};
 use crate::plan::attention::{AttentionCore, Heads, Pass};
@@ -37,13 +37,13 @@ pub(crate) fn has_attention(vectors: Vectors, sizes: AttentionSizes) -> bool {
     4 * vectors.lanes() >= CHUNK && !is_lopsided
 }
 
-/// What the tasks of a job make.
+/// What the tasks of a routine make.
 #[derive(Clone)]
 enum Role {
     Forward,
     /// All gradients, a head to a task.
     Backward,
-    /// With too few heads for the threads, the backward pass is two jobs, which give the same bits as one. The first
+    /// With too few heads for the threads, the backward pass is two routines, which give the same bits as one. The first
     /// makes dq for some queries, and leaves each one's largest score and the reciprocal of its total.
     Queries(Arc<Buffer>),
     /// The second makes dk and dv for some keys.
@@ -86,7 +86,7 @@ struct Room {
     slopes: Panels,
 }
 
-pub(super) fn jobs(core: &AttentionCore, tensors: &Tensors) -> Result<Vec<Box<dyn Job>>> {
+pub(super) fn routines(core: &AttentionCore, tensors: &Tensors) -> Result<Vec<Box<dyn Routine>>> {
     let AttentionSizes { heads, queries, keys, .. } = core.sizes;
     let matrix = |heads: &Heads| Matrix::new(heads, tensors);
     let backward = core.backward();
@@ -110,33 +110,27 @@ pub(super) fn jobs(core: &AttentionCore, tensors: &Tensors) -> Result<Vec<Box<dy
         dk: backward.and_then(|backward| backward.dk.as_ref()).map(matrix),
         dv: backward.and_then(|backward| backward.dv.as_ref()).map(matrix),
     };
-    let in_parts = |job: Attend, role: Role, len: usize, unit: usize| -> Box<dyn Job> {
+    let in_parts = |routine: Attend, role: Role, len: usize, unit: usize| -> Box<dyn Routine> {
         let part_len = len.div_ceil((4 * tensors.threads).div_ceil(heads)).next_multiple_of(unit);
-        Box::new(Attend { role, parts: len.div_ceil(part_len), part_len, ..job })
+        Box::new(Attend { role, parts: len.div_ceil(part_len), part_len, ..routine })
     };
     if backward.is_none() {
         return Ok(vec![in_parts(whole, Role::Forward, queries, QUERIES)]);
     }
-    // As one job it takes five products, and as two, seven.
+    // As one routine it takes five products, and as two, seven.
     if 5 * heads.next_multiple_of(tensors.threads) <= 7 * heads {
         return Ok(vec![Box::new(whole)]);
     }
     let softmaxes = Arc::new(Buffer::new(2 * heads * queries)?);
     let first = Attend { dk: None, dv: None, ..whole.clone() };
-    let mut jobs = vec![in_parts(first, Role::Queries(softmaxes.clone()), queries, QUERIES)];
+    let mut routines = vec![in_parts(first, Role::Queries(softmaxes.clone()), queries, QUERIES)];
     if whole.dk.is_some() || whole.dv.is_some() {
-        jobs.push(in_parts(Attend { dq: None, ..whole }, Role::Keys(softmaxes), keys, KEYS));
+        routines.push(in_parts(Attend { dq: None, ..whole }, Role::Keys(softmaxes), keys, KEYS));
     }
-    Ok(jobs)
+    Ok(routines)
 }
 
-/// `range` in pieces of `len`.
-fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let end = range.end;
-    range.clone().step_by(len).map(move |first| first..end.min(first + len))
-}
-
-impl Job for Attend {
+impl Routine for Attend {
     fn tasks(&self) -> usize {
         self.sizes.heads * self.parts
     }
@@ -213,7 +207,7 @@ impl Attend {
             if keys.is_empty() {
                 continue;
             }
-            let block = Block { job: self, head, room: self.room(memory, queries.len()).0, queries, keys };
+            let block = Block { routine: self, head, room: self.room(memory, queries.len()).0, queries, keys };
             let tops = unsafe { block.score(multiplier) };
             match &self.dy {
                 None => unsafe { block.forward(&tops, multiplier) },
@@ -241,7 +235,7 @@ impl Attend {
 
 /// Some queries of one head, with the keys that are packed and that they can see.
 struct Block<'a> {
-    job: &'a Attend,
+    routine: &'a Attend,
     head: usize,
     queries: Range<usize>,
     keys: Range<usize>,
@@ -259,16 +253,16 @@ impl Block<'_> {
     /// Fills the strip with scores, and gives each query's largest.
     #[inline(always)]
     unsafe fn score(&self, multiplier: &mut Multiplier) -> ByQuery {
-        let Self { job, room, .. } = self;
-        let scale = job.formula.scale.get() as f32;
-        unsafe { room.q_turned.pack_turned(&job.q, self.head, &self.queries, job.sizes.depth, scale) };
+        let Self { routine, room, .. } = self;
+        let scale = routine.formula.scale.get() as f32;
+        unsafe { room.q_turned.pack_turned(&routine.q, self.head, &self.queries, routine.sizes.depth, scale) };
         // Not −∞, which a closed score would be subtracted from.
         let mut tops = [[f32::MIN; CHUNK]; QUERIES / CHUNK];
         for keys in pieces(&self.keys, KEYS) {
             let (patch, row) = self.patch(&keys);
             unsafe {
                 multiplier.multiply(Left::Rows(room.k.skip(row), keys.len()), room.q_turned, patch.scores, false);
-                patch.mask(patch.scores, job.formula.mask, job.mask.as_ref());
+                patch.mask(patch.scores, routine.formula.mask, routine.mask.as_ref());
                 patch.raise(&mut tops);
             }
         }
@@ -277,7 +271,7 @@ impl Block<'_> {
 
     #[inline(always)]
     unsafe fn forward(&self, tops: &ByQuery, multiplier: &mut Multiplier) {
-        let Self { job, room, .. } = self;
+        let Self { routine, room, .. } = self;
         let mut totals = ByQuery::default();
         for keys in pieces(&self.keys, KEYS) {
             let (patch, row) = self.patch(&keys);
@@ -286,7 +280,9 @@ impl Block<'_> {
                 multiplier.multiply(Left::Turned(patch.scores, keys.len()), room.v.skip(row), room.y, row > 0);
             }
         }
-        unsafe { room.y.unpack(&job.y, self.head, &self.queries, |query| job.share(totals.as_flattened()[query])) };
+        unsafe {
+            room.y.unpack(&routine.y, self.head, &self.queries, |query| routine.share(totals.as_flattened()[query]))
+        };
     }
 
     /// Turns the strip into exponentials, and gives what each query's are multiplied by to make p.
@@ -294,17 +290,17 @@ impl Block<'_> {
     unsafe fn softmax(&self, mut tops: ByQuery) -> ByQuery {
         let count = self.queries.len();
         // The block's tops, and then its shares.
-        let start = 2 * (self.head * self.job.sizes.queries + self.queries.start);
-        if let Role::Keys(kept) = &self.job.role {
+        let start = 2 * (self.head * self.routine.sizes.queries + self.queries.start);
+        if let Role::Keys(kept) = &self.routine.role {
             tops.as_flattened_mut()[..count].copy_from_slice(unsafe { kept.start().slice(start, count) });
         }
         let mut totals = ByQuery::default();
         for keys in pieces(&self.keys, KEYS) {
             unsafe { self.patch(&keys).0.exponentiate(&tops, &mut totals) };
         }
-        let mut shares = totals.map(|totals| totals.map(|total| self.job.share(total)));
+        let mut shares = totals.map(|totals| totals.map(|total| self.routine.share(total)));
         let found = &mut shares.as_flattened_mut()[..count];
-        match &self.job.role {
+        match &self.routine.role {
             Role::Keys(kept) => found.copy_from_slice(unsafe { kept.start().slice(start + count, count) }),
             Role::Queries(kept) => unsafe {
                 kept.start().slice_mut(start, count).copy_from_slice(&tops.as_flattened()[..count]);
@@ -317,17 +313,17 @@ impl Block<'_> {
 
     #[inline(always)]
     unsafe fn backward(&self, dy: &Matrix, tops: ByQuery, multiplier: &mut Multiplier) {
-        let Self { job, head, queries, room, .. } = self;
+        let Self { routine, head, queries, room, .. } = self;
         let shares = unsafe { self.softmax(tops) };
         let mut levels = ByQuery::default();
-        for (query, (y, dy)) in job.y.rows(*head, queries).zip(dy.rows(*head, queries)).enumerate() {
+        for (query, (y, dy)) in routine.y.rows(*head, queries).zip(dy.rows(*head, queries)).enumerate() {
             levels.as_flattened_mut()[query] =
-                unsafe { reduce(Reduction::Sum, [y, dy], job.sizes.width, |y, dy| y * dy) };
+                unsafe { reduce(Reduction::Sum, [y, dy], routine.sizes.width, |y, dy| y * dy) };
         }
         unsafe {
-            room.q.pack(&job.q, *head, queries);
+            room.q.pack(&routine.q, *head, queries);
             room.dy.pack(dy, *head, queries);
-            room.dy_turned.pack_turned(dy, *head, queries, job.sizes.width, 1.0);
+            room.dy_turned.pack_turned(dy, *head, queries, routine.sizes.width, 1.0);
         }
         for keys in pieces(&self.keys, KEYS) {
             let (patch, row) = self.patch(&keys);
@@ -335,22 +331,22 @@ impl Block<'_> {
             unsafe {
                 multiplier.multiply(Left::Rows(room.v.skip(row), len), room.dy_turned, room.slopes, false);
                 patch.differentiate(room.slopes, &shares, &levels);
-                if let Mask::Filled(_) = job.formula.mask {
-                    patch.mask(room.slopes, Mask::Filled(Bits::new(0.0)), job.mask.as_ref());
+                if let Mask::Filled(_) = routine.formula.mask {
+                    patch.mask(room.slopes, Mask::Filled(Bits::new(0.0)), routine.mask.as_ref());
                 }
-                if job.dv.is_some() {
+                if routine.dv.is_some() {
                     multiplier.multiply(Left::Rows(patch.scores, len), room.dy, room.dv.skip(row), true);
                 }
-                if job.dk.is_some() {
+                if routine.dk.is_some() {
                     multiplier.multiply(Left::Rows(room.slopes, len), room.q, room.dk.skip(row), true);
                 }
-                if job.dq.is_some() {
+                if routine.dq.is_some() {
                     multiplier.multiply(Left::Turned(room.slopes, len), room.k.skip(row), room.dq, row > 0);
                 }
             }
         }
-        if let Some(dq) = &job.dq {
-            unsafe { room.dq.unpack(dq, *head, queries, |_| job.formula.scale.get() as f32) };
+        if let Some(dq) = &routine.dq {
+            unsafe { room.dq.unpack(dq, *head, queries, |_| routine.formula.scale.get() as f32) };
         }
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::cpu::memory::Pointer;
 use crate::cpu::microkernel::{ROWS, Stretch, Tile, panel_width};
-use crate::cpu::simd::{CHUNK, Vectors, copy_loosely, lanes, load, store};
-use crate::cpu::{Tensors, simd};
+use crate::cpu::simd::{CHUNK, Vectors, copy_loosely, lanes, load, store, transpose};
+use crate::cpu::{Tensors, pieces, simd};
 use crate::plan::attention::Heads;
 use crate::plan::product::Matrices;
 
@@ -96,11 +96,11 @@ impl Panels {
         if !self.columns.is_multiple_of(self.width) {
             unsafe { self.clear() };
         }
-        for (column, from) in source.rows(head, rows).enumerate() {
-            let to = self.at(0, column);
-            for row in 0..len {
-                unsafe { *to.add(row * self.width) = *from.add(row) * factor };
-            }
+        for columns in pieces(&(0..rows.len()), self.width) {
+            let from = source.data.at(source.matrices.row(head, rows.start + columns.start));
+            let to = self.at(0, columns.start);
+            unsafe { transpose(from, source.row_stride, [columns.len(), len], to, self.width) };
+            unsafe { Pointer(to).slice_mut(0, len * self.width) }.iter_mut().for_each(|value| *value *= factor);
         }
     }
 
@@ -143,28 +143,38 @@ impl Multiplier<'_> {
             Left::Rows(_, rows) => (rows, 1),
             Left::Turned(panels, _) => (panels.columns, panels.width as isize),
         };
-        for first in (0..len).step_by(ROWS) {
-            let rows = ROWS.min(len - first);
-            let row = |r: usize| first + r.min(rows - 1);
+        for rows in pieces(&(0..len), ROWS) {
+            self.stretches.clear();
             match left {
                 Left::Rows(panels, _) => {
-                    self.stretches.extend((0..panels.columns).step_by(panels.width).map(|column| Stretch {
-                        rows: std::array::from_fn(|r| panels.at(row(r), column).cast_const()),
-                        depth: panels.width.min(panels.columns - column),
-                    }));
+                    for columns in pieces(&(0..panels.columns), panels.width) {
+                        let first = panels.at(rows.start, columns.start);
+                        self.stretches.push(Stretch::strided(first, panels.width as isize, ROWS, columns.len()));
+                    }
                 }
                 Left::Turned(panels, depth) => {
-                    let rows = std::array::from_fn(|r| panels.at(0, row(r)).cast_const());
-                    self.stretches.push(Stretch { rows, depth });
+                    let mut stretch = Stretch { rows: [std::ptr::null(); ROWS], depth };
+                    for row in 0..ROWS {
+                        stretch.rows[row] = panels.at(0, (rows.start + row).min(len - 1));
+                    }
+                    self.stretches.push(stretch);
                 }
             }
-            let (stretches, width) = (&self.stretches[..], right.width);
-            for column in (0..right.columns).step_by(width) {
-                let (panel, sums) = (right.at(0, column), sums.at(first, column));
-                let tile = Tile { stretches, stride, panel, width, rows, sums, accumulate, upcoming: panel };
+            for columns in pieces(&(0..right.columns), right.width) {
+                let tile = Tile {
+                    stretches: self.stretches,
+                    stride,
+                    panel: right.at(0, columns.start),
+                    width: right.width,
+                    rows: rows.len(),
+                    columns: columns.len().next_multiple_of(CHUNK),
+                    sums: sums.at(rows.start, columns.start),
+                    sums_pitch: right.width,
+                    accumulate,
+                    upcoming: &[],
+                };
                 unsafe { tile.run(self.vectors) };
             }
-            self.stretches.clear();
         }
     }
 }

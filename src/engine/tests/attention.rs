@@ -219,7 +219,8 @@ fn a_head_shared_among_threads_gives_the_same_bits() {
         let x = program.input(&noise(&[heads, 200, 24], 0));
         let y = formula(Mask::Causal).of(&[x, x * x, x.abs()]);
         let port = program.output(backward(y, x, &[x])[0].unwrap());
-        let jobs = crate::cpu::job_names(&compile::plan(&program, &Device::cpu()).unwrap().0);
+        let jobs =
+            crate::cpu::routine_names(&compile::plan(&program, &Device::cpu()).unwrap().0, crate::cpu::Vectors::best());
         let attending = jobs.iter().filter(|name| name.contains("attention")).count();
         assert_eq!(attending, if heads < threads { 3 } else { 2 });
         let mut machine = Machine::compile(&program, &Device::cpu()).unwrap();

@@ -1,6 +1,7 @@
 //! Checks every back end against the oracle, and the oracle's gradients against finite differences.
 
 mod attention;
+mod cpu;
 mod functions;
 mod kernels;
 mod large;

@@ -95,7 +95,7 @@ fn random_graphs_reach_every_cpu_kernel() {
         let y = network(x, layers);
         program.output(crate::autodiff::backward(y, y, &[x])[0].unwrap());
         let plan = crate::engine::compile::plan(&program, &Device::cpu()).unwrap().0;
-        reached.borrow_mut().extend(crate::cpu::job_names(&plan));
+        reached.borrow_mut().extend(crate::cpu::routine_names(&plan, crate::cpu::Vectors::best()));
     });
     let reached = Vec::from_iter(reached.take()).join(" ");
     let products = ["Blocked", "MatVec", "Depthwise", "Transformed"];

@@ -120,7 +120,7 @@ fn batch_norms_fold_transposes_cancel_and_wide_layers_take_winograd() {
             runs.len() > 1 && runs.iter().all(|run| run.1 != 0)
         });
         assert_eq!(transposes.map(|load| load.view.len()).collect::<Vec<_>>(), [2 * 3 * 16 * 16; 2], "{plan}");
-        let jobs = crate::cpu::job_names(&plan);
+        let jobs = crate::cpu::routine_names(&plan, crate::cpu::Vectors::best());
         assert_eq!(jobs.iter().filter(|name| name.contains("winograd")).count(), 2, "{jobs:?}");
     }
 }

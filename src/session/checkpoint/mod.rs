@@ -13,7 +13,7 @@ use lock::Lock;
 pub(crate) use state::{HostState, MachineState, Saved, misfit};
 
 use super::Monitor;
-use crate::engine::{Device, Precision};
+use crate::engine::Device;
 use crate::error::{Error, Result, error};
 use crate::identity::Identity;
 use crate::whole;
@@ -65,7 +65,7 @@ impl Checkpoint {
         }
         whole::check_writable(&path)?;
         let _lock = Lock::take(&path, monitor)?;
-        let precision = if device.precision() == Precision::F16 { "F16" } else { "F32" };
+        let precision = device.precision().name().to_uppercase();
         let device = format!("{} in {precision}", device.name());
         let target = Target { path, job: identify(), device, next_save: Instant::now() + INTERVAL, _lock };
         if !target.path.exists() {
