@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use crate::error::error;
-use crate::graph::{Func, Id, Mask, Op, Reduction, RowFunc, Table, Value, ids, inverse};
-use crate::passes::{stand_in, with_stand_ins};
+use crate::graph::{Func, Id, Mask, Op, Reduction, RowFunc, Value, ids, inverse};
+use crate::passes::{adjoints, stand_in, with_stand_ins};
 
 /// The gradient of `sum(y · seed)` for each of `wrt`, or `None` where `y` does not depend on it.
 /// `wrt` may name any nodes, and `seed` is broadcast to the shape of `y`.
@@ -85,10 +85,8 @@ impl<'g> Slopes<'g> {
                 self.add(x, x.graph.concat(&parts.iter().map(|part| part.dy).collect::<Vec<_>>(), axis));
                 continue;
             }
-            for &Part { start, step, dy, .. } in parts {
-                let picks = (0..dy.dim(axis) as isize).map(|i| start.checked_add_signed(i * step));
-                self.add(x, dy.resample(axis, Table::gather(x.dim(axis), picks).transposed()));
-            }
+            let slices: Vec<_> = parts.iter().map(|part| (part.start, part.step, part.dy)).collect();
+            self.add(x, adjoints::of_slices(x, axis, &slices));
         }
         self.sums.get(&x.id).copied()
     }
@@ -105,6 +103,9 @@ fn rule<'g>(y: Value<'g>, dy: Value<'g>, index: usize) -> Option<Value<'g>> {
         (Op::Transpose(order), _) => dy.transpose(&inverse(&order)),
         (Op::Broadcast(_), _) => dy.sum(&(0..x.rank()).filter(|&axis| x.dim(axis) == 1).collect::<Vec<_>>()),
         (Op::Resample { axis, table }, _) => dy.resample(axis, table.transposed()),
+        (Op::Gather { .. } | Op::ScatterAdd(_) | Op::Argsort { .. } | Op::Promised(_), _) => {
+            return adjoints::of_indexing(y, dy, index);
+        }
         (Op::Reduce { kind: Reduction::Sum, .. }, _) => dy.broadcast(&x.shape()),
         (Op::Reduce { kind: Reduction::Max, axes }, _) => {
             let winners = x.equal(y);

@@ -5,3 +5,6 @@ pub(crate) const ELEMENTS: usize = (1 << 31) - 1;
 
 /// Axes of one tensor.
 pub(crate) const RANK: usize = 16;
+
+/// Whole numbers up to this are exact in single precision. It bounds every axis that a step indexes or sorts.
+pub(crate) const EXACT: usize = 1 << 24;

@@ -8,6 +8,7 @@ from .compiler import Compiled, KernelError
 
 # How the file of each kernel in shaders/ opens. Its sizes are the constants that module.wgsl declares.
 OPENINGS = {
+    "argsort": "One round of a stable merge sort",
     "attention_keys": "The gradients dk and dv for a tile of keys",
     "attention_queries": "Attention's result y, or the gradient dq",
     "chain": "Several narrow kernels in one dispatch",
@@ -16,11 +17,14 @@ OPENINGS = {
     "cross_entropy": "Softmax cross-entropy of logits",
     "depthwise": "Depthwise convolution, forward and backward",
     "fold": "The backward pass of a first convolution",
+    "gather": "Rows of a table at indices that the step computes",
     "map": "A kernel that is only its fused element-wise expression",
     "normalize": "Layer normalisation of each row",
     "pool": "Max pooling.",
     "reduce": "Sums or maxima along the middle axis",
     "resample": "A sparse linear map along one axis",
+    "scatter_add": "The adjoint of a gather",
+    "scatter_blocks": "The first half of a long scatter-add",
     "softmax": "Softmax of each row",
     "splits": "The second half of a product whose depth was split",
     "tiled": "The product core in its shape for hardware GPUs",
@@ -73,6 +77,10 @@ class Kernel:
         if self.kind in ("winograd_in", "winograd_out"):
             side = self.size("SIDE")
             return self.size("LEN") * ((side + 2) ** 2 + side**2)
+        if self.kind == "scatter_blocks":
+            return self.size("LEN") * (self.size("BLOCK") + 1)
+        if self.kind == "scatter_add":
+            return self.size("LEN") + self.size("LEN", "PICKS") // self.size("TABLE_ROWS")
         if self.kind == "chain":
             return 2 * self.constants.get("LEN", 1)
         return 2 * (self.size("ROWS", "LEN") if self.kind in BY_ROWS else self.size("LEN"))

@@ -10,6 +10,7 @@ mod bf16;
 mod depthwise;
 mod expression;
 mod functions;
+mod indexing;
 mod lines;
 mod math;
 mod matvec;

@@ -8,7 +8,7 @@ use crate::graph::{Shared, Table};
 
 /// Cuts `first..first + count` into `(row, column, length)` pieces of rows of `len` elements.
 #[inline(always)]
-fn pieces(first: usize, count: usize, len: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+pub(super) fn pieces(first: usize, count: usize, len: usize) -> impl Iterator<Item = (usize, usize, usize)> {
     let (mut row, mut column, mut left) = (first / len, first % len, count);
     std::iter::from_fn(move || {
         let piece = (row, column, left.min(len - column));

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::bf16::{Multiplier, Rounded};
 use super::depthwise::Depthwise;
 use super::expression::Interpreter;
+use super::indexing::{Argsort, Gather, ScatterAdd};
 use super::lines::{InLines, Nothing};
 use super::matvec::MatVec;
 use super::microkernel::panel_width;
@@ -75,6 +76,11 @@ pub(super) fn routines(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn
             lines!(Concat { parts: parts.collect(), row })
         }
         Core::Resample { input, axis, table } => lines!(Resample { input: at(input), table, inner: after(axis) }),
+        Core::Gather { table, indices, sizes } => lines!(Gather { table: at(table), indices: at(indices), sizes }),
+        Core::ScatterAdd { terms, indices, order, sizes } => {
+            lines!(ScatterAdd { terms: at(terms), indices: at(indices), order: at(order), sizes })
+        }
+        Core::Argsort { input, descending } => lines!(Argsort { input: at(input), len: channels, descending }),
         Core::Warp { input, matrices, size, backward } => {
             lines!(Warp { input: at(input), matrices: at(matrices), size, shape: shape.clone(), backward })
         }

@@ -1,6 +1,7 @@
 //! From a program to a plan for one device.
 
 use super::device::{Device, Precision, Processor};
+use super::promises;
 use crate::error::Result;
 use crate::graph::{AttentionSizes, Graph, Program};
 use crate::passes::{self, Parts};
@@ -26,6 +27,7 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
         Processor::Gpu(gpu) => (gpu.profile.bindings, gpu.profile.binding_bytes / 4 / 16 * 15),
     };
     let (half, [scaled, optimized, cut]): (_, [Graph; 3]) = (device.precision() == Precision::F16, Default::default());
+    let program = &promises::logged(program);
     program.graph.check()?;
     let has_core = |sizes: AttentionSizes| match &device.processor {
         Processor::Cpu(vectors) => cpu::has_attention(*vectors, sizes),

@@ -4,6 +4,7 @@ mod allowance;
 mod compile;
 mod device;
 mod fork;
+mod promises;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod weighing;
 use std::collections::{BTreeMap, HashSet};
 use std::future::ready;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 #[cfg(feature = "cli")]
 use std::time::Instant;
 
@@ -20,6 +22,7 @@ pub(crate) use allowance::Allowance;
 pub(crate) use compile::Cost;
 use device::Processor;
 pub use device::{Device, DeviceKind, Precision};
+use promises::Promises;
 pub(crate) use state::State;
 
 use crate::error::{Result, ensure, error};
@@ -76,6 +79,9 @@ pub(crate) struct Machine {
     unscaled: bool,
     /// Whether the program has no state, so that each step may meet quite other gradients.
     stateless: bool,
+    promises: Option<Promises>,
+    /// Whether the steps so far have been seen to keep the promises.
+    promises_kept: AtomicBool,
     #[cfg(feature = "cli")]
     kernels: Vec<KernelTime>,
 }
@@ -135,6 +141,8 @@ impl Machine {
             stale: true,
             unscaled: true,
             stateless: program.updates.is_empty(),
+            promises: Promises::of(program),
+            promises_kept: AtomicBool::new(true),
             #[cfg(feature = "cli")]
             kernels: kernels.collect(),
         };
@@ -151,11 +159,29 @@ impl Machine {
         self.ports.keys().copied().filter(|port| matches!(port, Port::Input(_))).collect()
     }
 
-    pub fn write(&mut self, port: Port, mut data: &[f32]) -> Result<()> {
+    /// Sets every input to zeros. A broken promise is forgotten with them.
+    #[allow(dead_code)]
+    pub fn clear(&mut self) -> Result<()> {
+        self.inputs().into_iter().try_for_each(|port| {
+            let len = place(&self.ports, port)?.shape.iter().product();
+            self.write(port, &vec![0.0; len])
+        })
+    }
+
+    pub fn write(&mut self, port: Port, data: &[f32]) -> Result<()> {
+        // Without state, nothing is left of a step that broke a promise once the inputs are new.
+        if let Some(promises) = self.promises.as_ref().filter(|_| self.stateless) {
+            self.store(promises::LOG, &vec![0.0; promises.len()])?;
+        }
+        self.store(port, data)?;
+        self.unscaled = !LOSS_SCALE.contains(&port) && (self.unscaled || self.stateless);
+        Ok(())
+    }
+
+    fn store(&mut self, port: Port, mut data: &[f32]) -> Result<()> {
         self.executor.check_process()?;
         let Place { shape, pieces } = place(&self.ports, port)?;
         ensure!(shape.iter().product::<usize>() == data.len(), Shape, "{} values do not fill {shape:?}", data.len());
-        self.unscaled = !LOSS_SCALE.contains(&port) && (self.unscaled || self.stateless);
         for &(slot, len) in pieces {
             self.stale |= self.setup_reads.contains(&slot);
             match &mut self.executor {
@@ -180,6 +206,7 @@ impl Machine {
             self.fit_loss_scale()?;
         }
         let setup = std::mem::take(&mut self.stale);
+        self.promises_kept.store(false, Relaxed);
         match &mut self.executor {
             Executor::Cpu(executor) => executor.run(setup, steps),
             Executor::Gpu(executor) => executor.submit(setup, steps)?,
@@ -187,7 +214,16 @@ impl Machine {
         Ok(())
     }
 
+    /// Fails if a step has broken one of the program's promises.
     pub fn read(&self, port: Port) -> Result<Tensor> {
+        if let Some(promises) = self.promises.as_ref().filter(|_| !self.promises_kept.load(Relaxed)) {
+            promises.check(self.fetch(promises::LOG)?.data())?;
+            self.promises_kept.store(true, Relaxed);
+        }
+        self.fetch(port)
+    }
+
+    fn fetch(&self, port: Port) -> Result<Tensor> {
         self.executor.check_process()?;
         let Place { shape, pieces } = place(&self.ports, port)?;
         let read = |&(slot, len): &(Slot, usize)| match &self.executor {
@@ -199,7 +235,16 @@ impl Machine {
 
     /// Reads without blocking the calling thread. The future holds what the port has after the steps so far.
     pub fn read_async(&self, port: Port) -> Pin<Box<dyn Future<Output = Result<Tensor>> + Send>> {
-        let Executor::Gpu(executor) = &self.executor else { return Box::pin(ready(self.read(port))) };
+        let Some(promises) = self.promises.clone() else { return self.fetch_async(port) };
+        let (log, tensor) = (self.fetch_async(promises::LOG), self.fetch_async(port));
+        Box::pin(async move {
+            promises.check(log.await?.data())?;
+            tensor.await
+        })
+    }
+
+    fn fetch_async(&self, port: Port) -> Pin<Box<dyn Future<Output = Result<Tensor>> + Send>> {
+        let Executor::Gpu(executor) = &self.executor else { return Box::pin(ready(self.fetch(port))) };
         let started = place(&self.ports, port).and_then(|Place { shape, pieces }| {
             fork::check(executor)?;
             let pending = pieces.iter().map(|&(slot, len)| executor.read_async(slot, len));

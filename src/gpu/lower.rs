@@ -111,6 +111,11 @@ impl<'a> Lowered<'a> {
             Core::Reduce { kind, dims, prologue, term } => {
                 return self.reduce(*kind, *dims, (prologue, *term), &kernel.epilogue);
             }
+            &Core::Gather { table, indices, sizes } => return self.gather(kernel, [table, indices], sizes),
+            &Core::ScatterAdd { terms, indices, order, sizes } => {
+                return self.scatter_add(kernel, [terms, indices, order], sizes);
+            }
+            &Core::Argsort { input, descending } => return self.argsort(kernel, input, descending),
             Core::Concat { axis, parts } => {
                 let (row, mut first) = (shape[*axis] * after(*axis), 0);
                 let part = |part: &crate::plan::Access| {

@@ -8,6 +8,7 @@ mod estimate;
 mod executor;
 mod expression;
 mod faults;
+mod indexing;
 mod lower;
 mod pace;
 mod phases;

@@ -18,11 +18,11 @@ macro_rules! files {
 }
 
 pub(super) const FILES: &[(&str, &str)] = &files!(
-    activations adam attention attention_keys attention_queries chain concat conv2d conv2d_backward_first
+    activations adam argsort attention attention_keys attention_queries chain concat conv2d conv2d_backward_first
     conv2d_depthwise conv2d_winograd_fused conv2d_winograd_input conv2d_winograd_output cross_entropy dense each exact
-    functions map masks module native normalize phases pool pool_backward product product_cooperative product_results
-    product_splits product_tiled product_uniform product_vector reduce relu resample rounds row sine softmax team warp
-    window window_backward
+    functions gather map masks module native normalize phases pool pool_backward product product_cooperative
+    product_results product_splits product_tiled product_uniform product_vector reduce relu resample rounds row
+    scatter_add scatter_blocks sine softmax team warp window window_backward
 );
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {

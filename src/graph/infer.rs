@@ -21,7 +21,7 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
     let misfit = || error!(Shape, "{op:?} cannot take operands of shapes {operands:?}");
     Ok(match (op, operands) {
         (Op::Map(func), [x, rest @ ..]) if operands.len() == func.arity() && rest.iter().all(|y| y == x) => x.clone(),
-        (Op::Detach | Op::ScaleLoss | Op::UnscaleLoss, [x]) => x.clone(),
+        (Op::Detach | Op::ScaleLoss | Op::UnscaleLoss | Op::Promised(_), [x]) => x.clone(),
         (Op::Reshape(shape), [x]) => {
             ensure!(checked_len(shape)? == checked_len(x)?, Shape, "shape {x:?} cannot be reshaped to {shape:?}");
             shape.clone()
@@ -56,6 +56,19 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
             let inside = table.sources == x[axis] && table.terms.iter().all(|term| (term.0 as usize) < x[axis]);
             ensure!(inside, Shape, "an index lies outside axis {axis} of shape {x:?}");
             with(x, axis, table.rows())
+        }
+        (Op::Gather { first }, [x, indices]) if takes_indices(x, indices) => {
+            check_exact(first + x[1], "rows to pick from")?;
+            with(x, 1, indices[1])
+        }
+        (Op::ScatterAdd(rows), [x, indices]) if takes_indices(x, indices) && x[1] == indices[1] => {
+            check_exact(rows.end, "rows to add to")?;
+            check_exact(x[1], "rows to add")?;
+            with(x, 1, rows.len())
+        }
+        (Op::Argsort { .. }, [x]) if !x.is_empty() => {
+            check_exact(x[x.len() - 1], "elements to sort")?;
+            x.clone()
         }
         (Op::Reduce { axes, .. }, [x]) if axes.start < axes.end && axes.end <= x.len() => {
             x.iter().enumerate().map(|(axis, &len)| if axes.contains(&axis) { 1 } else { len }).collect()
@@ -92,6 +105,16 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
         }
         _ => return Err(misfit()),
     })
+}
+
+fn takes_indices(x: &[usize], indices: &[usize]) -> bool {
+    matches!((x, indices), ([outer, _, _], [lists, _]) if lists == outer || *lists == 1)
+}
+
+/// Indices are floats, which tell only so many positions apart.
+fn check_exact(count: usize, what: &str) -> Result<()> {
+    ensure!(count <= limits::EXACT, Limit, "{count} {what} are past the limit of {}", limits::EXACT);
+    Ok(())
 }
 
 /// The shape of pictures `x` after the window has slid over them, or before.

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod attention;
+mod indexing;
 mod infer;
 mod layers;
 mod movement;
@@ -19,6 +20,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 pub(crate) use attention::{Attention, AttentionSizes, Mask};
+pub(crate) use indexing::{Bound, Promise};
 pub(crate) use movement::inverse;
 pub(crate) use op::{Bits, Data, Func, GELU_CUBIC, GELU_RATE, Op, Reduction, RowFunc, Shared};
 pub(crate) use program::{Port, Program, Record};

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::{Attention, Table, Window};
+use super::{Attention, Promise, Table, Window};
 
 /// The constants of [`Func::GeluTanh`]. The rate is √(2/π).
 pub(crate) const GELU_RATE: f64 = std::f64::consts::FRAC_2_SQRT_PI * std::f64::consts::FRAC_1_SQRT_2;
@@ -43,6 +43,20 @@ pub(crate) enum Op {
         axis: usize,
         table: Shared<Table>,
     },
+
+    /// `([outer, rows, inner], [outer or 1, picks])`: the rows that the indices name, as `[outer, picks, inner]`.
+    /// Rows are numbered from `first`, and an index that names none gives zeros.
+    Gather {
+        first: usize,
+    },
+    /// The adjoint of `Gather`, into the rows with these numbers. Each sum has a fixed order.
+    ScatterAdd(Range<usize>),
+    /// The positions that put each row along the last axis in order. Ties keep theirs, and NaN is the largest number.
+    Argsort {
+        descending: bool,
+    },
+    /// Its operand. A step in which that breaks the promise fails.
+    Promised(Arc<Promise>),
 
     /// Reduces neighbouring axes to length 1.
     Reduce {

@@ -12,7 +12,9 @@ use crate::graph::Graph;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Need<'m> {
     pub input: &'m TensorInfo,
-    /// Whether it must be given as a constant: it is not floating, or a shape depends on its values.
+    /// Whether it must be given as a constant, because a shape depends on its values.
+    pub fixed: bool,
+    /// Whether no search can move it: it is fixed, or not floating.
     pub constant: bool,
 }
 
@@ -26,7 +28,10 @@ impl Model {
         let operands = nodes.iter().flat_map(|node| &node.inputs).map(String::as_str);
         let read: HashSet<&str> = operands.chain(wanted.iter().copied()).collect();
         let fixed = fixed_tensors(&nodes);
-        let need = |input| Need { input, constant: !input.is_floating() || fixed.contains(input.name()) };
+        let need = |input| {
+            let fixed = fixed.contains(TensorInfo::name(input));
+            Need { input, fixed, constant: fixed || !input.is_floating() }
+        };
         Ok(self.inputs().iter().filter(|input| read.contains(input.name())).map(need).collect())
     }
 

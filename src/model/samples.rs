@@ -7,6 +7,10 @@ use super::{Model, TensorInfo};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Graph, Value};
 use crate::passes::batch;
+use crate::reference;
+
+/// The limit on the nodes in all copies of a model, where each sample needs its own.
+const COPIED_NODES: usize = 50_000;
 
 /// Variations on [`Model::lower`].
 #[derive(Clone, Copy, Default)]
@@ -209,29 +213,73 @@ impl Model {
             let ones = feed.stacked.iter().zip(ones).map(|(&(name, many), &value)| (name, Typed { value, ..many }));
             self.lower_from(graph, feed.shared.clone().into_iter().chain(ones).collect(), wanted)
         };
-        let all = || feed.stacked.iter().map(|(_, many)| many.value);
-        let fixed = fixed_tensors(&self.nodes_for(wanted, &feed.shared)?);
-        let indexes = |(name, many): &(&str, Typed)| many.kind == Kind::Integer || fixed.contains(name);
-        if feed.stacked.iter().any(|input| input.1.value.is_constant() && indexes(input)) {
-            // Indices that differ between samples make a different graph for each.
-            let sample = |i| all().map(|many| many.narrow(0, i, 1).reshape(&many.shape()[1..])).collect::<Vec<_>>();
-            let each = (0..feed.samples.unwrap_or(1)).map(|i| lower(&sample(i))).collect::<Result<Vec<_>>>()?;
-            let row = |one: Value<'g>| one.reshape(&[&[1], &one.shape()[..]].concat());
-            let stack = |i: usize| {
-                let value = graph.concat(&each.iter().map(|results| row(results[i].value)).collect::<Vec<_>>(), 0);
-                Made { tensor: Typed { value, ..each[0][i] }, stacked: true }
-            };
-            return Ok((0..wanted.len()).map(stack).collect());
+        let nodes = self.nodes_for(wanted, &feed.shared)?;
+        let fixed = fixed_tensors(&nodes);
+        let sample = |many: Value<'g>, i: usize| many.narrow(0, i, 1).reshape(&many.shape()[1..]);
+        let mut ones = Vec::new();
+        let mut pairs = Vec::new();
+        for &(name, Typed { value: many, .. }) in &feed.stacked {
+            if !(fixed.contains(name) && many.is_constant()) {
+                ones.push(graph.input(&many.shape()[1..]));
+                pairs.push((ones[ones.len() - 1], many));
+            } else if is_same_for_all(many)? {
+                ones.push(sample(many, 0));
+            } else {
+                let samples = many.dim(0);
+                check_copies(name, samples, nodes.len()).map_err(|error| error.at(self.name()))?;
+                let copy = |i| lower(&feed.stacked.iter().map(|(_, many)| sample(many.value, i)).collect::<Vec<_>>());
+                return stack(graph, &(0..samples).map(copy).collect::<Result<Vec<_>>>()?);
+            }
         }
-        let ones: Vec<_> = all().map(|many| graph.input(&many.shape()[1..])).collect();
         let single = lower(&ones)?;
         let roots: Vec<_> = single.iter().map(|tensor| tensor.value).collect();
-        let many = batch(&roots, &ones.into_iter().zip(all()).collect::<Vec<_>>());
-        graph.check()?;
-        let made =
-            |(value, one): (Value<'g>, Typed<'g>)| Made { tensor: Typed { value, ..one }, stacked: value != one.value };
-        Ok(many.into_iter().zip(single).map(made).collect())
+        let mut made = Vec::new();
+        for ((value, one), name) in batch(&roots, &pairs).into_iter().zip(single).zip(wanted) {
+            let mut result = Made { tensor: Typed { value, ..one }, stacked: value != one.value };
+            // What follows only from inputs that are the same for all samples still belongs to each of them.
+            if !result.stacked && pairs.len() < ones.len() && self.follows_samples(name, feed)? {
+                let shape = [&[feed.samples.unwrap_or(1)], &value.shape()[..]].concat();
+                result = Made { tensor: Typed { value: value.broadcast(&shape), ..one }, stacked: true };
+            }
+            made.push(result);
+        }
+        graph.check().map(|()| made)
     }
+
+    fn follows_samples(&self, name: &str, feed: &Feed) -> Result<bool> {
+        let nodes = self.nodes_for(&[name], &feed.shared)?;
+        let is_stacked = |name: &str| feed.stacked.iter().any(|input| input.0 == name);
+        Ok(is_stacked(name) || nodes.iter().flat_map(|node| &node.inputs).any(|operand| is_stacked(operand)))
+    }
+}
+
+fn is_same_for_all(stacked: Value) -> Result<bool> {
+    let numbers = reference::constant(stacked)?;
+    let each = numbers.len() / stacked.dim(0).max(1);
+    Ok(numbers[each..] == numbers[..numbers.len() - each])
+}
+
+/// An input that decides shapes and differs between the samples makes a copy of the model's `nodes` for each.
+fn check_copies(name: &str, samples: usize, nodes: usize) -> Result<()> {
+    if samples.saturating_mul(nodes) <= COPIED_NODES {
+        return Ok(());
+    }
+    let why = format!("`{name}` decides a shape and differs between the samples, so each needs its own {nodes} nodes");
+    Err(error!(Limit, "{why}, and {samples} samples are past the limit of {COPIED_NODES} nodes").hint(format_args!(
+        "give at most {} samples at a time, or samples that agree in it",
+        (COPIED_NODES / nodes).max(1)
+    )))
+}
+
+/// Stacks each of the tensors that were lowered for each sample.
+fn stack<'g>(graph: &'g Graph, samples: &[Vec<Typed<'g>>]) -> Result<Vec<Made<'g>>> {
+    let row = |one: Value<'g>| one.reshape(&[&[1], &one.shape()[..]].concat());
+    let stacked = |(index, first): (usize, &Typed<'g>)| {
+        let value = graph.concat(&samples.iter().map(|tensors| row(tensors[index].value)).collect::<Vec<_>>(), 0);
+        Made { tensor: Typed { value, ..*first }, stacked: true }
+    };
+    let made = samples[0].iter().enumerate().map(stacked).collect();
+    graph.check().map(|()| made)
 }
 
 /// The declared length of the first axis, if there is such an axis.

@@ -33,6 +33,21 @@ pub(crate) fn batch<'g>(roots: &[Value<'g>], pairs: &[(Value<'g>, Value<'g>)]) -
             Op::Concat(axis) => graph.concat(&all, axis + 1),
             Op::Resample { axis, table } => graph.apply(Op::Resample { axis: axis + 1, table }, &all),
             Op::Reduce { kind, axes } => graph.apply(Op::Reduce { kind, axes: axes.start + 1..axes.end + 1 }, &all),
+            // One table serves all samples, whose indices are then just longer lists.
+            op @ Op::Gather { .. } if operands[0] == single[0] => {
+                let [outer, picks, inner] = [0, 1, 2].map(|axis| old.dim(axis));
+                let lists = all[1].swap_axes(0, 1).reshape(&[single[1].dim(0), samples * picks]);
+                graph.apply(op, &[single[0], lists]).reshape(&[outer, samples, picks, inner]).swap_axes(0, 1)
+            }
+            op @ (Op::Gather { .. } | Op::ScatterAdd(_)) => {
+                let [outer, picks] = [old.dim(0), single[1].dim(1)];
+                let lists = match operands[1] == single[1] && single[1].dim(0) == 1 {
+                    true => single[1],
+                    false => all[1].broadcast(&[samples, outer, picks]).reshape(&[samples * outer, picks]),
+                };
+                graph.apply(op, &[merged(0), lists]).reshape(&shape)
+            }
+            op @ (Op::Argsort { .. } | Op::Promised(_)) => graph.apply(op, &all),
             Op::MatMul => operands[0].matmul(operands[1]),
             Op::Conv { .. } | Op::ConvTranspose { .. } if operands[1] != single[1] => {
                 x.misfit(error!(Unsupported, "a convolution's weights cannot differ between samples"))

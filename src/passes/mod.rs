@@ -2,6 +2,7 @@
 //!
 //! They run after differentiation, so one rule serves the forward and the backward pass.
 
+pub(crate) mod adjoints;
 mod attention;
 mod batch;
 mod causal;

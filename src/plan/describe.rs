@@ -18,6 +18,8 @@ impl Kernel {
             }
             Core::Attention(attention) => attention.flops(),
             Core::Reduce { dims, .. } => len * dims[1] as u64,
+            Core::ScatterAdd { sizes, .. } => len / sizes.rows as u64 * sizes.picks as u64,
+            Core::Argsort { .. } => len * u64::from(self.shape[self.shape.len() - 1].ilog2()),
             Core::Pool { window, .. } => len * window.taps() as u64,
             Core::Chain(chain) => chain.stages.iter().map(Self::flops).sum(),
             _ => 0,
@@ -68,6 +70,9 @@ impl fmt::Display for Kernel {
             Core::Row { func, .. } => word(func),
             Core::Concat { .. } => "concat".into(),
             Core::Resample { .. } => "resample".into(),
+            Core::Gather { sizes, .. } => format!("gather/{}", sizes.rows),
+            Core::ScatterAdd { sizes, .. } => format!("scatter-add/{}", sizes.picks),
+            Core::Argsort { .. } => "argsort".into(),
             Core::Warp { backward, .. } => if *backward { "warp backward" } else { "warp" }.into(),
             Core::Chain(chain) => format!("chain of {}", chain.stages.len()),
         };

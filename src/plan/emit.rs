@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::attention::AttentionCore;
 use super::fuse::{Group, Groups};
 use super::items::{Index, Items, Kind, Read};
-use super::{Access, Conv, Core, Expression, Format, Kernel, Plan, Slot, Step, Storage, Target};
+use super::{Access, Conv, Core, Expression, Format, Indexing, Kernel, Plan, Slot, Step, Storage, Target};
 use crate::graph::{Op, Port, View};
 use crate::tensor::around;
 
@@ -71,6 +71,10 @@ fn last_uses(items: &Items, groups: &Groups) -> HashMap<Index, usize> {
 fn load(slot: Slot, len: usize, to: Option<Slot>) -> Expression {
     let steps = vec![Step::Load(Access { slot, view: View::whole(&[len]) })];
     Expression { steps, stores: to.map(|to| (to, 0)).into_iter().collect(), records: Vec::new() }
+}
+
+fn indexing(first: usize, table: &[usize], indices: &Access) -> Indexing {
+    Indexing { first, rows: table[1], inner: table[2], lists: indices.view.shape[0], picks: indices.view.shape[1] }
 }
 
 /// Lets a reduction compute its terms itself, if the kernel `before` it does only that.
@@ -185,6 +189,15 @@ impl<'a> Emitter<'a> {
             }
             (Op::Concat(axis), _) => Core::Concat { axis, parts: reads },
             (Op::Resample { axis, table }, _) => Core::Resample { input, axis, table },
+            (Op::Gather { first }, _) => {
+                let sizes = indexing(first, &shape, &reads[1]);
+                Core::Gather { table: input, indices: other, sizes }
+            }
+            (Op::ScatterAdd(rows), _) => {
+                let sizes = indexing(rows.start, &item.shape, &reads[1]);
+                Core::ScatterAdd { terms: input, indices: reads[1].slot, order: other, sizes }
+            }
+            (Op::Argsort { descending }, _) => Core::Argsort { input, descending },
             (Op::Warp(_) | Op::WarpBackward(_), _) => {
                 Core::Warp { input, matrices: other, size: [shape[1], shape[2]], backward: !matches!(op, Op::Warp(_)) }
             }

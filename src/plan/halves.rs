@@ -1,5 +1,7 @@
 //! Chooses the tensors that are stored in half precision.
 
+use std::collections::HashSet;
+
 use super::{Core, Format, Plan};
 
 /// Smaller tensors cost no bandwidth worth saving.
@@ -14,7 +16,14 @@ pub(super) fn choose(plan: &mut Plan) {
         Core::Pool { input, .. } | Core::Unpool { input, .. } => Some(*input),
         _ => None,
     });
-    for slot in layers {
+    // A half tells only 2,048 positions apart.
+    let indices = plan.kernels().flat_map(|kernel| match kernel.core {
+        Core::Gather { indices, .. } | Core::ScatterAdd { indices, .. } => vec![indices],
+        Core::Argsort { .. } => kernel.writes(),
+        _ => Vec::new(),
+    });
+    let indices: HashSet<_> = indices.collect();
+    for slot in layers.filter(|slot| !indices.contains(slot)) {
         let tensor = &mut plan.tensors[slot];
         if tensor.len >= LEAST && tensor.contents.is_none() && plan.ports.values().all(|port| port.0 != slot) {
             tensor.format = Format::F16;

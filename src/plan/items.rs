@@ -61,6 +61,8 @@ pub(super) struct Items {
     gradients: HashMap<(Attention, Vec<Id>), [bool; 3]>,
     copies: HashMap<Read, Index>,
     cores: HashMap<(Op, Vec<Id>), Index>,
+    /// Weights that are no view of stored data.
+    computed_weights: HashMap<Id, Weights>,
 }
 
 impl Items {
@@ -248,7 +250,7 @@ impl Items {
             }
             _ => false,
         };
-        let weights = frozen.then(|| passes::elements(value.operand(1))).transpose()?;
+        let weights = frozen.then(|| self.weights(value.operand(1))).transpose()?;
         reads.truncate(if frozen { 1 } else { reads.len() });
         for read in &mut reads {
             let in_memory = !matches!(self.list[read.item].kind, Kind::Scalar(_));
@@ -256,9 +258,30 @@ impl Items {
                 *read = self.stored(read);
             }
         }
-        let item = self.push(Kind::Core(op, weights.map(|(data, view)| Weights { data, view })), reads, shape);
+        if let Op::ScatterAdd(_) = op {
+            // As a kernel of its own, the sort leaves the step if the indices stay the same.
+            let indices = value.operand(1);
+            let order = self.core(Op::Argsort { descending: false }, indices.argsort(false), indices.shape())?;
+            reads.push(Read { item: order, view: View::whole(&indices.shape()) });
+        }
+        let item = self.push(Kind::Core(op, weights), reads, shape);
         self.cores.insert(key, item);
         Ok(item)
+    }
+
+    /// All readers of a constant get the same data, by whose address a back end knows what it has packed already.
+    fn weights(&mut self, constant: Value) -> Result<Weights> {
+        let (source, view) = constant.view();
+        if let Kind::Constant(data) = &self.list[self.nodes[&source.id].item].kind
+            && source.operands().is_empty()
+        {
+            return Ok(Weights { data: data.clone(), view });
+        }
+        if let Some(known) = self.computed_weights.get(&constant.id) {
+            return Ok(known.clone());
+        }
+        let (data, view) = passes::elements(constant)?;
+        Ok(self.computed_weights.entry(constant.id).or_insert(Weights { data, view }).clone())
     }
 
     fn side(&mut self, core: Index, shape: Vec<usize>) -> Index {

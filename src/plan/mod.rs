@@ -172,6 +172,22 @@ pub(crate) enum Core {
         axis: usize,
         table: Shared<Table>,
     },
+    Gather {
+        table: Slot,
+        indices: Slot,
+        sizes: Indexing,
+    },
+    /// `order` holds the positions that sort each list of indices.
+    ScatterAdd {
+        terms: Slot,
+        indices: Slot,
+        order: Slot,
+        sizes: Indexing,
+    },
+    Argsort {
+        input: Slot,
+        descending: bool,
+    },
     /// `size` is the input's height and width.
     Warp {
         input: Slot,
@@ -181,6 +197,16 @@ pub(crate) enum Core {
     },
     /// Only a GPU has chains. The stages have the expressions.
     Chain(Chain),
+}
+
+/// Indices `[lists, picks]` into a table `[outer, rows, inner]`, whose rows are numbered from `first`.
+#[derive(Clone, Copy)]
+pub(crate) struct Indexing {
+    pub first: usize,
+    pub rows: usize,
+    pub lists: usize,
+    pub picks: usize,
+    pub inner: usize,
 }
 
 #[derive(Clone)]
@@ -235,7 +261,10 @@ impl Kernel {
             Core::Conv(Conv { input, .. })
             | Core::Fold { input, .. }
             | Core::Pool { input, .. }
+            | Core::Argsort { input, .. }
             | Core::Resample { input, .. } => vec![*input],
+            Core::Gather { table, indices, .. } => vec![*table, *indices],
+            Core::ScatterAdd { terms, indices, order, .. } => vec![*terms, *indices, *order],
             Core::Unpool { input, index: other, .. } | Core::Warp { input, matrices: other, .. } => {
                 vec![*input, *other]
             }

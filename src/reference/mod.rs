@@ -2,6 +2,7 @@
 
 mod attention;
 mod functions;
+mod indexing;
 mod pictures;
 
 use std::collections::HashMap;
@@ -75,6 +76,13 @@ fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
                 let terms = table.row(i / inner % len).iter();
                 terms.fold(0.0, |sum, &(source, weight)| sum + f64::from(weight) * operands[0].data[at(source)])
             })
+        }
+        Op::Gather { first } => indexing::gather(operands[0], operands[1], *first, &node.shape),
+        Op::ScatterAdd(rows) => indexing::scatter_add(operands[0], operands[1], rows.start, &node.shape),
+        Op::Argsort { descending } => indexing::argsort(operands[0], *descending),
+        Op::Promised(promise) => {
+            operands[0].data.iter().try_for_each(|&number| promise.check(number))?;
+            operands[0].data.to_vec()
         }
         Op::Reduce { kind, axes } => {
             let [_, len, inner] = around(operands[0].shape, axes.clone());

@@ -157,7 +157,7 @@ impl Differentiator {
         Ok(Self { machine: Machine::compile(&program(job), device)?, inputs: job.inputs.clone(), wrt })
     }
 
-    /// Replaces a floating-point input, or an array that the goal reads, by one of the same shape.
+    /// Replaces an input, or an array that the goal reads, by one of the same shape.
     pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
         self.inputs = self.inputs.with(name, array.into())?;
         self.inputs.write(name, &mut self.machine)

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use crate::engine::Machine;
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::model::{Inner, Lowering, Model, suggestion};
+use crate::model::{Inner, Lowering, Model, TensorInfo, suggestion};
 use crate::objective::{Goal, Scope};
 use crate::tensor::Tensor;
 
@@ -162,18 +162,14 @@ impl Job {
         if let Some(need) = needs.iter().find(|need| !self.arrays.contains_key(need.input.name())) {
             return Err(missing(model, need.input.name()));
         }
-        let fixed: HashSet<_> = needs.iter().filter(|need| need.constant).map(|need| need.input.name()).collect();
+        let fixed: HashSet<_> = needs.iter().filter(|need| need.fixed).map(|need| need.input.name()).collect();
         let (mut given, mut values) = (BTreeMap::new(), BTreeMap::new());
         for (name, tensor) in &self.arrays {
-            let (mut tensor, mut constant) = (tensor.clone(), fixed.contains(name.as_str()));
+            let (mut tensor, constant) = (tensor.clone(), fixed.contains(name.as_str()));
             if let Ok(input) = model.input(name) {
                 model.check_shape(input, tensor.shape(), false)?;
                 tensor = tensor.reshape(input.with_batch_axis(tensor.shape()))?;
-                constant |= !input.is_floating();
-                let fraction = tensor.data().iter().find(|value| !input.is_floating() && value.fract() != 0.0);
-                if let Some(value) = fraction {
-                    return Err(error!(Input, "the input `{name}` takes whole numbers, but its array holds {value}"));
-                }
+                check_whole(input, &tensor)?;
             }
             let value = if constant { graph.constant(&tensor) } else { graph.input(tensor.shape()) };
             given.insert(name.clone(), Given { tensor, port: (!constant).then(|| value.port()) });
@@ -270,15 +266,12 @@ impl Inputs {
         let Given { tensor: old, port } = self.get(name)?;
         let is_computed = self.model.has_tensor(name) && self.model.input(name).is_err();
         ensure!(!is_computed, Input, "`{name}` is computed by the model, so it changes only with the inputs");
-        ensure!(
-            port.is_some(),
-            Input,
-            "`{name}` holds integers or decides a shape, so changing it needs a new compile"
-        );
+        ensure!(port.is_some(), Input, "`{name}` decides a shape, so changing it needs a new compile");
         let (old, new) = (old.shape(), tensor.shape());
         let fits = new == old || self.model.input(name).is_ok_and(|input| input.with_batch_axis(new) == old);
         ensure!(fits, Shape, "the job was compiled for `{name}` of shape {old:?}, but was given {new:?}");
         check_finite(name, &tensor)?;
+        self.model.input(name).map_or(Ok(()), |input| check_whole(input, &tensor))?;
         let mut changed = self.clone();
         changed.given.insert(name.into(), Given { tensor: tensor.reshape(old)?, port: *port });
         self.goal.iter().try_for_each(|goal| goal.check_labels(|name| changed.tensor(name)))?;
@@ -302,6 +295,15 @@ fn missing(model: &Model, name: &str) -> Error {
     let shown = model.input(name).map_or(name.into(), ToString::to_string);
     error!(Input, "no array was given for the input {shown} of {}", model.name())
         .hint(format_args!("give it under that name, as in --input {name}=FILE"))
+}
+
+fn check_whole(input: &TensorInfo, tensor: &Tensor) -> Result<()> {
+    match tensor.data().iter().find(|value| !input.is_floating() && value.fract() != 0.0) {
+        Some(value) => {
+            Err(error!(Input, "the input `{}` takes whole numbers, but its array holds {value}", input.name()))
+        }
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {

@@ -125,9 +125,12 @@ impl Cut {
                 return (kind == Reduction::Sum).then(|| (copy(&[x]), Role::Total));
             }
             Op::Broadcast(to) => x.broadcast(&self.shape(&to, axis)),
-            Op::Map(_) | Op::Detach | Op::Reduce { .. } => copy(&aligned()?),
+            Op::Map(_) | Op::Detach | Op::Promised(_) | Op::Reduce { .. } => copy(&aligned()?),
             Op::Slice { axis: a, .. } | Op::Concat(a) | Op::Resample { axis: a, .. } if a != axis => copy(&aligned()?),
-            Op::Row(_) if axis < last => copy(&aligned()?),
+            Op::Row(_) | Op::Argsort { .. } if axis < last => copy(&aligned()?),
+            Op::Gather { .. } | Op::ScatterAdd(_) if axis == 0 && old.operand(1).dim(0) > 1 => copy(&aligned()?),
+            Op::Gather { .. } | Op::ScatterAdd(_) if others_shared && index == 0 && axis != 1 => as_they_are(),
+            Op::Gather { .. } if others_shared && (index, axis) == (1, 1) => as_they_are(),
             Op::MatMul if axis + 1 < last => copy(&aligned()?),
             Op::MatMul if others_shared && axis + 1 == last + index => as_they_are(),
             Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MaxPool(_) | Op::PoolIndex(_) | Op::Fold(_)

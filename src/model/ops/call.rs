@@ -2,7 +2,7 @@
 
 use super::Typed;
 use crate::error::{Error, Result, ensure, error};
-use crate::graph::{Graph, Table, Value};
+use crate::graph::{Bound, Graph, Promise, Table, Value};
 use crate::model::network::{Attribute, Kind, Node};
 use crate::tensor::checked_len;
 use crate::{limits, reference};
@@ -120,7 +120,17 @@ impl<'a, 'g> Call<'a, 'g> {
 
     /// `a / b`, in whole numbers if the operands are integers.
     pub fn divide(&self, a: Value<'g>, b: Value<'g>) -> Value<'g> {
-        if self.kind(0) == Kind::Float { a / b } else { a.quotient(b) }
+        match self.kind(0) {
+            Kind::Float => a / b,
+            _ if a.is_constant() => a.quotient(b),
+            // A hash of indices divides a large product, and one that was rounded would give a wrong remainder.
+            _ => a.promised(self.promise(0, Bound::Exact)).quotient(b),
+        }
+    }
+
+    /// A promise about operand `index`.
+    pub fn promise(&self, index: usize, bound: Bound) -> Promise {
+        Promise { place: format!("{}: `{}`", self.node, self.node.inputs[index]), bound }
     }
 }
 

@@ -1,10 +1,9 @@
-//! Operators that pick elements by position.
+//! Operators that pick elements at positions that their shapes and attributes decide.
 
 use super::Typed;
-use super::call::{self, Call, budget, missing, position, resample, size};
+use super::call::{self, Call, budget, resample, size};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Op, Value};
-use crate::tensor::{around, checked_len, strides};
+use crate::graph::Value;
 
 pub(super) fn slice<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let (mut x, starts, ends) = (c.operand(0)?, c.required("starts", 1)?, c.required("ends", 2)?);
@@ -78,106 +77,9 @@ fn cropped(x: Value, axis: usize, head: usize, tail: usize) -> Result<Value> {
 }
 
 pub(super) fn triangle<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let (x, diagonal) = (c.operand(0)?, c.single(1)?.unwrap_or(0.0));
+    let (x, diagonal) = (c.operand(0)?, c.optional(1).map_or(c.graph.scalar(0.0), |k| k.reshape(&[])));
     let [.., rows, columns] = x.shape()[..] else { return Err(error!(Shape, "{:?} is no matrix", x.shape())) };
     budget(rows + columns, 1)?;
     let offset = c.graph.range(columns) - c.graph.range(rows).reshape(&[rows, 1]);
     Ok(if c.int("upper", 1) != 0 { offset.greater_or_equal(diagonal) } else { offset.less_or_equal(diagonal) }.gate(x))
-}
-
-pub(super) fn gather<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let (x, indices) = (c.operand(0)?, c.operand(1)?);
-    let (axis, shape) = (c.axis(x, 0)?, x.shape());
-    let [outer, len, inner] = around(&shape, axis..axis + 1);
-    let picked = if indices.is_constant() {
-        let places = c.required("indices", 1)?.into_iter().map(|index| place(index, len));
-        pick(x, axis, &places.collect::<Result<Vec<_>>>()?)?
-    } else {
-        budget(len, 1)?;
-        let column = indices.less(0.0).select(indices + len as f64, indices).reshape(&[indices.len(), 1]);
-        take_rows(column.equal(c.graph.range(len)), x.reshape(&[outer, len, inner]))
-    };
-    Ok(picked.reshape(&[&shape[..axis], &indices.shape(), &shape[axis + 1..]].concat()))
-}
-
-/// Takes rows of `x` at indices that are computed from an input, through a product with `one_hot` rows.
-/// 0 × ∞ is NaN, so what is not finite goes through a second product, as a code.
-fn take_rows<'g>(one_hot: Value<'g>, x: Value<'g>) -> Value<'g> {
-    if let Op::Constant(data) = x.source().op()
-        && data.to_f32().iter().all(|value| value.is_finite())
-    {
-        return one_hot.matmul(x);
-    }
-    const NOT_A_NUMBER: f64 = 2.0;
-    let special = x.non_finite();
-    let is_infinite = x.abs().greater(f64::from(f32::MAX));
-    let code = one_hot.matmul(special.gate(is_infinite.select(x.sign(), NOT_A_NUMBER)));
-    let infinite = code.less(0.0).select(f64::NEG_INFINITY, f64::INFINITY);
-    code.select(code.equal(NOT_A_NUMBER).select(f64::NAN, infinite), one_hot.matmul(special.select(0.0, x)))
-}
-
-pub(super) fn gather_elements<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let (x, shape) = (c.operand(0)?, c.operand(1)?.shape());
-    let axis = c.axis(x, 0)?;
-    let fits = shape.len() == x.rank() && (0..x.rank()).all(|i| i == axis || shape[i] <= x.dim(i));
-    ensure!(fits, Shape, "indices of shape {shape:?} do not fit shape {:?}", x.shape());
-    let (from, to) = (strides(&x.shape()), strides(&shape));
-    let flat = |(at, index): (usize, i64)| {
-        let along = place(index, x.dim(axis))?;
-        Ok((0..shape.len()).map(|i| from[i] * if i == axis { along } else { at / to[i] % shape[i] }).sum())
-    };
-    let places = c.required("indices", 1)?.into_iter().enumerate().map(flat).collect::<Result<Vec<_>>>()?;
-    Ok(pick(x.reshape(&[x.len()]), 0, &places)?.reshape(&shape))
-}
-
-pub(super) fn gather_nd<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let (rows, places, shape) = addressed(c, size(c.int("batch_dims", 0))?)?;
-    Ok(pick(rows, 0, &places)?.reshape(&shape))
-}
-
-/// Each row of the result is a row of the data, a row of the updates, or a sum of such rows.
-pub(super) fn scatter_nd<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let ((rows, places, shape), updates) = (addressed(c, 0)?, c.operand(2)?);
-    ensure!(updates.shape() == shape, Shape, "the updates have shape {:?}, not {shape:?}", updates.shape());
-    let (adds, len) = (c.choice("reduction", &["none", "add"])? == "add", rows.dim(0));
-    // A row of `terms` takes the memory of several numbers.
-    budget(len + places.len(), 8)?;
-    let mut terms: Vec<_> = (0..len).map(|row| vec![(row, 1.0)]).collect();
-    for (update, &row) in places.iter().enumerate() {
-        terms[row].retain(|_| adds);
-        terms[row].push((len + update, 1.0));
-    }
-    let both = c.graph.concat(&[rows, updates.reshape(&[places.len(), rows.dim(1)])], 0);
-    Ok(resample(both, 0, [len, 1], |row| std::mem::take(&mut terms[row]))?.reshape(&c.operand(0)?.shape()))
-}
-
-/// The data as rows, the row that each tuple of indices names, and the shape of those rows together.
-fn addressed<'g>(c: &Call<'_, 'g>, batch_axes: usize) -> Result<(Value<'g>, Vec<usize>, Vec<usize>)> {
-    let (x, tuples) = (c.operand(0)?, c.operand(1)?.shape());
-    let (shape, (&depth, leading)) = (x.shape(), tuples.split_last().ok_or_else(|| missing("an axis of indices"))?);
-    let end = batch_axes + depth;
-    let fits = depth > 0 && end <= shape.len() && leading.starts_with(&shape[..batch_axes]);
-    ensure!(fits, Shape, "indices of shape {tuples:?} do not fit shape {shape:?}");
-    let per_batch = checked_len(&leading[batch_axes..])?;
-    let row = |(at, tuple): (usize, &[i64])| {
-        let mut steps = tuple.iter().zip(&shape[batch_axes..]);
-        steps.try_fold(at / per_batch, |row, (&index, &len)| Ok(row * len + place(index, len)?))
-    };
-    let places = c.required("indices", 1)?.chunks(depth).enumerate().map(row).collect::<Result<_>>()?;
-    Ok((x.reshape(&around(&shape, end..shape.len())[..2]), places, [leading, &shape[end..]].concat()))
-}
-
-fn place(index: i64, len: usize) -> Result<usize> {
-    position(index, len).ok_or_else(|| error!(Shape, "index {index} lies outside an axis of length {len}"))
-}
-
-/// Evenly spaced places are a view, which costs nothing.
-fn pick<'g>(x: Value<'g>, axis: usize, places: &[usize]) -> Result<Value<'g>> {
-    let step = |pair: &[usize]| pair[1] as isize - pair[0] as isize;
-    match (places.first(), places.get(..2).map_or(1, step)) {
-        (Some(&first), even) if even != 0 && places.windows(2).all(|pair| step(pair) == even) => {
-            Ok(x.slice(axis, first, even, places.len()))
-        }
-        _ => resample(x, axis, [places.len(), 1], |i| [(places[i], 1.0)]),
-    }
 }

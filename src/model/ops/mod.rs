@@ -3,12 +3,14 @@
 mod call;
 mod conv;
 mod einsum;
+mod gather;
 mod index;
 mod math;
 mod norm;
 mod pool;
 mod reduce;
 mod resize;
+mod scatter;
 mod shape;
 mod table;
 mod window;

@@ -1,7 +1,7 @@
 //! Every supported operator: its attributes, the operands that must be constant, and its formula.
 
 use super::call::Call;
-use super::{Typed, conv, einsum, index, math, norm, pool, reduce, resize, shape};
+use super::{Typed, conv, einsum, gather, index, math, norm, pool, reduce, resize, scatter, shape};
 use crate::error::Result;
 use crate::graph::Value;
 use crate::model::network::Kind::{self, Boolean, Integer};
@@ -106,9 +106,9 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("Expand", "", shape::expand).fixed(&[1]),
     one("Flatten", "axis", shape::flatten),
     unary("Floor", |x| x.floor()),
-    one("Gather", "axis", index::gather),
-    one("GatherElements", "axis", index::gather_elements).fixed(&[1]),
-    one("GatherND", "batch_dims", index::gather_nd).fixed(&[1]),
+    one("Gather", "axis", gather::gather),
+    one("GatherElements", "axis", gather::gather_elements),
+    one("GatherND", "batch_dims", gather::gather_nd),
     one("Gelu", "approximate", math::gelu),
     one("Gemm", "alpha beta broadcast transA transB", math::gemm),
     one("GlobalAveragePool", "", pool::global_average),
@@ -169,7 +169,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     )
     .fixed(&[1, 2, 3]),
     unary("Round", |x| x.round()),
-    one("ScatterND", "reduction", index::scatter_nd).fixed(&[1]),
+    one("ScatterND", "reduction", scatter::scatter_nd),
     one("Selu", "alpha gamma", |c| Ok(math::elu(c, c.float("alpha", 1.673_263_2), 1.0)? * c.float("gamma", 1.050_701))),
     one("Shape", "end start", shape::shape).makes(Integer),
     unary("Sigmoid", |x| x.sigmoid()),
@@ -193,7 +193,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("ThresholdedRelu", "alpha", |c| c.operand(0).map(|x| x.greater(c.float("alpha", 1.0)).gate(x))),
     one("Tile", "", shape::tile).fixed(&[1]),
     one("Transpose", "perm", shape::transpose),
-    one("Trilu", "upper", index::triangle).fixed(&[1]),
+    one("Trilu", "upper", index::triangle),
     one("Unsqueeze", "axes", shape::unsqueeze).fixed(&[1]),
     one("Upsample", "mode scales", resize::resize).fixed(&[1]),
     many("Where", "", |c| Ok(vec![c.like(1, c.operand(0)?.select(c.operand(1)?, c.operand(2)?))])),

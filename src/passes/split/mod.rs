@@ -6,6 +6,7 @@
 mod regions;
 mod rules;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -34,13 +35,16 @@ struct Splitter<'h> {
     limit: usize,
     /// Views of pieces are not listed. They are resolved for each box that is asked of them.
     nodes: HashMap<Id, Rc<Pieces<'h>>>,
+    /// The boxes that have been copied out of constants, so that all readers of one share it.
+    constants: RefCell<HashMap<(Id, Region), Value<'h>>>,
     /// The slot of the next piece of an input. They count down, so that they meet no other.
     next_slot: usize,
 }
 
 /// `program`, in `into`, with no tensor of more than `limit` elements wherever that can be done.
 pub(crate) fn split<'h>(program: &Program, into: &'h Graph, limit: usize) -> Result<(Program<'h>, Parts)> {
-    let mut splitter = Splitter { graph: into, limit, nodes: HashMap::new(), next_slot: usize::MAX };
+    let mut splitter =
+        Splitter { graph: into, limit, nodes: HashMap::new(), constants: RefCell::default(), next_slot: usize::MAX };
     for id in program.graph.reachable(&program.roots()) {
         splitter.add(program.graph.value(id));
     }
@@ -157,10 +161,11 @@ impl<'h> Splitter<'h> {
             return pieces.assemble(region.clone());
         }
         if old.is_constant() && matches!(old.view().0.op(), Op::Constant(_)) {
-            let piece = super::elements(narrow(old, region))
-                .and_then(|(data, view)| Tensor::new(view.shape.clone(), view.gather(&data)));
-            return piece
-                .map_or_else(|error| self.graph.scalar(0.0).misfit(error), |piece| self.graph.constant(&piece));
+            return *self.constants.borrow_mut().entry((old.id, region.clone())).or_insert_with(|| {
+                let piece = super::elements(narrow(old, region))
+                    .and_then(|(data, view)| Tensor::new(view.shape.clone(), view.gather(&data)));
+                piece.map_or_else(|error| self.graph.scalar(0.0).misfit(error), |piece| self.graph.constant(&piece))
+            });
         }
         regions::through_view(old, region, &|region| self.extract(old.operand(0), region))
     }

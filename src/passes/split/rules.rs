@@ -8,6 +8,8 @@ pub(super) fn summed(node: Value) -> Region {
     match node.op() {
         Op::MatMul => whole(&[node.operand(0).dim(node.rank() - 1)]),
         Op::Reduce { axes, .. } => whole(&node.operand(0).shape()[axes]),
+        // A gather is a sum too: over parts of its table, of which all but one give 0.
+        Op::Gather { .. } | Op::ScatterAdd(_) => whole(&[node.operand(0).dim(1)]),
         _ => Vec::new(),
     }
 }
@@ -24,7 +26,7 @@ pub(super) fn stored(node: Value, region: &Region) -> usize {
 
 pub(super) fn can_cut(node: Value, axis: usize) -> bool {
     match node.op() {
-        Op::Row(_) => axis + 1 < node.rank(),
+        Op::Row(_) | Op::Argsort { .. } => axis + 1 < node.rank(),
         Op::Attention(_) | Op::AttentionBackward(..) => axis + 2 < node.rank(),
         Op::Warp(_) | Op::WarpBackward(_) => axis == 0,
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Fold(_) => axis < 3,
@@ -37,6 +39,7 @@ pub(super) fn restrict(node: Value, region: &Region, summed: &Region) -> (Op, Ve
     let (mut op, operands, last) = (node.op(), node.operands(), region.len().saturating_sub(1));
     let mut needs = vec![region.clone(); operands.len()];
     let all = |index: usize| whole(&operands[index].shape());
+    let lists = || if operands[1].dim(0) == 1 { 0..1 } else { region[0].clone() };
     match &mut op {
         Op::Concat(axis) => {
             let mut start = 0;
@@ -54,6 +57,14 @@ pub(super) fn restrict(node: Value, region: &Region, summed: &Region) -> (Op, Ve
             *table = Shared::new(Table::new(end - first, region[*axis].clone().map(row)));
         }
         Op::Reduce { axes, .. } => needs[0][axes.clone()].clone_from_slice(summed),
+        Op::Gather { first } => {
+            *first += summed[0].start;
+            needs = vec![with(region, 1, summed[0].clone()), vec![lists(), region[1].clone()]];
+        }
+        Op::ScatterAdd(rows) => {
+            *rows = rows.start + region[1].start..rows.start + region[1].end;
+            needs = vec![with(region, 1, summed[0].clone()), vec![lists(), summed[0].clone()]];
+        }
         Op::Row(_) => needs.iter_mut().for_each(|need| need[last] = 0..operands[0].dim(last)),
         Op::MatMul => needs = vec![with(region, last, summed[0].clone()), with(region, last - 1, summed[0].clone())],
         Op::Attention(_) | Op::AttentionBackward(..) => {

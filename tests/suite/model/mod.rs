@@ -4,6 +4,7 @@ mod builder;
 mod feeding;
 pub mod files;
 mod inner;
+mod integers;
 mod operators;
 mod sketch;
 mod timm;

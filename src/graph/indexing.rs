@@ -1,0 +1,69 @@
+//! Gathering, scattering and sorting, at indices that are known only when a step runs.
+
+use std::sync::Arc;
+
+use super::{Op, Value};
+use crate::error::{Error, error};
+use crate::limits;
+
+/// A promise about the elements of a tensor. A step that breaks it fails.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Promise {
+    /// What an error calls the tensor.
+    pub place: String,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Bound {
+    /// Indices into an axis of this length, where −1 is the last position.
+    Index(usize),
+    /// Whole numbers that single precision tells from their neighbours.
+    Exact,
+}
+
+impl Promise {
+    /// The least and the greatest number that keep the promise. 0 lies between them unless nothing does.
+    pub fn range(&self) -> [f64; 2] {
+        match self.bound {
+            Bound::Index(len) => [-(len as f64), len as f64 - 1.0],
+            Bound::Exact => [1.0 - limits::EXACT as f64, limits::EXACT as f64 - 1.0],
+        }
+    }
+
+    pub fn check(&self, number: f64) -> Result<(), Error> {
+        let [low, high] = self.range();
+        if (low..=high).contains(&number) {
+            return Ok(());
+        }
+        let error = match self.bound {
+            Bound::Index(len) => error!(Shape, "index {number} lies outside an axis of length {len}")
+                .hint("check the inputs that the index comes from"),
+            Bound::Exact => error!(Limit, "the integer {number} is past the limit of {high} for exact division")
+                .hint("integers that depend on an input are float32; compute this one outside the model"),
+        };
+        Err(error.at(&self.place))
+    }
+}
+
+impl<'g> Value<'g> {
+    /// Rows of `[outer, len, inner]` at `indices`, which are `[outer, picks]` or `[1, picks]`.
+    pub fn gather(self, indices: Self) -> Self {
+        self.graph.apply(Op::Gather { first: 0 }, &[self, indices])
+    }
+
+    /// The adjoint of [`gather`](Self::gather): adds each row to the one of `len` rows that its index names.
+    pub fn scatter_add(self, indices: Self, len: usize) -> Self {
+        self.graph.apply(Op::ScatterAdd(0..len), &[self, indices])
+    }
+
+    /// The positions that put each row along the last axis in order.
+    pub fn argsort(self, descending: bool) -> Self {
+        self.graph.apply(Op::Argsort { descending }, &[self])
+    }
+
+    /// This value, from a step that fails unless it keeps `promise`.
+    pub fn promised(self, promise: Promise) -> Self {
+        self.graph.apply(Op::Promised(Arc::new(promise)), &[self])
+    }
+}

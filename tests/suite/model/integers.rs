@@ -1,0 +1,77 @@
+//! Integer inputs, which are data like any other unless a shape depends on them.
+
+use backdrive::{Device, ErrorKind, Monitor, Tensor};
+
+use super::sketch::{array, model};
+use super::{assert_close, assert_refused, devices, tensor};
+
+const LOOKUP: &str = "input x 1,1; integers i 1; e = Gather [10.,20.,30.]@3,1 i name=lookup; y = Mul e x";
+
+#[test]
+fn indices_change_without_compiling_and_are_checked_each_time() {
+    for device in devices() {
+        let job = model(LOOKUP).gradient("sum(y)").input("x", array("[1,1]@2,1")).input("i", array("[0,1]"));
+        let mut compiled = job.compile(&device).unwrap();
+        let mut slopes = |indices| {
+            compiled.set("i", array(indices))?;
+            compiled.run().map(|found| found.get("x").unwrap().data().to_vec())
+        };
+        assert_eq!(slopes("[2,-3]").unwrap(), [30.0, 10.0]);
+        assert_refused(slopes("[0,3]"), ErrorKind::Shape, &["`lookup`", "`i`", "index 3 ", "length 3"]);
+        assert_refused(slopes("[-4,0]"), ErrorKind::Shape, &["index -4 "]);
+        assert_refused(slopes("[0.5,0]"), ErrorKind::Input, &["whole numbers"]);
+        assert_eq!(slopes("[1,1]").unwrap(), [20.0, 20.0]);
+    }
+}
+
+#[test]
+fn an_index_that_leaves_its_axis_during_a_run_is_an_error() {
+    let model = model("input x 1; i = Cast x to=7; e = Gather [1.,1.,1.] i; y = Mul e x");
+    let job = model.maximize("sum(y)").input("x", array("[0.5]")).optimizer(backdrive::Sgd::new(1.0));
+    for device in devices() {
+        assert_eq!(job.clone().steps(2).run(&device).unwrap().inputs.get("x").unwrap().data(), [2.5]);
+        assert_refused(job.clone().steps(4).run(&device), ErrorKind::Shape, &["index 3 "]);
+    }
+}
+
+#[test]
+fn samples_with_their_own_indices_run_in_batches() {
+    const SAMPLES: usize = 20_000;
+    let kinds: Vec<f32> = (0..SAMPLES).map(|sample| (sample * 7 % 3) as f32).collect();
+    let want: Vec<f32> = kinds.iter().map(|kind| 10.0 * kind + 10.0).collect();
+    for text in [LOOKUP.to_owned(), LOOKUP.replace(" 1,1", " ?,1").replace("i 1;", "i ?;")] {
+        let job = model(&text).gradient("sum(y)").input("x", Tensor::full([SAMPLES, 1], 1.0).unwrap());
+        let mut notices = String::new();
+        let mut monitor = Monitor::new().on_notice(|notice| notices += notice);
+        let small = Device::cpu().with_max_memory(100_000);
+        let found = job.input("i", tensor(&[SAMPLES], &kinds)).run_with(&small, &mut monitor).unwrap();
+        drop(monitor);
+        assert!(notices.contains("in batches of"), "{notices}");
+        assert_close(found.get("x").unwrap().data(), &want, 0.0, &text);
+    }
+}
+
+#[test]
+fn a_remainder_of_a_rounded_product_is_refused() {
+    let hash = model("integers i 2; p = Mul i 4097; r = Mod p 10; y = Cast r to=1");
+    for device in devices() {
+        let run = |indices| hash.evaluate().input("i", array(indices)).run(&device);
+        assert_eq!(run("[1,4093]").unwrap().get("y").unwrap().data(), [7.0, 1.0]);
+        assert_refused(run("[1,4097]"), ErrorKind::Limit, &["`p`", "exact"]);
+    }
+}
+
+#[test]
+fn only_samples_that_differ_in_a_shape_get_copies_of_the_model() {
+    const SAMPLES: usize = 30_000;
+    let model = model("input x 1,3; integers n 1; s = Slice x [0] n [1]; y = ReduceSum s [1]");
+    let run = |lengths: &[f32]| {
+        let job = model.evaluate().input("x", Tensor::full([lengths.len(), 3], 1.0).unwrap());
+        job.input("n", tensor(&[lengths.len()], lengths)).run(&Device::cpu()).map(|y| y.get("y").unwrap().clone())
+    };
+    assert_eq!(run(&[1.0, 3.0]).unwrap(), array("[1,3]@2,1"));
+    let mut lengths = vec![2.0; SAMPLES];
+    assert_eq!(run(&lengths).unwrap(), Tensor::full([SAMPLES, 1], 2.0).unwrap());
+    lengths[SAMPLES - 1] = 1.0;
+    assert_refused(run(&lengths), ErrorKind::Limit, &["`n`", "at most 25000 samples"]);
+}
