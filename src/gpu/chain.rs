@@ -5,6 +5,7 @@ use minijinja::context;
 use super::lower::Lowered;
 use super::rows;
 use super::shader::{Dispatch, Shader};
+use super::sharing::Packing;
 use crate::error::Result;
 use crate::graph::Reduction;
 use crate::plan::product::Product;
@@ -43,7 +44,8 @@ impl Lowered<'_> {
             shader.finish_as(&finish, plan, &stage.epilogue, 1);
             stages.push(context!(width, finish, ..core));
         }
-        let weights = self.upload(packed, Some(self.profile.weights), move |to| {
+        let products: Vec<_> = layers.iter().map(|(product, ..)| product.clone()).collect();
+        let weights = self.packed_once(Packing::Chain, &products, (packed, self.profile.weights), move |to| {
             for (product, data, place) in layers {
                 product.pack(&data, product.columns.next_multiple_of(4), product.depth, &mut to[place]);
             }

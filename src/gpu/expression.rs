@@ -54,13 +54,15 @@ impl Shader {
     /// Defines `fn name(batch, row)`, which gives where that row starts.
     pub fn rows(&mut self, name: &str, matrices: &Matrices) -> &mut Self {
         let (batch, row) = (offset("batch", &matrices.batch.0), offset("row", &matrices.rows.0));
-        self.function(format!("fn {name}(batch: u32, row: u32) -> u32 {{ return {}u{batch}{row}; }}", matrices.offset))
+        let start = self.offset(matrices.offset);
+        self.function(format!("fn {name}(batch: u32, row: u32) -> u32 {{ return {start}{batch}{row}; }}"))
     }
 
     /// Defines `fn name(i)`, which gives `width` elements of a view.
     pub fn view(&mut self, name: &str, plan: &Plan, access: &Access, width: usize) -> &mut Self {
         let (runs, first) = (access.view.runs(), access.view.offset);
-        let read = |index: &str| format!("{name}_at({first}u{})", offset(index, &runs));
+        let start = self.offset(first);
+        let read = |index: &str| format!("{name}_at({start}{})", offset(index, &runs));
         let (len, stride) = runs.last().copied().unwrap_or((1, 0));
         let aligned = first % 4 == 0 && runs.iter().rev().skip(1).all(|run| run.1 % 4 == 0);
         let (fetched, value) = match (width, len % 4, stride) {

@@ -3,8 +3,10 @@
 use super::Profile;
 use super::expression::{tensor, width};
 use super::shader::{Array, Dispatch, Resource, Shader};
+use super::sharing::{Packing, Shared};
 use crate::error::{Result, error};
 use crate::graph::{Table, Window};
+use crate::plan::product::Product;
 use crate::plan::{Core, Format, Kernel, Plan};
 
 /// Terms that one invocation may sum. More would round badly, and run into Mesa 22's limit on loops.
@@ -33,14 +35,22 @@ pub(super) struct Lowered<'a> {
     pub uploads: Vec<Upload>,
     /// The bytes of each scratch buffer.
     pub scratch: [usize; 3],
+    shared: Shared,
 }
 
 impl<'a> Lowered<'a> {
     pub fn new(plan: &'a Plan, profile: &'a Profile) -> Result<Self> {
-        let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 3] };
+        let shared = Shared::default();
+        let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 3], shared };
         for kernel in plan.kernels() {
             let mut dispatches = lowered.kernel(kernel).map_err(|error| error.at(kernel))?;
-            dispatches.iter_mut().for_each(|dispatch| dispatch.label = format!("{}: {kernel}", dispatch.label));
+            for dispatch in &mut dispatches {
+                dispatch.label = format!("{}: {kernel}", dispatch.label);
+                if lowered.shared.is_one_too_many(dispatch) && dispatch.bindings.len() < profile.bindings {
+                    dispatch.read_offsets_from(lowered.table(dispatch.offsets.clone()));
+                }
+                dispatch.source = lowered.shared.source(&dispatch.source);
+            }
             lowered.kernels.push(dispatches);
         }
         Ok(lowered)
@@ -59,6 +69,19 @@ impl<'a> Lowered<'a> {
     pub fn upload(&mut self, len: usize, format: Option<Format>, fill: impl FnOnce(&mut [f32]) + 'static) -> Array {
         self.uploads.push(Upload { len, format, fill: Box::new(fill) });
         Array { resource: Resource::Upload(self.uploads.len() - 1), format }
+    }
+
+    /// The frozen weights of `products`. `fill` packs them, unless an earlier kernel has done so in the same way.
+    pub fn packed_once(
+        &mut self,
+        packing: Packing,
+        products: &[Product],
+        (len, format): (usize, Format),
+        fill: impl FnOnce(&mut [f32]) + 'static,
+    ) -> Array {
+        let known = *self.shared.weights(packing, products);
+        let packed = known.unwrap_or_else(|| self.upload(len, Some(format), fill));
+        *self.shared.weights(packing, products).insert(packed)
     }
 
     pub fn table(&mut self, words: Vec<u32>) -> Array {
@@ -122,7 +145,8 @@ impl<'a> Lowered<'a> {
                     let columns = part.view.shape[*axis] * after(*axis);
                     let width = width(&[columns, row, first]);
                     let mut shader = self.each("concat.wgsl", part.view.len(), width);
-                    shader.number("PART", columns).number("ROW", row).number("FIRST", first);
+                    let start = shader.offset(first);
+                    shader.number("PART", columns).number("ROW", row).set("first", start);
                     first += columns;
                     shader.view("part", plan, part, width).finish(plan, &kernel.epilogue, width).build()
                 };

@@ -17,6 +17,7 @@ mod product;
 mod rounds;
 mod rows;
 mod shader;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod tiles;

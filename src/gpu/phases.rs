@@ -2,6 +2,7 @@
 
 use super::lower::Lowered;
 use super::shader::{Array, Shader};
+use super::sharing::Packing;
 use crate::plan::Format;
 use crate::plan::product::{Left, Patches, Product};
 
@@ -79,6 +80,7 @@ impl Lowered<'_> {
     pub fn pack_phases(
         &mut self,
         phases: &Phases,
+        packing: Packing,
         format: Format,
         len: impl Fn(&Product) -> usize,
         pack: impl Fn(&Product, &mut [f32]) + 'static,
@@ -96,7 +98,7 @@ impl Lowered<'_> {
             total += len(phase);
         }
         let fill = move |to: &mut [f32]| parts.into_iter().for_each(|(phase, place)| pack(&phase, &mut to[place]));
-        let weights = self.upload(total, Some(format), fill);
+        let weights = self.packed_once(packing, &phases.list, (total, format), fill);
         Packed { weights, table: (phases.len() > 1).then(|| self.table(words)) }
     }
 }

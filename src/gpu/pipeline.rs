@@ -1,6 +1,7 @@
 //! Compiles dispatches and binds their buffers.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::Gpu;
 use super::shader::Dispatch;
@@ -24,7 +25,7 @@ impl Launch {
 }
 
 /// Pipelines by their source: the repeated blocks of a network are compiled once.
-pub(super) struct Pipelines(HashMap<String, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>);
+pub(super) struct Pipelines(HashMap<Arc<str>, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>);
 
 impl Pipelines {
     /// Compiles on all cores, since compiling is most of the wait for a first step.
@@ -52,7 +53,7 @@ impl Pipelines {
 
 fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout)> {
     let label = Some(dispatch.label.as_str());
-    let source = std::borrow::Cow::from(&dispatch.source);
+    let source = std::borrow::Cow::from(&*dispatch.source);
     #[cfg(test)]
     let source = gpu.faults.applied(source);
     let source = wgpu::ShaderSource::Wgsl(source);

@@ -5,6 +5,7 @@ use super::lower::Lowered;
 use super::phases::{Packed, Phases};
 use super::rounds::{self, Sink};
 use super::shader::{Array, Dispatch, Form, Shader};
+use super::sharing::Packing;
 use super::tiles::{self, Choice, Freedom, PACKING, Shape};
 use super::winograd;
 use crate::error::Result;
@@ -56,14 +57,16 @@ impl Lowered<'_> {
             Source::Tensor(slot) => Right::Strided(tensor(self.plan, slot)),
             Source::Frozen(data) => {
                 let panel = choice.shape.panel(product.columns);
+                let cooperative = matches!(choice.shape, Shape::Cooperative { .. });
                 let pack = move |phase: &Product, to: &mut [f32]| {
                     phase.pack(&data, panel, packed_depth(phase.depth), to);
-                    if matches!(choice.shape, Shape::Cooperative { .. }) {
+                    if cooperative {
                         to.chunks_exact_mut(PACKING * panel).for_each(transpose_slab);
                     }
                 };
                 let len = |phase: &Product| packed_len(phase, panel);
-                Right::Packed(self.pack_phases(phases, self.profile.weights, len, pack), panel)
+                let packing = Packing::Panels { width: panel, cooperative };
+                Right::Packed(self.pack_phases(phases, packing, self.profile.weights, len, pack), panel)
             }
         };
         self.multiply(phases, choice, (tensor(self.plan, product.input), right), Sink::Epilogue(epilogue))
@@ -79,7 +82,7 @@ impl Lowered<'_> {
                 phase.pack_depthwise(data, channels, to);
             }
         };
-        let packed = self.pack_phases(phases, Format::F32, |phase| phase.depth * channels, pack);
+        let packed = self.pack_phases(phases, Packing::Depthwise, Format::F32, |phase| phase.depth * channels, pack);
         let mut shader = self.each("conv2d_depthwise.wgsl", phases.len() * product.rows * channels, width);
         phases.describe(&mut shader, 1, packed.table);
         shader.number("ROWS", product.rows);

@@ -1,7 +1,7 @@
 //! Puts a shader together from a file in `shaders/`, constants and accessors. No text of the user's comes near it.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use minijinja::{Environment, Value, context};
 
@@ -66,12 +66,40 @@ pub(super) struct Dispatch {
     pub file: &'static str,
     /// What a graphics debugger shows.
     pub label: String,
-    pub source: String,
+    pub source: Arc<str>,
+    /// Where its views start. The source ends with a function for each.
+    pub offsets: Vec<u32>,
     pub groups: [u32; 2],
     /// Each binding, and whether it is written.
     pub bindings: Vec<(Resource, bool)>,
     /// The same work in other tile sizes. Each gives the same bits, so the tuner may swap them at any time.
     pub variants: Vec<Shader>,
+}
+
+/// What comes before the functions of the offsets in a source.
+const OFFSETS: &str = "\n// Where the views start.\n";
+
+impl Dispatch {
+    pub fn before_offsets(&self) -> &str {
+        self.source.split_once(OFFSETS).map_or(&self.source, |(before, _)| before)
+    }
+
+    /// Makes the source the same whatever the offsets are, which `table` then holds.
+    pub fn read_offsets_from(&mut self, table: Array) {
+        let binding = self.bindings.len();
+        let declaration = format!("@group(0) @binding({binding}) var<storage, read> offsets: array<u32>;\n");
+        let functions = offset_functions((0..self.offsets.len()).map(|index| format!("offsets[{index}]")));
+        self.source = [self.before_offsets(), &functions, &declaration].concat().into();
+        self.bindings.push((table.resource, false));
+        // They have the offsets as constants.
+        self.variants.clear();
+    }
+}
+
+fn offset_functions(values: impl Iterator<Item = String>) -> String {
+    let function = |(index, value)| format!("fn offset{index}() -> u32 {{ return {value}; }}\n");
+    let functions: String = values.enumerate().map(function).collect();
+    if functions.is_empty() { functions } else { format!("{OFFSETS}{functions}") }
 }
 
 /// What a read of halves gives.
@@ -113,13 +141,14 @@ pub(super) struct Shader {
     constants: BTreeMap<&'static str, String>,
     accessors: Vec<Accessor>,
     generated: Vec<String>,
+    offsets: Vec<u32>,
 }
 
 impl Shader {
     /// `width` is how many neighbours the fused expression takes at once: 1 or 4.
     pub fn new(file: &'static str, width: usize) -> Self {
         let (settings, constants, accessors, generated) = Default::default();
-        let mut shader = Self { file, groups: 0, settings, constants, accessors, generated };
+        let mut shader = Self { file, groups: 0, settings, constants, accessors, generated, offsets: Vec::new() };
         shader.number("WIDTH", width).number("GRID_WIDTH", GRID_WIDTH);
         shader
     }
@@ -139,6 +168,15 @@ impl Shader {
     pub fn number(&mut self, name: &'static str, value: usize) -> &mut Self {
         self.constants.insert(name, format!("{}u", value as u32));
         self.set(name, value)
+    }
+
+    /// An expression for the place where a view starts, which is often all that tells two shaders apart.
+    pub fn offset(&mut self, value: usize) -> String {
+        if value == 0 {
+            return "0u".into();
+        }
+        self.offsets.push(value as u32);
+        format!("offset{}()", self.offsets.len() - 1)
     }
 
     /// A `vec2u` constant. Negative numbers wrap round.
@@ -205,6 +243,8 @@ impl Shader {
         let source = TEMPLATES.get_template("module.wgsl").and_then(|template| template.render(values));
         let source = source.map_err(|cause| error!(Device, "{kernel} cannot be put together: {cause}"))?;
         let groups = [self.groups.min(GRID_WIDTH), self.groups.div_ceil(GRID_WIDTH)].map(|count| count as u32);
-        Ok(Dispatch { file: kernel, label: kernel.into(), source, groups, bindings, variants: Vec::new() })
+        let offsets = self.offsets.clone();
+        let source = (source + &offset_functions(offsets.iter().map(|offset| format!("{offset}u")))).into();
+        Ok(Dispatch { file: kernel, label: kernel.into(), source, offsets, groups, bindings, variants: Vec::new() })
     }
 }

@@ -6,6 +6,7 @@ use super::phases::{Packed, Phases};
 use super::product::{Right, packed_depth};
 use super::rounds::{Layout, Sink};
 use super::shader::{Array, Dispatch, Shader};
+use super::sharing::Packing;
 use super::tiles::{self, Choice, Freedom};
 use super::{Profile, estimate};
 use crate::error::Result;
@@ -151,10 +152,12 @@ impl Lowered<'_> {
     }
 
     fn transformed_weights(&mut self, product: &Product, shape: Winograd, panel: usize) -> Array {
-        let product = product.clone();
         let block = packed_depth(shape.patches.channels) * panel;
         let panels = product.columns.div_ceil(panel);
-        self.upload(shape.points() * panels * block, Some(Format::F32), move |to| {
+        let packing = Packing::Winograd { side: shape.side, width: panel };
+        let len = shape.points() * panels * block;
+        let (original, product) = (product, product.clone());
+        self.packed_once(packing, std::slice::from_ref(original), (len, Format::F32), move |to| {
             let mut blocks: Vec<_> = to.chunks_mut(block).take(shape.points() * panels).enumerate().collect();
             blocks.sort_by_key(|(index, _)| index % panels);
             if let Source::Frozen(data) = &product.source {

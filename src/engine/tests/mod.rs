@@ -3,6 +3,7 @@
 mod attention;
 mod cpu;
 mod functions;
+mod growth;
 mod indexing;
 mod kernels;
 mod large;
