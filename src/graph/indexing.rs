@@ -18,6 +18,8 @@ pub(crate) struct Promise {
 pub(crate) enum Bound {
     /// Indices into an axis of this length, where −1 is the last position.
     Index(usize),
+    /// The start of `span` positions within an axis of length `len`.
+    Start { span: usize, len: usize },
     /// Whole numbers that single precision tells from their neighbours.
     Exact,
 }
@@ -27,6 +29,7 @@ impl Promise {
     pub fn range(&self) -> [f64; 2] {
         match self.bound {
             Bound::Index(len) => [-(len as f64), len as f64 - 1.0],
+            Bound::Start { span, len } => [0.0, len as f64 - span as f64],
             Bound::Exact => [1.0 - limits::EXACT as f64, limits::EXACT as f64 - 1.0],
         }
     }
@@ -39,6 +42,10 @@ impl Promise {
         let error = match self.bound {
             Bound::Index(len) => error!(Shape, "index {number} lies outside an axis of length {len}")
                 .hint("check the inputs that the index comes from"),
+            Bound::Start { span, len } => {
+                error!(Shape, "a slice of length {span} from {number} leaves an axis of length {len}")
+                    .hint("its shape is fixed when a step is compiled; check the inputs that its start comes from")
+            }
             Bound::Exact => error!(Limit, "the integer {number} is past the limit of {high} for exact division")
                 .hint("integers that depend on an input are float32; compute this one outside the model"),
         };

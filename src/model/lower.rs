@@ -27,7 +27,7 @@ impl Model {
         let nodes = self.nodes_for(wanted, &Scope::new())?;
         let operands = nodes.iter().flat_map(|node| &node.inputs).map(String::as_str);
         let read: HashSet<&str> = operands.chain(wanted.iter().copied()).collect();
-        let fixed = fixed_tensors(&nodes);
+        let fixed = fixed_tensors(&self.network, &nodes);
         let need = |input| {
             let fixed = fixed.contains(TensorInfo::name(input));
             Need { input, fixed, constant: fixed || !input.is_floating() }
@@ -115,11 +115,11 @@ impl Model {
 }
 
 /// The tensors whose values `nodes` need while they are lowered.
-pub(super) fn fixed_tensors<'m>(nodes: &[&'m Node]) -> HashSet<&'m str> {
+pub(super) fn fixed_tensors<'m>(network: &Network, nodes: &[&'m Node]) -> HashSet<&'m str> {
     let mut fixed = HashSet::new();
     for node in nodes.iter().rev() {
         let result_is_fixed = node.outputs.iter().any(|name| fixed.contains(name.as_str()));
-        fixed.extend(ops::fixed_operands(node, result_is_fixed));
+        fixed.extend(ops::fixed_operands(network, node, result_is_fixed));
     }
     fixed
 }

@@ -214,7 +214,7 @@ impl Model {
             self.lower_from(graph, feed.shared.clone().into_iter().chain(ones).collect(), wanted)
         };
         let nodes = self.nodes_for(wanted, &feed.shared)?;
-        let fixed = fixed_tensors(&nodes);
+        let fixed = fixed_tensors(&self.network, &nodes);
         let sample = |many: Value<'g>, i: usize| many.narrow(0, i, 1).reshape(&many.shape()[1..]);
         let mut ones = Vec::new();
         let mut pairs = Vec::new();

@@ -124,13 +124,13 @@ impl<'a, 'g> Call<'a, 'g> {
             Kind::Float => a / b,
             _ if a.is_constant() => a.quotient(b),
             // A hash of indices divides a large product, and one that was rounded would give a wrong remainder.
-            _ => a.promised(self.promise(0, Bound::Exact)).quotient(b),
+            _ => self.promised(a, 0, Bound::Exact).quotient(b),
         }
     }
 
-    /// A promise about operand `index`.
-    pub fn promise(&self, index: usize, bound: Bound) -> Promise {
-        Promise { place: format!("{}: `{}`", self.node, self.node.inputs[index]), bound }
+    /// `value`, from a step that fails unless it keeps within `bound`. An error calls it by operand `index`.
+    pub fn promised(&self, value: Value<'g>, index: usize, bound: Bound) -> Value<'g> {
+        value.promised(Promise { place: format!("{}: `{}`", self.node, self.node.inputs[index]), bound })
     }
 }
 

@@ -1,8 +1,10 @@
 //! Operators that read at indices, which may differ from one step to the next.
 
+use super::Typed;
 use super::call::{self, Call, along, budget, missing, resample, size};
 use crate::error::{Result, ensure};
 use crate::graph::{Bound, Promise, Value};
+use crate::model::network::Kind;
 use crate::tensor::{around, checked_len};
 
 pub(super) fn gather<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
@@ -25,12 +27,25 @@ pub(super) fn gather_nd<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     Ok(if table.dim(0) == 1 { take(table, 1, rows)? } else { table.gather(rows) }.reshape(&shape))
 }
 
+/// The result is always sorted, and of equal elements the first comes first.
+pub(super) fn top_k<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
+    let x = c.operand(0)?;
+    let axis = c.axis(x, -1)?;
+    let k = size(c.single(1)?.or(c.number("k")).ok_or_else(|| missing("k"))? as i64)?;
+    let mut shape = x.shape();
+    ensure!(k <= shape[axis], Shape, "axis {axis} of shape {shape:?} has fewer than {k} elements");
+    shape[axis] = k;
+    let winners = lines(x, axis).argsort(c.int("largest", 1) != 0).narrow(1, 0, k);
+    let values = from_lines(columns(x, axis).gather(winners), &shape, axis);
+    Ok(vec![c.like(0, values), Typed { value: from_lines(winners, &shape, axis), kind: Kind::Integer }])
+}
+
 /// `indices` into an axis of length `len`, counted from its start. One that lies outside is an error: at once if it
 /// is constant, and else from the step that meets it.
 pub(super) fn places<'g>(c: &Call<'_, 'g>, indices: Value<'g>, len: usize) -> Result<Value<'g>> {
     if !indices.is_constant() {
         ensure!(len > 0 || indices.len() == 0, Shape, "no index lies within an empty axis");
-        let indices = indices.promised(c.promise(1, Bound::Index(len)));
+        let indices = c.promised(indices, 1, Bound::Index(len));
         return Ok(indices.less(0.0).select(indices + len as f64, indices));
     }
     let mut numbers = call::known(indices)?;

@@ -2,26 +2,44 @@
 
 use super::Typed;
 use super::call::{self, Call, budget, resample, size};
+use super::moving::{self, Shifted};
 use crate::error::{Result, ensure, error};
 use crate::graph::Value;
+use crate::limits::RANK;
 
 pub(super) fn slice<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let (mut x, starts, ends) = (c.operand(0)?, c.required("starts", 1)?, c.required("ends", 2)?);
+    let (mut x, starts, ends) = (c.operand(0)?, limits(c, "starts", 1)?, limits(c, "ends", 2)?);
     let axes = c.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = c.list("steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
     ensure!([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], Shape, "its lists differ in length");
     for (i, axis) in call::axes(&axes, x.rank())?.into_iter().enumerate() {
         let (len, step) = (x.dim(axis) as i64, steps[i]);
         ensure!(step != 0, Model, "the step of a slice cannot be 0");
+        if !(starts[i].is_known() && ends[i].is_known()) {
+            x = moving::slice(c, x, (i, axis), [starts[i], ends[i]], step)?;
+            continue;
+        }
+        let [start, end] = [starts[i], ends[i]].map(|limit| limit.known as i64);
         let bound = |index: i64, low: i64, high: i64| (if index < 0 { index + len } else { index }).max(low).min(high);
         let (start, end) = match step > 0 {
-            true => (bound(starts[i], 0, len), bound(ends[i], 0, len)),
-            false => (bound(starts[i], 0, len - 1), bound(ends[i], -1, len - 1)),
+            true => (bound(start, 0, len), bound(end, 0, len)),
+            false => (bound(start, 0, len - 1), bound(end, -1, len - 1)),
         };
         let count = (((end - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
         x = x.slice(axis, start.max(0) as usize, step as isize, count as usize);
     }
     Ok(x)
+}
+
+/// The starts or the ends of a slice.
+fn limits(c: &Call, name: &str, index: usize) -> Result<Vec<Shifted>> {
+    match c.optional(index) {
+        Some(list) if !list.is_constant() => {
+            ensure!(list.len() <= RANK, Shape, "{} {name} are more than a tensor has axes", list.len());
+            (0..list.len()).map(|at| Shifted::of(list, at)).collect()
+        }
+        _ => Ok(c.required(name, index)?.into_iter().map(Shifted::from).collect()),
+    }
 }
 
 pub(super) fn split<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {

@@ -4,8 +4,10 @@ mod call;
 mod conv;
 mod einsum;
 mod gather;
+mod grid;
 mod index;
 mod math;
+mod moving;
 mod norm;
 mod pool;
 mod reduce;
@@ -20,7 +22,7 @@ use std::collections::BTreeMap;
 use call::Call;
 use table::{Operator, Rule};
 
-use super::network::{Attribute, Kind, Node};
+use super::network::{Attribute, Kind, Network, Node};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Value};
 
@@ -57,8 +59,13 @@ pub(super) fn check_supported(nodes: &[&Node]) -> Result<()> {
 }
 
 /// The operands whose values must be known to lower `node`, or to know its result's values as well.
-pub(super) fn fixed_operands(node: &Node, result_is_fixed: bool) -> impl Iterator<Item = &str> {
+pub(super) fn fixed_operands<'m>(
+    network: &Network,
+    node: &'m Node,
+    result_is_fixed: bool,
+) -> impl Iterator<Item = &'m str> + use<'m> {
     let listed = table::find(&node.op).map_or(&[][..], |operator| operator.fixed);
+    let listed = if network.is_moving_slice(node) { &[3, 4] } else { listed };
     let unread = |index| matches!((node.op.as_str(), index), ("Shape" | "Size", _) | ("CastLike", 1));
     let fixed = move |index| listed.contains(&index) || result_is_fixed && !unread(index);
     node.inputs.iter().enumerate().filter(move |(index, _)| fixed(*index)).map(|(_, name)| name.as_str())

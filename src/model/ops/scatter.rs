@@ -1,10 +1,44 @@
 //! Operators that write at indices, which may differ from one step to the next.
 
-use super::call::Call;
-use super::gather::{Tuples, positions, tuples};
+use super::Typed;
+use super::call::{self, Call, missing, size, truncate};
+use super::gather::{Tuples, addressed_part, columns, from_lines, lines, places, positions, tuples};
 use crate::error::{Result, ensure};
 use crate::graph::Value;
 use crate::model::network::Kind;
+
+pub(super) fn scatter_elements<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let (x, indices, updates) = (c.operand(0)?, c.operand(1)?, c.operand(2)?);
+    let axis = c.axis(x, 0)?;
+    let part = addressed_part(x, indices, axis)?;
+    // PyTorch allows more updates than indices, and its exporter passes them on.
+    let covers = updates.rank() == indices.rank() && (0..x.rank()).all(|i| indices.dim(i) <= updates.dim(i));
+    ensure!(covers, Shape, "the updates have shape {:?}, not {:?}", updates.shape(), indices.shape());
+    let updates = (0..x.rank()).fold(updates, |updates, i| updates.narrow(i, 0, indices.dim(i)));
+    let rows = lines(places(c, indices, x.dim(axis))?, axis);
+    let mut result = from_lines(scatter(c, columns(part, axis), rows, columns(updates, axis))?, &part.shape(), axis);
+    // What the indices cannot reach is put back round the result, one axis at a time.
+    for short in (0..x.rank()).filter(|&i| part.dim(i) < x.dim(i)) {
+        let beside = (short + 1..x.rank()).fold(x, |x, later| x.narrow(later, 0, part.dim(later)));
+        let rest = beside.narrow(short, part.dim(short), x.dim(short) - part.dim(short));
+        result = c.graph.concat(&[result, rest], short);
+    }
+    Ok(result)
+}
+
+pub(super) fn one_hot<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
+    let (indices, values) = (c.operand(0)?, c.operand(2)?);
+    let depth = size(c.single(1)?.ok_or_else(|| missing("depth"))? as i64)?;
+    ensure!(values.len() == 2, Shape, "`{}` must be two numbers, not {}", c.node.inputs[2], values.len());
+    let mut shape = indices.shape();
+    let axis = call::axis(c.int("axis", -1), shape.len() + 1)?;
+    shape.insert(axis, 1);
+    let whole = if c.kind(0) == Kind::Float { truncate(indices) } else { indices }.reshape(&shape);
+    // ONNX says that an index out of range lights nothing.
+    let lit = whole.less(0.0).select(whole + depth as f64, whole).equal(positions(c, depth, axis, shape.len())?);
+    let [off, on] = [0, 1].map(|i| values.reshape(&[2]).narrow(0, i, 1).reshape(&[]));
+    Ok(vec![c.like(2, lit.select(on, off))])
+}
 
 pub(super) fn scatter_nd<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let Tuples { table, rows, shape } = tuples(c, 0)?;

@@ -1,7 +1,7 @@
 //! Every supported operator: its attributes, the operands that must be constant, and its formula.
 
 use super::call::Call;
-use super::{Typed, conv, einsum, gather, index, math, norm, pool, reduce, resize, scatter, shape};
+use super::{Typed, conv, einsum, gather, grid, index, math, norm, pool, reduce, resize, scatter, shape};
 use crate::error::Result;
 use crate::graph::Value;
 use crate::model::network::Kind::{self, Boolean, Integer};
@@ -115,6 +115,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("GlobalMaxPool", "", pool::global_max),
     binary("Greater", |c| math::pair(c, |a, b| a.greater(b))).makes(Boolean),
     binary("GreaterOrEqual", |c| math::pair(c, |a, b| a.greater_or_equal(b))).makes(Boolean),
+    one("GridSample", "align_corners mode padding_mode", grid::sample),
     one("GroupNormalization", "epsilon num_groups stash_type", |c| norm::groups(c, c.count("num_groups")?)),
     one("HardSigmoid", "alpha beta", |c| {
         Ok((c.operand(0)? * c.float("alpha", 0.2) + c.float("beta", 0.5)).clamp(0.0, 1.0))
@@ -142,6 +143,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     binary("Mul", |c| math::pair(c, |a, b| a * b)),
     unary("Neg", |x| -x),
     unary("Not", |x| x.equal(0.0)),
+    many("OneHot", "axis", scatter::one_hot).fixed(&[1]),
     binary("Or", |c| math::pair(c, |a, b| a.max(b))),
     one("PRelu", "", math::parametric_relu),
     one("Pad", "mode pads value", index::pad).fixed(&[1, 3]),
@@ -169,6 +171,8 @@ pub(super) static OPERATORS: &[Operator] = &[
     )
     .fixed(&[1, 2, 3]),
     unary("Round", |x| x.round()),
+    one("Scatter", "axis", scatter::scatter_elements),
+    one("ScatterElements", "axis reduction", scatter::scatter_elements),
     one("ScatterND", "reduction", scatter::scatter_nd),
     one("Selu", "alpha gamma", |c| Ok(math::elu(c, c.float("alpha", 1.673_263_2), 1.0)? * c.float("gamma", 1.050_701))),
     one("Shape", "end start", shape::shape).makes(Integer),
@@ -192,6 +196,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     unary("Tanh", |x| x.tanh()),
     one("ThresholdedRelu", "alpha", |c| c.operand(0).map(|x| x.greater(c.float("alpha", 1.0)).gate(x))),
     one("Tile", "", shape::tile).fixed(&[1]),
+    many("TopK", "axis k largest sorted", gather::top_k).fixed(&[1]),
     one("Transpose", "perm", shape::transpose),
     one("Trilu", "upper", index::triangle),
     one("Unsqueeze", "axes", shape::unsqueeze).fixed(&[1]),

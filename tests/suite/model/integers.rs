@@ -75,3 +75,20 @@ fn only_samples_that_differ_in_a_shape_get_copies_of_the_model() {
     lengths[SAMPLES - 1] = 1.0;
     assert_refused(run(&lengths), ErrorKind::Limit, &["`n`", "at most 25000 samples"]);
 }
+
+#[test]
+fn a_slice_moves_with_an_input_and_may_not_leave_its_axis() {
+    let text = "input x 2,4; integers at 1; to = Add at 2; s = Concat [1] at axis=0; e = Concat [2] to axis=0";
+    let job = model(&format!("{text}; y = Slice x s e")).evaluate().input("x", array("[0,0,0,0,1,2,3,4]@2,4"));
+    for device in devices() {
+        let mut compiled = job.clone().input("at", array("[0]")).compile(&device).unwrap();
+        let mut from = |start| {
+            compiled.set("at", array(start))?;
+            compiled.run().map(|results| results.get("y").unwrap().data().to_vec())
+        };
+        assert_eq!(from("[2]").unwrap(), [3.0, 4.0]);
+        assert_eq!(from("[-3]").unwrap(), [2.0, 3.0]);
+        assert_refused(from("[3]"), ErrorKind::Shape, &["length 2 from 3 "]);
+        assert_refused(from("[-2]"), ErrorKind::Shape, &["from -2 "]);
+    }
+}
