@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use backdrive::attack::{Attack, Method, Norm};
-use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Precision, Sgd, Tensor};
+use backdrive::{Adam, Device, ErrorKind, Lbfgs, Monitor, Sgd, Tensor};
 use jobs::{JOBS, Job, Saved, Task};
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
@@ -123,7 +123,7 @@ fn stored_checkpoints_resume_to_the_result_of_an_unbroken_run() {
 
 #[test]
 fn stored_checkpoints_resume_in_half_precision() {
-    let device = Device::gpu().unwrap().with_precision(Precision::F16);
+    let Some(device) = crate::gpu_in_halves() else { return };
     for version in 1..=LATEST {
         for job in JOBS.iter().filter(|job| matches!(job.saved, Saved::InHalfAt(_))) {
             assert_resumes(job, version, stored(version).path(), &device);

@@ -4,7 +4,7 @@ use super::kernels::{bias, dense};
 use super::large::cut;
 use super::{case, case_on, compare, compile, devices, gpu, noise, weights, wide};
 use crate::autodiff::backward;
-use crate::engine::{Device, Machine, Precision};
+use crate::engine::{Device, Machine};
 use crate::graph::{Attention, Bits, Graph, Mask, Program, Value};
 use crate::reference::evaluate;
 
@@ -164,7 +164,7 @@ fn heads_are_cut_to_fit_a_binding() {
 
 #[test]
 fn half_precision() {
-    let half = gpu(|profile| profile.software = false).with_precision(Precision::F16);
+    let Some(half) = super::in_halves(gpu(|profile| profile.software = false)) else { return };
     case_on(&[("halves".into(), half)], 5e-3, "a layer", &[&[2, 40, 16]], |x| layer(x[0]));
 }
 

@@ -6,23 +6,61 @@ use crate::graph::{Func, Graph, Program};
 use crate::reference::element;
 use crate::tensor::Tensor;
 
+/// Lists every function. The match does not compile if one is left out.
+macro_rules! every {
+    ($($func:ident)*) => {{
+        let ($(Func::$func)|*) = Func::Neg;
+        [$(Func::$func),*]
+    }};
+}
+
+fn all_functions() -> Vec<Func> {
+    Vec::from(every!(
+        Neg Abs Sign Floor Round Sqrt Exp Expm1 Log Log1p Sin Cos Atan Tanh Erf Sigmoid Softplus Gelu GeluTanh Silu
+        HardSwish GeluSlope GeluTanhSlope SiluSlope HardSwishSlope Relu NonFinite Add Sub Mul Div Quotient Pow Max Min
+        Less LessOrEqual Equal Gate Random Select Moment AdamDirection
+    ))
+}
+
 /// Compares each of `funcs` at each pair of operands with the oracle, on every device.
 fn check(funcs: &[Func], pairs: &[[f32; 2]], tolerance: f32) {
+    check_triples(funcs, &pairs.iter().map(|&[a, b]| [a, b, THIRD]).collect::<Vec<_>>(), tolerance);
+}
+
+/// A third operand that suits all who take one: a rate, an epsilon or an alternative.
+const THIRD: f32 = 0.25;
+
+fn check_triples(funcs: &[Func], triples: &[[f32; 3]], tolerance: f32) {
     let graph = Graph::new();
     let mut program = Program::new(&graph);
-    let column = |i: usize| Tensor::new([pairs.len()], pairs.iter().map(|pair| pair[i]).collect::<Vec<_>>()).unwrap();
-    let x = [0, 1].map(|i| program.input(&column(i)));
+    let column = |i: usize| Tensor::new([triples.len()], triples.iter().map(|x| x[i]).collect::<Vec<_>>()).unwrap();
+    let x = [0, 1, 2].map(|i| program.input(&column(i)));
     let ports: Vec<_> = funcs.iter().map(|&func| program.output(graph.map(func, &x[..func.arity()]))).collect();
+    let mut faults = Vec::new();
     for (label, device) in devices().into_iter().chain([("a careless GPU".into(), careless_gpu())]) {
         let mut machine = Machine::compile(&program, &device).unwrap();
         machine.run(1).unwrap();
         for (&func, &port) in funcs.iter().zip(&ports) {
-            for (&[a, b], &got) in pairs.iter().zip(machine.read(port).unwrap().data()) {
-                let want = element(func, [a.into(), b.into(), 0.0]) as f32;
-                let close = got == want || (got - want).abs() <= tolerance * want.abs() + 1e-37 && want.is_finite();
-                assert!(close || got.is_nan() && want.is_nan(), "{func:?}({a}, {b}) on {label} is {got}, not {want}");
-            }
+            let results = machine.read(port).unwrap();
+            let fault = |(operands, &got): (&[f32; 3], &f32)| {
+                let want = element(func, operands.map(f64::from)) as f32;
+                let allowed = tolerance * want.abs().max(scale(func, *operands)) + 1e-37;
+                let close = got == want || (got - want).abs() <= allowed && want.is_finite();
+                let agrees = close || got.is_nan() && want.is_nan();
+                (!agrees).then(|| format!("{func:?}{:?} on {label} is {got}, not {want}", &operands[..func.arity()]))
+            };
+            faults.extend(triples.iter().zip(results.data()).find_map(fault));
         }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// The size of the terms that cancel in a function, to which its error is relative where the result is smaller.
+fn scale(func: Func, [a, ..]: [f32; 3]) -> f32 {
+    match func {
+        Func::Gelu | Func::GeluSlope | Func::GeluTanhSlope | Func::HardSwish | Func::HardSwishSlope => 0.02,
+        Func::Moment => a.abs(),
+        _ => 0.0,
     }
 }
 
@@ -35,13 +73,22 @@ fn all_pairs(firsts: &[f32], seconds: &[f32]) -> Vec<[f32; 2]> {
 }
 
 #[test]
-fn functions_at_extremes() {
-    use Func::*;
+fn each_function_at_extremes() {
     let points =
         with_both_signs(&[0.0, 1e-8, 1e-3, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, 9.0, 45.0, 80.0, 200.0, 1e4]);
-    let unary = [Neg, Abs, Sign, Floor, Round, Sqrt, Exp, Expm1, Log, Log1p, Atan, Tanh, Erf, Sigmoid, Softplus, Relu];
-    let binary = [Div, Pow, Max, Min, Less, LessOrEqual, Equal, Gate, Random];
-    check(&[&unary[..], &binary].concat(), &all_pairs(&points, &points[..22]), 2e-5);
+    let mut funcs = all_functions();
+    // It is for whole numbers, and has a test of its own.
+    funcs.retain(|&func| func != Func::Quotient);
+    check(&funcs, &all_pairs(&points, &points[..22]), 2e-5);
+}
+
+/// A function that turned NaN into a number would hide a broken job.
+#[test]
+fn each_function_of_nan() {
+    let others = with_both_signs(&[0.0, 1.0, 2.0]);
+    let with_nan = |&[a, b]: &[f32; 2]| [[f32::NAN, a, b], [a, f32::NAN, b], [a, b, f32::NAN], [f32::NAN; 3]];
+    let triples: Vec<_> = all_pairs(&others, &others).iter().flat_map(with_nan).collect();
+    check_triples(&all_functions(), &triples, 2e-5);
 }
 
 #[test]

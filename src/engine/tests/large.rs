@@ -1,8 +1,8 @@
 //! Tensors above the binding limit, with the limit made small; and half precision.
 
 use super::kernels::{ODD, bias, conv, dense, first, pool};
-use super::{case_on, gpu, noise, weights};
-use crate::engine::{Machine, Precision};
+use super::{case_on, gpu, in_halves, noise, weights};
+use crate::engine::Machine;
 use crate::graph::{Graph, Program, Table, Value};
 use crate::passes::split;
 use crate::reference::evaluate;
@@ -70,7 +70,8 @@ fn half_precision_keeps_tiny_and_huge_gradients() {
         ("the shapes for hardware", gpu(|profile| profile.software = false)),
         ("a GPU that truncates", super::careless_gpu()),
     ];
-    let devices = devices.map(|(name, device)| (name.to_owned(), device.with_precision(Precision::F16)));
+    let halved = devices.into_iter().filter_map(|(name, device)| Some((name.to_owned(), in_halves(device)?)));
+    let devices: Vec<_> = halved.collect();
     // With a small gain, the inner gradients are far larger than the input's.
     for (factor, gain) in [(1e-12, 1.0), (1e9, 1.0), (1.0, 1e-7), (1.0, 1e-11)] {
         let graph = Graph::new();

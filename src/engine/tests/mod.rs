@@ -17,7 +17,7 @@ mod steps;
 use std::sync::LazyLock;
 
 use super::device::Processor;
-use super::{Device, Machine, compile};
+use super::{Device, Machine, Precision, compile};
 use crate::autodiff::backward;
 use crate::cpu::Vectors;
 use crate::gpu::{Gpu, Profile};
@@ -58,6 +58,15 @@ fn careless_gpu() -> Device {
         gpu.profile.software = false;
         gpu.faults.careless = true;
     })
+}
+
+/// `device` in half precision. An adapter without it fails the test, which would otherwise pass in single precision,
+/// unless its features were turned off on purpose: then there is no such device.
+fn in_halves(device: Device) -> Option<Device> {
+    let device = device.with_precision(Precision::F16);
+    let has_halves = device.precision() == Precision::F16;
+    assert!(has_halves || std::env::var_os("BACKDRIVE_DEFAULT_LIMITS").is_some(), "{} lacks f16", device.name());
+    has_halves.then_some(device)
 }
 
 fn unfused(mut device: Device) -> Device {
@@ -106,6 +115,10 @@ fn compare<'g>(
         device.poisons = true;
         if let Processor::Gpu(gpu) = &device.processor {
             crate::gpu::translate_all(&compile::plan(&program, device).unwrap().0, &gpu.profile);
+        }
+        if device.precision() == Precision::F16 {
+            let files = Machine::describe(&program, device).unwrap();
+            assert!(files.iter().any(|file| file.1.contains("enable f16;")), "{name} on {label} has no halves");
         }
         let mut machine =
             Machine::compile(&program, device).unwrap_or_else(|error| panic!("{name} on {label}: {error}"));

@@ -1,7 +1,7 @@
 //! Every shape of the product core for hardware, whether or not a small case would choose it.
 
 use super::kernels::{bias, conv, dense};
-use super::{case_on, gpu};
+use super::{case_on, gpu, in_halves};
 use crate::engine::{Device, Machine, Precision};
 use crate::gpu::each_hardware_shape;
 use crate::graph::{Graph, Program};
@@ -24,8 +24,9 @@ fn every_tile_size_matches_the_oracle() {
 /// The shapes run only on an adapter that has cooperative matrices. `gpu::tests` translates them on any.
 #[test]
 fn half_precision_with_masks_matches_the_oracle() {
+    let Some(own) = in_halves(gpu(|profile| profile.software = false)) else { return };
     let mut devices = devices(Precision::F16);
-    devices.push(("its own shapes".into(), gpu(|profile| profile.software = false).with_precision(Precision::F16)));
+    devices.push(("its own shapes".into(), own));
     // Rounding tips a few ReLUs the other way.
     case_on(&devices, 3e-2, "two layers", &[&[2, 17, 15, 12]], |x| {
         dense(bias(conv(x[0], 96, [3, 2, 1], 1)).relu(), 70)
@@ -75,8 +76,9 @@ fn half_precision_keeps_the_kernels_of_single_precision() {
     program.output(conv(conv(x, 256, [3, 1, 1], 1).relu(), 256, [3, 1, 1], 1));
     for software in [true, false] {
         let device = gpu(|profile| (profile.software, profile.cooperative) = (software, None));
-        let [single, half] = [Precision::F32, Precision::F16].map(|precision| {
-            let files = Machine::describe(&program, &device.clone().with_precision(precision)).unwrap();
+        let Some(half) = in_halves(device.clone()) else { return };
+        let [single, half] = [device, half].map(|device| {
+            let files = Machine::describe(&program, &device).unwrap();
             Vec::from_iter(files.into_iter().map(|(name, _)| name))
         });
         assert!(single == half && single.iter().any(|name| name.contains("winograd")), "{single:?} {half:?}");

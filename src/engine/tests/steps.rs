@@ -8,20 +8,23 @@ use crate::engine::{Device, Machine};
 use crate::graph::Graph;
 
 #[test]
-fn a_hundred_steps_take_few_passes_and_no_readback_or_allocation() {
+fn many_steps_take_two_passes_and_no_readback_or_allocation() {
     let device = Device::gpu().unwrap();
     let Processor::Gpu(gpu) = &device.processor else { panic!("not a GPU") };
     let counts =
         || [&gpu.counters.passes, &gpu.counters.readbacks, &gpu.counters.buffers].map(|count| count.load(Relaxed));
-    let mut run = Workload::named("cnn-1").unwrap().compile(&device).unwrap();
-    let before = counts();
-    run.steps(100).unwrap();
-    let after = counts();
-    assert!((1..=100).contains(&(after[0] - before[0])), "{} passes", after[0] - before[0]);
-    assert_eq!(after[1..], before[1..]);
-    let losses = run.losses().unwrap();
-    assert!(losses.len() == 100 && losses[99] < losses[0]);
-    assert!(counts()[1] > after[1], "the counter misses readbacks");
+    // The first two submits are sized before any is timed, so a busy machine cannot change the count.
+    for (name, steps) in [("mlp-1", 50), ("cnn-1", 20)] {
+        let mut run = Workload::named(name).unwrap().compile(&device).unwrap();
+        let before = counts();
+        run.steps(steps).unwrap();
+        let after = counts();
+        assert!((1..=2).contains(&(after[0] - before[0])), "{name}: {} passes", after[0] - before[0]);
+        assert_eq!(after[1..], before[1..]);
+        let losses = run.losses().unwrap();
+        assert!(losses.len() == steps && losses[steps - 1] < losses[0]);
+        assert!(counts()[1] > after[1], "the counter misses readbacks");
+    }
 }
 
 #[test]

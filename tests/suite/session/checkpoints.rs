@@ -5,8 +5,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use backdrive::{
-    Adam, Device, ErrorKind, Lbfgs, Model, ModelBuilder, Monitor, Optimization, Optimized, Precision, Preprocess,
-    Result, Tensor,
+    Adam, Device, ErrorKind, Lbfgs, Model, ModelBuilder, Monitor, Optimization, Optimized, Preprocess, Result, Tensor,
 };
 
 use super::batches::{optimization, too_small};
@@ -45,7 +44,8 @@ fn a_resumed_run_ends_on_the_same_bits() {
 
 #[test]
 fn a_run_goes_on_in_another_precision() {
-    let (cpu, half) = (Device::cpu(), Device::gpu().unwrap().with_precision(Precision::F16));
+    let Some(half) = crate::gpu_in_halves() else { return };
+    let cpu = Device::cpu();
     let job = plain(&[2]).minimize("sum(x ^ 4)").input("x", tensor(&[2], &[1.0, -0.7])).optimizer(Adam::new(0.1));
     let folder = tempfile::tempdir().unwrap();
     let go_on = |steps, device| until(usize::MAX, &job.clone().steps(steps), device, &folder.path().join("run"));
