@@ -113,7 +113,14 @@ impl ModelBuilder {
                 Part::Node { op, operands, attributes } => {
                     let inputs = operands.into_iter().map(|index| names[index].clone()).collect();
                     let outputs = vec![name.clone()];
-                    network.nodes.push(Node { name: name.clone(), op: op.into(), inputs, outputs, attributes });
+                    network.nodes.push(Node {
+                        name: name.clone(),
+                        op: op.into(),
+                        inputs,
+                        outputs,
+                        attributes,
+                        guard: None,
+                    });
                 }
             }
         }

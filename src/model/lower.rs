@@ -105,7 +105,7 @@ impl Model {
                 && !known.contains_key(name)
                 && !std::mem::replace(&mut needed[index], true)
             {
-                pending.extend(nodes[index].inputs.iter().map(String::as_str));
+                pending.extend(nodes[index].reads().map(String::as_str));
             }
         }
         let nodes: Vec<_> = nodes.iter().zip(needed).filter(|(_, needed)| *needed).map(|(node, _)| node).collect();
@@ -126,12 +126,24 @@ pub(super) fn fixed_tensors<'m>(network: &Network, nodes: &[&'m Node]) -> HashSe
 
 impl Network {
     fn add<'m, 'g>(&self, graph: &'g Graph, node: &'m Node, scope: &mut Scope<'m, 'g>) -> Result<()> {
-        let operand = |name: &String| (!name.is_empty()).then(|| self.find(graph, name, scope)).transpose();
+        // A branch that is known not to be taken may not even fit the shapes, so its tensors stay out of the scope.
+        let guard = match node.guard.as_deref().map(|name| scope.get(name)) {
+            Some(None) => return Ok(()),
+            Some(Some(guard)) if ops::decided(guard.value)? == Some(false) => return Ok(()),
+            guard => guard.flatten().map(|guard| guard.value).filter(|guard| !guard.is_constant()),
+        };
+        let is_skipped = |name: &str| node.op == "If" && !scope.contains_key(name) && self.is_guarded(name);
+        let operand =
+            |name: &String| (!name.is_empty() && !is_skipped(name)).then(|| self.find(graph, name, scope)).transpose();
         let operands = node.inputs.iter().map(operand).collect::<Result<_>>()?;
-        for (name, result) in node.outputs.iter().zip(ops::lower(graph, node, self.opset, operands)?) {
+        for (name, result) in node.outputs.iter().zip(ops::lower(graph, node, self.opset, operands, guard)?) {
             scope.entry(name).or_insert(result);
         }
         Ok(())
+    }
+
+    fn is_guarded(&self, name: &str) -> bool {
+        matches!(self.origin(name), Some(Origin::Node(index)) if self.nodes[index].guard.is_some())
     }
 
     fn find<'g>(&self, graph: &'g Graph, name: &str, scope: &Scope<'_, 'g>) -> Result<Typed<'g>> {
@@ -143,6 +155,7 @@ impl Network {
             }
             (_, Some(Origin::Input(index))) => Err(error!(Input, "no value was given for the input `{name}`")
                 .hint(format_args!("it has shape {}", self.inputs[index].shape_text()))),
+            _ if self.is_guarded(name) => Err(error!(Model, "`{name}` is not made in the branch that is taken")),
             (_, Some(Origin::Node(index))) => {
                 Err(error!(Unsupported, "`{name}` is a result of {} that is not supported", self.nodes[index]))
             }

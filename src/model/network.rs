@@ -69,9 +69,16 @@ pub(super) struct Node {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Vec<(String, Attribute)>,
+    /// In a branch of an If: the truth value that says whether that branch is taken.
+    pub guard: Option<String>,
 }
 
 impl Node {
+    /// Every tensor that must be made before the node.
+    pub fn reads(&self) -> impl Iterator<Item = &String> {
+        self.guard.iter().chain(&self.inputs)
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
@@ -206,7 +213,7 @@ impl Network {
         let mut pending: Vec<_> = (0..self.nodes.len()).rev().map(|index| (index, 0)).collect();
         while let Some((index, operand)) = pending.pop() {
             entered[index] = true;
-            match self.nodes[index].inputs.get(operand) {
+            match self.nodes[index].reads().nth(operand) {
                 _ if placed[index] => {}
                 None => {
                     placed[index] = true;

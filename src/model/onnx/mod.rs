@@ -2,6 +2,7 @@
 
 mod external;
 mod foreign;
+mod inline;
 mod weight;
 mod wire;
 
@@ -11,11 +12,12 @@ use std::path::{Path, PathBuf};
 
 use external::Folder;
 pub(super) use foreign::saved_model;
+use inline::{Body, Function, Functions, NESTING, Written};
 use wire::{Field, Source, Wire, damaged};
 
 use super::TensorInfo;
 use super::element::Element;
-use super::network::{Attribute, Kind, NODES, Network, Node};
+use super::network::{Attribute, Kind, NODES, Network};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::identity::Digest;
 use crate::limits;
@@ -66,31 +68,77 @@ fn digest(source: &mut dyn Source, external_files: impl Iterator<Item = PathBuf>
 
 fn model(wire: &mut Wire, len: u64, folder: Option<&Folder>) -> Result<Network> {
     let (mut graph, mut opset) = (None, None);
+    let mut functions = Functions::new();
     wire.message(Field::Bytes(0..len), |wire, number, field| {
         match number {
             1 => drop(field.integer()?),
             7 => graph = Some(field),
             8 => opset = own_opset(wire, field)?.or(opset),
+            25 => functions.extend([function(wire, field, folder)?]),
             _ => {}
         }
         Ok(())
     })?;
     let graph = graph.ok_or_else(|| damaged("it holds no graph"))?;
     let opset = opset.ok_or_else(|| damaged("it does not say which operator set it uses"))?;
-    let mut network = Network { opset, ..Network::default() };
-    wire.message(graph, |wire, number, field| {
+    let Declared { body, inputs, outputs } = self::graph(wire, graph, folder, 0)?;
+    let mut network = Network { opset, inputs, outputs, ..Network::default() };
+    inline::flatten(&body, &functions, &mut network)?;
+    network.linked()
+}
+
+/// A graph, with what it says of its inputs and outputs.
+#[derive(Default)]
+struct Declared {
+    body: Body,
+    inputs: Vec<TensorInfo>,
+    outputs: Vec<TensorInfo>,
+}
+
+/// `depth` counts the graphs around this one.
+fn graph(wire: &mut Wire, field: Field, folder: Option<&Folder>, depth: usize) -> Result<Declared> {
+    ensure!(depth <= NESTING, Limit, "branches and functions are nested past the limit of {NESTING}");
+    let mut graph = Declared::default();
+    wire.message(field, |wire, number, field| {
         match number {
-            1 => network.nodes.push(node(wire, field, folder)?),
-            5 => network.weights.extend([weight::read(wire, field, folder)?]),
-            11 => network.inputs.push(declaration(wire, field)?),
-            12 => network.outputs.push(declaration(wire, field)?),
+            1 => graph.body.nodes.push(node(wire, field, folder, depth)?),
+            5 => graph.body.weights.push(weight::read(wire, field, folder)?),
+            11 => graph.inputs.push(declaration(wire, field)?),
+            12 => graph.outputs.push(declaration(wire, field)?),
             _ => {}
         }
-        let most = network.nodes.len().max(network.weights.len()).max(network.inputs.len()).max(network.outputs.len());
-        ensure!(most <= NODES, Limit, "the model is past the limit of {NODES} nodes or tensors");
-        Ok(())
+        check_counts(&[graph.body.nodes.len(), graph.body.weights.len(), graph.inputs.len(), graph.outputs.len()])
     })?;
-    network.linked()
+    graph.body.outputs = graph.outputs.iter().map(|output| output.name.clone()).collect();
+    Ok(graph)
+}
+
+fn function(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<((String, String), Function)> {
+    let mut function = Function::default();
+    let [mut name, mut domain, mut overload] = [const { String::new() }; 3];
+    wire.message(field, |wire, number, field| {
+        match number {
+            1 => name = wire.text(field)?,
+            4 => function.inputs.push(wire.text(field)?),
+            5 => function.body.outputs.push(wire.text(field)?),
+            7 => function.body.nodes.push(node(wire, field, folder, 1)?),
+            10 => domain = wire.text(field)?,
+            11 => function.defaults.push(attribute(wire, field, folder).map(|read| (read.name, read.value))?),
+            13 => overload = wire.text(field)?,
+            _ => {}
+        }
+        check_counts(&[function.body.nodes.len()])
+    })?;
+    Ok(((qualified(&domain, name), overload), function))
+}
+
+fn check_counts(counts: &[usize]) -> Result<()> {
+    ensure!(
+        counts.iter().all(|&count| count <= NODES),
+        Limit,
+        "the model is past the limit of {NODES} nodes or tensors"
+    );
+    Ok(())
 }
 
 /// The version of an imported operator set, if it is ONNX's own.
@@ -111,27 +159,55 @@ fn is_own(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn node(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<Node> {
-    let (mut node, mut domain) = (Node::default(), String::new());
+/// An operator's name, after its domain if that is not ONNX's own.
+fn qualified(domain: &str, op: String) -> String {
+    if is_own(domain) { op } else { format!("{domain}.{op}") }
+}
+
+fn node(wire: &mut Wire, field: Field, folder: Option<&Folder>, depth: usize) -> Result<Written> {
+    let (mut written, mut domain) = (Written::default(), String::new());
+    let mut graphs = Vec::new();
     wire.message(field, |wire, number, field| {
+        let node = &mut written.node;
         match number {
             1 => node.inputs.push(wire.text(field)?),
             2 => node.outputs.push(wire.text(field)?),
             3 => node.name = wire.text(field)?,
             4 => node.op = wire.text(field)?,
-            5 => node.attributes.push(attribute(wire, field, folder)?),
+            5 => match attribute(wire, field, folder)? {
+                Named { name, graph: Some(graph), .. } => graphs.push((name, graph)),
+                Named { name, reference, .. } if !reference.is_empty() => written.references.push((name, reference)),
+                Named { name, value, .. } => node.attributes.push((name, value)),
+            },
             7 => domain = wire.text(field)?,
+            8 => written.overload = wire.text(field)?,
             _ => {}
         }
         Ok(())
     })?;
-    if !is_own(&domain) {
-        node.op = format!("{domain}.{}", node.op);
+    written.node.op = qualified(&domain, std::mem::take(&mut written.node.op));
+    // The graphs of other operators are never entered.
+    if written.node.op == "If" {
+        let mut branch = |wanted: &str| {
+            let found = graphs.iter().position(|(name, _)| name == wanted).map(|at| graphs.swap_remove(at).1);
+            let field = found.ok_or_else(|| error!(Model, "{} has no `{wanted}`", written.node))?;
+            graph(wire, field, folder, depth + 1).map(|graph| graph.body)
+        };
+        written.branches = Some(Box::new([branch("then_branch")?, branch("else_branch")?]));
     }
-    Ok(node)
+    Ok(written)
 }
 
-fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<(String, Attribute)> {
+/// An attribute, which has a value, or holds a graph, or refers to an attribute of the function around it.
+struct Named {
+    name: String,
+    value: Attribute,
+    graph: Option<Field>,
+    reference: String,
+}
+
+fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<Named> {
+    let (mut graph, mut reference) = (None, String::new());
     let (mut name, mut numbers, mut other, mut kind) = (String::new(), Vec::new(), None, 0);
     wire.message(field, |wire, number, field| {
         match number {
@@ -140,7 +216,9 @@ fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<(
             3 | 8 => wire.integers(field, &mut numbers)?,
             4 => other = Some(Attribute::Text(wire.text(field)?)),
             5 => other = Some(Attribute::Tensor(weight::read(wire, field, folder)?.1)),
+            6 => graph = Some(field),
             20 => kind = field.integer()?,
+            21 => reference = wire.text(field)?,
             _ => {}
         }
         Ok(())
@@ -149,7 +227,7 @@ fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<(
     if numbers.is_empty() && matches!(kind, 1 | 2) {
         numbers.push(0.0);
     }
-    Ok((name, other.unwrap_or(Attribute::Numbers(numbers))))
+    Ok(Named { name, value: other.unwrap_or(Attribute::Numbers(numbers)), graph, reference })
 }
 
 fn declaration(wire: &mut Wire, field: Field) -> Result<TensorInfo> {

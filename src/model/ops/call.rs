@@ -15,6 +15,8 @@ pub(super) struct Call<'a, 'g> {
     pub node: &'a Node,
     pub opset: i64,
     pub operands: Vec<Option<Typed<'g>>>,
+    /// Whether the node's branch is taken, if only a step can tell.
+    pub guard: Option<Value<'g>>,
 }
 
 impl<'a, 'g> Call<'a, 'g> {
@@ -130,6 +132,8 @@ impl<'a, 'g> Call<'a, 'g> {
 
     /// `value`, from a step that fails unless it keeps within `bound`. An error calls it by operand `index`.
     pub fn promised(&self, value: Value<'g>, index: usize, bound: Bound) -> Value<'g> {
+        // Both branches run, and the one that is dropped may index with anything.
+        let value = self.guard.map_or(value, |taken| taken.reshape(&[]).gate(value));
         value.promised(Promise { place: format!("{}: `{}`", self.node, self.node.inputs[index]), bound })
     }
 }

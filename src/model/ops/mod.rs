@@ -1,5 +1,6 @@
 //! ONNX's operators as formulas over the primitives.
 
+mod branch;
 mod call;
 mod conv;
 mod einsum;
@@ -19,6 +20,7 @@ mod window;
 
 use std::collections::BTreeMap;
 
+pub(super) use branch::decided;
 use call::Call;
 use table::{Operator, Rule};
 
@@ -36,11 +38,11 @@ pub(super) struct Typed<'g> {
     pub kind: Kind,
 }
 
-/// Fails with every unsupported operator among `nodes`.
+/// Fails with every unsupported operator among `nodes`. One in a branch fails only if that is lowered.
 pub(super) fn check_supported(nodes: &[&Node]) -> Result<()> {
     const NAMED: usize = 5;
     let mut missing: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
-    for node in nodes.iter().filter(|node| table::find(&node.op).is_none()) {
+    for node in nodes.iter().filter(|node| node.guard.is_none() && table::find(&node.op).is_none()) {
         missing.entry(&node.op).or_default().push(node);
     }
     let line = |(op, nodes): (&&str, &Vec<&Node>)| {
@@ -77,10 +79,11 @@ pub(super) fn lower<'g>(
     node: &Node,
     opset: i64,
     operands: Vec<Option<Typed<'g>>>,
+    guard: Option<Value<'g>>,
 ) -> Result<Vec<Typed<'g>>> {
     let operator = table::find(&node.op).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
     check_attributes(operator, node)?;
-    let call = Call { graph, node, opset, operands };
+    let call = Call { graph, node, opset, operands, guard };
     let typed = |value| vec![Typed { value, kind: operator.kind.unwrap_or(call.kind(0)) }];
     let results = match operator.rule {
         Rule::Unary(rule) => call.operand(0).map(rule).map(typed),

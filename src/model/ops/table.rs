@@ -1,7 +1,7 @@
 //! Every supported operator: its attributes, the operands that must be constant, and its formula.
 
 use super::call::Call;
-use super::{Typed, conv, einsum, gather, grid, index, math, norm, pool, reduce, resize, scatter, shape};
+use super::{Typed, branch, conv, einsum, gather, grid, index, math, norm, pool, reduce, resize, scatter, shape};
 use crate::error::Result;
 use crate::graph::Value;
 use crate::model::network::Kind::{self, Boolean, Integer};
@@ -122,6 +122,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     }),
     unary("HardSwish", |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
     unary("Identity", |x| x),
+    many("If", "", branch::choose),
     one("InstanceNormalization", "epsilon", |c| norm::groups(c, c.operand(0)?.dim(1))),
     one("IsInf", "detect_negative detect_positive", math::is_infinite).makes(Boolean),
     unary("IsNaN", |x| x.non_finite() - x.abs().greater(f64::from(f32::MAX))).makes(Boolean),

@@ -1,5 +1,6 @@
 //! Loading, building and lowering models.
 
+mod branches;
 mod builder;
 mod feeding;
 pub mod files;
