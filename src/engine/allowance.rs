@@ -1,6 +1,6 @@
 //! The memory that a job may take, and the words for a job that needs more.
 
-use crate::error::{Error, error};
+use crate::error::{Error, Remedy, error};
 
 /// See [`Device::allowance`](super::Device::allowance).
 #[derive(Clone, Copy, Debug)]
@@ -20,12 +20,16 @@ impl Allowance {
     /// The refusal of `what`. `why` goes on from its first line, and `smaller` says what would fit.
     pub fn refusal(self, what: &str, why: &str, smaller: Option<&str>) -> Error {
         let [needed, allowed] = [self.needed, self.bytes].map(|bytes| bytes as f64 / f64::from(1 << 20));
-        let (limit, more) = match self.gpu_is_full {
-            true => ("the GPU has room for", "free some of the GPU's memory, or use `--device cpu`".into()),
-            false => ("may take", format!("allow more, with --max-memory {}MiB", needed.ceil())),
+        let mebibytes = self.needed.div_ceil(1 << 20);
+        let (limit, more, remedy) = match self.gpu_is_full {
+            true => {
+                ("the GPU has room for", "free some of the GPU's memory, or use the CPU path".into(), Remedy::UseCpu)
+            }
+            false => ("may take", format!("allow it {mebibytes} MiB"), Remedy::AllowMemory { mebibytes }),
         };
         let smaller = smaller.map_or(String::new(), |smaller| format!("{smaller}; or "));
         error!(OutOfMemory, "{what} needs {needed:.1} MiB of memory but {limit} {allowed:.1} MiB{why}")
             .hint(format_args!("{smaller}{more}"))
+            .remedy(remedy)
     }
 }

@@ -7,7 +7,7 @@ use wgpu::{DeviceType, Features};
 use super::Profile;
 use super::choice::{self, HOW_TO_GET_ONE, Request};
 use super::transfer::Counters;
-use crate::error::{Result, error};
+use crate::error::{Remedy, Result, error};
 use crate::plan::Format;
 
 /// An open device. Clones share it.
@@ -64,7 +64,9 @@ impl Gpu {
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).map_err(|cause| {
-            error!(Device, "{} cannot be opened: {cause}", adapter.get_info().name).hint(HOW_TO_GET_ONE)
+            error!(Device, "{} cannot be opened: {cause}", adapter.get_info().name)
+                .hint(HOW_TO_GET_ONE)
+                .remedy(Remedy::UseCpu)
         })?;
         let mut gpu = Self::new(device, queue);
         gpu.profile.cooperative = request.cooperative;

@@ -3,12 +3,11 @@
 use wgpu::{DeviceType, Features};
 
 use super::Cooperative;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Remedy, Result, error};
 
 pub(super) const HOW_TO_GET_ONE: &str = "install your GPU's Vulkan driver, or Mesa's software one \
-                                         (`mesa-vulkan-drivers` on Debian and Ubuntu); the CPU path (`--device cpu`) \
-                                         needs neither";
-const HOW_TO_LIST: &str = "`backdrive devices` lists them";
+                                         (`mesa-vulkan-drivers` on Debian and Ubuntu); the CPU path needs neither";
+const HOW_TO_CHOOSE: &str = "choose one of the adapters that this machine has";
 
 fn instance() -> wgpu::Instance {
     wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
@@ -20,7 +19,7 @@ fn all_adapters(instance: &wgpu::Instance) -> Vec<wgpu::Adapter> {
 
 pub(super) fn no_adapter() -> Error {
     let among = std::env::var("WGPU_BACKEND").map_or(String::new(), |names| format!(" for WGPU_BACKEND={names}"));
-    error!(Device, "no GPU adapter was found{among}").hint(HOW_TO_GET_ONE)
+    error!(Device, "no GPU adapter was found{among}").hint(HOW_TO_GET_ONE).remedy(Remedy::UseCpu)
 }
 
 /// The best adapter, if there is any, unless the environment asks for another. One that it asks for must exist.
@@ -45,7 +44,9 @@ pub(super) fn choose() -> Result<Option<wgpu::Adapter>> {
 fn named(instance: &wgpu::Instance, name: &str) -> Result<wgpu::Adapter> {
     let matches = |adapter: &wgpu::Adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase());
     let found = all_adapters(instance).into_iter().find(matches);
-    found.ok_or_else(|| error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint(HOW_TO_LIST))
+    found.ok_or_else(|| {
+        error!(Device, "no adapter matches WGPU_ADAPTER_NAME={name}").hint(HOW_TO_CHOOSE).remedy(Remedy::ListDevices)
+    })
 }
 
 /// One of the adapters of the same kind as `best`.
@@ -57,7 +58,9 @@ fn numbered(instance: &wgpu::Instance, best: &wgpu::Adapter, number: &str) -> Re
     peers.sort_by_key(|adapter| adapter.get_info().device_pci_bus_id);
     number.parse().ok().and_then(|number: usize| peers.get(number).cloned()).ok_or_else(|| {
         let last = peers.len().saturating_sub(1);
-        error!(Device, "BACKDRIVE_GPU={number} is not one of the GPUs, which count from 0 to {last}").hint(HOW_TO_LIST)
+        error!(Device, "BACKDRIVE_GPU={number} is not one of the GPUs, which count from 0 to {last}")
+            .hint(HOW_TO_CHOOSE)
+            .remedy(Remedy::ListDevices)
     })
 }
 

@@ -9,7 +9,7 @@ use super::pace::{Load, Pace};
 use super::pipeline::{Launch, Pipelines};
 use super::shader::Resource;
 use super::tuner::{Candidate, Tuner};
-use crate::error::{Result, error};
+use crate::error::{Remedy, Result, error};
 use crate::plan::{Format, Plan, Slot};
 
 /// The launches of one kernel.
@@ -54,7 +54,8 @@ impl Buffers {
                 OutOfMemory,
                 "a tensor of {largest} bytes cannot be cut to fit the adapter's limit of {limit}"
             )
-            .hint("use a smaller batch or picture, or `--device cpu`"));
+            .hint("use a smaller batch or picture, or the CPU path")
+            .remedy(Remedy::UseCpu));
         }
         gpu.guarded(|| {
             let pooled = |(index, &bytes)| gpu.storage(&format!("buffer {index}"), bytes);

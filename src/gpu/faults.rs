@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
 use super::Gpu;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Remedy, Result, error};
 
 impl Gpu {
     /// Runs `work`, and gives the first error that wgpu raised meanwhile.
@@ -23,9 +23,9 @@ impl Gpu {
             // A shader's own message says more than wgpu's does.
             Some(wgpu::Error::Validation { .. }) if outcome.is_err() => outcome,
             Some(wgpu::Error::OutOfMemory { .. }) => Err(self.out_of_memory()),
-            Some(cause) => {
-                Err(error!(Device, "{} failed: {cause}", self.name()).hint("`--device cpu` does not use it"))
-            }
+            Some(cause) => Err(error!(Device, "{} failed: {cause}", self.name())
+                .hint("the CPU path does not use it")
+                .remedy(Remedy::UseCpu)),
         }
     }
 
@@ -45,7 +45,8 @@ impl Gpu {
 
     fn was_lost(&self, why: &str) -> Error {
         error!(Device, "{} was lost: {why}", self.name())
-            .hint("run again, which goes on from the checkpoint if there is one, or use `--device cpu`")
+            .hint("run again, which goes on from the checkpoint if there is one, or use the CPU path")
+            .remedy(Remedy::UseCpu)
     }
 }
 

@@ -4,7 +4,7 @@ use super::Profile;
 use super::expression::{tensor, width};
 use super::shader::{Array, Dispatch, Resource, Shader};
 use super::sharing::{Packing, Shared};
-use crate::error::{Result, error};
+use crate::error::{Remedy, Result, error};
 use crate::graph::{Table, Window};
 use crate::plan::product::Product;
 use crate::plan::{Core, Format, Kernel, Plan};
@@ -105,7 +105,8 @@ impl<'a> Lowered<'a> {
             None => Ok(()),
             Some(limit) => {
                 Err(error!(Limit, "a loop of {iterations} iterations is past this driver's limit of {limit}")
-                    .hint("use the CPU path (`--device cpu`) or a newer Mesa"))
+                    .hint("use a newer Mesa, or the CPU path")
+                    .remedy(Remedy::UseCpu))
             }
         }
     }

@@ -6,7 +6,7 @@ use futures_intrusive::channel::shared::oneshot_channel;
 use wgpu::BufferUsages as Usage;
 
 use super::Gpu;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Remedy, Result, error};
 
 /// Bytes that cross at a time, so that the copies on the way need little memory beside a job that fills the device.
 const PIECE: usize = 8 << 20;
@@ -26,7 +26,7 @@ pub(crate) struct Counters {
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
-    error!(Device, "the GPU gave no answer: {cause}").hint("run again, or use `--device cpu`")
+    error!(Device, "the GPU gave no answer: {cause}").hint("run again, or use the CPU path").remedy(Remedy::UseCpu)
 }
 
 impl Gpu {

@@ -26,7 +26,7 @@ use network::Network;
 pub use preprocess::Preprocess;
 pub(crate) use samples::Lowering;
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Remedy, Result, error};
 use crate::identity::Identity;
 
 #[cfg(not(feature = "hub"))]
@@ -187,7 +187,8 @@ impl Model {
     pub(crate) fn unknown_tensor(&self, name: &str, others: &[&str]) -> Error {
         let guess = suggestion(name, self.tensor_names().into_iter().chain(others.iter().copied()));
         error!(UnknownTensor, "{} has no tensor `{name}`", self.name())
-            .hint(format_args!("{guess}`backdrive inspect {}` lists them all", self.name()))
+            .hint(format_args!("{guess}the name must be an input's, or that of a tensor that the model computes"))
+            .remedy(Remedy::ListTensors { model: self.name().into() })
     }
 
     /// The input called `name`.

@@ -5,7 +5,7 @@ mod cut;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::engine::Machine;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Remedy, Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::model::{Inner, Lowering, Model, TensorInfo, suggestion};
 use crate::objective::{Goal, Scope};
@@ -294,7 +294,8 @@ pub(super) fn without_repeats(names: &[String]) -> Vec<String> {
 fn missing(model: &Model, name: &str) -> Error {
     let shown = model.input(name).map_or(name.into(), ToString::to_string);
     error!(Input, "no array was given for the input {shown} of {}", model.name())
-        .hint(format_args!("give it under that name, as in --input {name}=FILE"))
+        .hint("give it under that name")
+        .remedy(Remedy::GiveInput { name: name.into() })
 }
 
 fn check_whole(input: &TensorInfo, tensor: &Tensor) -> Result<()> {

@@ -4,22 +4,13 @@ use super::job::Lowered;
 use crate::engine::Allowance;
 use crate::error::{Error, ErrorKind};
 use crate::model::Model;
+use crate::search::fit::largest;
 
 /// The inputs of a model that can change, each with its shape.
 #[derive(Clone)]
 pub(crate) struct Sizes<'a> {
     pub model: &'a Model,
     pub shapes: Vec<(&'a str, Vec<usize>)>,
-}
-
-/// The largest number from 1 and below `too_many` that `fits`, or 0. Whatever is below one that fits must fit too.
-pub(super) fn largest(mut too_many: usize, mut fits: impl FnMut(usize) -> bool) -> usize {
-    let mut fitting = 0;
-    while too_many > fitting + 1 {
-        let middle = fitting.midpoint(too_many);
-        if fits(middle) { fitting = middle } else { too_many = middle }
-    }
-    fitting
 }
 
 impl Sizes<'_> {

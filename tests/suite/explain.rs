@@ -99,7 +99,7 @@ fn smaller_batches_give_the_same_and_a_stop_keeps_finished_samples() {
     assert_close(values(&stopped.attributions, "x"), &values(&whole.attributions, "x")[..2 * finished], 1e-5);
 
     let error = job.run(&Device::cpu().with_max_memory(1)).unwrap_err();
-    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("--max-memory"), "{error}");
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("allow it"), "{error}");
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn samples_that_depend_on_each_other_are_not_split() {
     {
         refusal(job.run(&too_small(&cpu, |device| job.compile(device))), &[reason]);
     }
-    refusal(optimization(7).run(&cpu.with_max_memory(1000)), &["one sample", "--max-memory"]);
+    refusal(optimization(7).run(&cpu.with_max_memory(1000)), &["one sample", "allow it"]);
 }
 
 #[test]
