@@ -3,6 +3,7 @@
 use super::lower::Lowered;
 use super::shader::{Array, Shader};
 use super::sharing::Packing;
+use super::tiles::PACKING;
 use crate::plan::Format;
 use crate::plan::product::{Left, Patches, Product};
 
@@ -19,6 +20,18 @@ pub(super) struct Phases {
 pub(super) struct Packed {
     pub weights: Array,
     pub table: Option<Array>,
+}
+
+/// The right operand: a tensor that the product's strides describe, or weights in panels of this width.
+#[derive(Clone, Copy)]
+pub(super) enum Right {
+    Strided(Array),
+    Packed(Packed, usize),
+}
+
+/// Packed weights are padded with zeros, so that kernels need not test the depth.
+pub(super) fn packed_depth(depth: usize) -> usize {
+    depth.max(1).next_multiple_of(PACKING)
 }
 
 impl Phases {

@@ -2,7 +2,7 @@
 
 use super::expression::{aligned, in_vectors, tensor, width};
 use super::lower::Lowered;
-use super::phases::{Packed, Phases};
+use super::phases::{Phases, Right, packed_depth};
 use super::rounds::{self, Sink};
 use super::shader::{Array, Dispatch, Form, Shader};
 use super::sharing::Packing;
@@ -11,13 +11,6 @@ use super::winograd;
 use crate::error::Result;
 use crate::plan::product::{Left, Product, Source};
 use crate::plan::{Expression, Format, Kernel};
-
-/// The right operand: a tensor that the product's strides describe, or weights in panels of this width.
-#[derive(Clone, Copy)]
-pub(super) enum Right {
-    Strided(Array),
-    Packed(Packed, usize),
-}
 
 impl Lowered<'_> {
     pub fn products(&mut self, kernel: &Kernel) -> Result<Vec<Dispatch>> {
@@ -138,11 +131,6 @@ impl Lowered<'_> {
         }
         Ok(dispatches)
     }
-}
-
-/// Packed weights are padded with zeros, so that kernels need not test the depth.
-pub(super) fn packed_depth(depth: usize) -> usize {
-    depth.max(1).next_multiple_of(PACKING)
 }
 
 /// From `[step][column]` to `[column][step]`.

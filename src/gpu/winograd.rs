@@ -2,8 +2,7 @@
 
 use super::expression::{tensor, width};
 use super::lower::{LONGEST_SUM, Lowered};
-use super::phases::{Packed, Phases};
-use super::product::{Right, packed_depth};
+use super::phases::{Packed, Phases, Right, packed_depth};
 use super::rounds::{Layout, Sink};
 use super::shader::{Array, Dispatch, Shader};
 use super::sharing::Packing;

@@ -3,8 +3,8 @@
 //! A result lies in memory as the operand that it belongs to does. The views that a model takes to split its heads are
 //! undone by those that merge them, so the next dense layer finds whole rows, and no transpose is a kernel.
 
-use super::items::Read;
 use super::product::Matrices;
+use super::walks::Read;
 use super::{Access, Slot, walks};
 use crate::graph::{Attention, AttentionSizes, View};
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::attention::AttentionCore;
 use super::fuse::{Group, Groups};
-use super::items::{Index, Items, Kind, Read};
+use super::items::{Index, Items, Kind};
+use super::walks::Read;
 use super::{Access, Conv, Core, Expression, Format, Indexing, Kernel, Plan, Slot, Step, Storage, Target};
 use crate::graph::{Op, Port, View};
 use crate::tensor::around;

@@ -3,20 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::Weights;
 use super::attention::Results;
-use super::{Weights, walks};
+use super::walks::{self, Read};
 use crate::error::Result;
 use crate::graph::{Attention, Func, Id, Op, Port, Program, RowFunc, Value, View};
 use crate::passes;
 
 /// An index into [`Items::list`].
 pub(super) type Index = usize;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Read {
-    pub item: Index,
-    pub view: View,
-}
 
 pub(super) enum Kind {
     Input(Port),

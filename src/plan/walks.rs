@@ -6,6 +6,13 @@
 
 use crate::graph::{Op, View};
 
+/// A walk over the elements of an item, by its index.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Read {
+    pub item: usize,
+    pub view: View,
+}
+
 /// `(length, stride)` of the runs that make up one axis, slowest first. An axis of length 1 has none.
 type Runs = Vec<(usize, isize)>;
 

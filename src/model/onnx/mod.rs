@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use external::Folder;
 pub(super) use foreign::saved_model;
 use inline::{Body, Function, Functions, NESTING, Written};
-use wire::{Field, Source, Wire, damaged};
+use wire::{Field, Stream, Wire, damaged};
 
 use super::TensorInfo;
 use super::element::Element;
@@ -39,7 +39,7 @@ pub(super) fn read_bytes(bytes: &[u8]) -> Result<Network> {
     Ok(Network { name: "the model".into(), ..network })
 }
 
-fn read(source: &mut dyn Source, len: u64, folder: Option<&Folder>) -> Result<Network> {
+fn read(source: &mut dyn Stream, len: u64, folder: Option<&Folder>) -> Result<Network> {
     ensure!(len > 0, Model, "the file is empty");
     let network = model(&mut Wire::new(source), len, folder).map_err(|error| {
         let mut start = Vec::new();
@@ -56,7 +56,7 @@ fn read(source: &mut dyn Source, len: u64, folder: Option<&Folder>) -> Result<Ne
 }
 
 /// The digest of the model's bytes and of its external files. It is taken now, since the files may change later.
-fn digest(source: &mut dyn Source, external_files: impl Iterator<Item = PathBuf>) -> io::Result<String> {
+fn digest(source: &mut dyn Stream, external_files: impl Iterator<Item = PathBuf>) -> io::Result<String> {
     let mut digest = Digest::default();
     source.rewind()?;
     digest.stream(source)?;

@@ -39,18 +39,18 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(Model, "the file is damaged or is no ONNX model: {cause}")
 }
 
-pub(super) trait Source: BufRead + Seek {}
+pub(super) trait Stream: BufRead + Seek {}
 
-impl<T: BufRead + Seek> Source for T {}
+impl<T: BufRead + Seek> Stream for T {}
 
 pub(super) struct Wire<'a> {
-    source: &'a mut dyn Source,
+    source: &'a mut dyn Stream,
     at: u64,
 }
 
 impl<'a> Wire<'a> {
     /// `source` must be at its start.
-    pub fn new(source: &'a mut dyn Source) -> Self {
+    pub fn new(source: &'a mut dyn Stream) -> Self {
         Self { source, at: 0 }
     }
 
