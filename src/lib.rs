@@ -62,9 +62,10 @@ mod whole;
 pub use engine::{Device, DeviceKind, Precision};
 pub use error::{Error, ErrorKind, Result};
 pub use model::{Download, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo};
+pub use search::{Adam, Lbfgs, Optimizer, Sgd, Sign};
 pub use session::{
-    Adam, Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Lbfgs, Monitor, Optimization, Optimized,
-    Optimizer, Progress, Run, Sgd, Side, Sign, Tensors,
+    Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Monitor, Optimization, Optimized, Progress, Run,
+    Side, Tensors,
 };
 pub use tasks::{attack, dream, explain, falsify, style};
 pub use tensor::Tensor;

@@ -119,7 +119,9 @@ class Model:
             linf: By input, how far any element may move from its start.
             l2: By input, the Euclidean distance that each sample may move from its start.
             bounds: By input, `(low, high)`. A side is a number, an array or the name of an array in `inputs`.
-            keep_best: Whether to return the best iterate rather than the last.
+            keep_best: Whether to return each sample's best iterate rather than its last.
+            tolerance: Stops each sample once its loss has stayed within this share of its size for 10 steps.
+                `steps` is then the most.
 
         It also takes `wrt`, `progress` and `checkpoint`.
         """

@@ -46,6 +46,7 @@ class Compile(Rule, total=False):
     linf: Mapping[str, float] | None
     l2: Mapping[str, float] | None
     keep_best: bool | None
+    tolerance: float | None
 
 
 class Optimize(Compile, Resume, total=False):

@@ -31,11 +31,21 @@ class Optimized:
         inputs: The inputs that were free to change.
         losses: The goal's value before each step.
         seconds: The time that was spent on steps.
+        loss: The goal's value at `inputs`.
+        sample_losses: Each sample's term of `loss`, or `loss` alone if the samples depend on each other.
+        outputs: The model's outputs at `inputs`. If they cannot be computed there are none, and a warning says why.
+        retired: The samples that met a NaN or an infinity. Each has its last point with a finite loss.
+        settled: Whether every other sample met the `tolerance`.
     """
 
     inputs: dict[str, Array]
     losses: Array
     seconds: float
+    loss: float | None = None
+    sample_losses: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    outputs: dict[str, Array] = field(default_factory=dict)
+    retired: list[int] = field(default_factory=list)
+    settled: bool = False
 
 
 @dataclass(frozen=True, eq=False)

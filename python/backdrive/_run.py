@@ -38,8 +38,23 @@ class Run:
         """The goal's value before each step so far. Waits for the device."""
         return self._run.losses()
 
+    @property
+    def settled(self) -> bool:
+        """Whether every sample that is not retired has met the `tolerance`. Waits for the device."""
+        return self._run.settled()
+
+    def retired(self) -> list[int]:
+        """The independent samples that have met a NaN or an infinity, and stay at their last finite point.
+
+        The others go on. `step` and every read raise `FloatingPointError` until this call has named them.
+        """
+        return self._run.retired()
+
     def read(self, name: str) -> Array:
-        """A copy of an input as it now is, or at its best with `keep_best`. Waits for the device."""
+        """A copy of an input as it now is, or at its best with `keep_best`. Waits for the device.
+
+        `name` may also be an output or any other tensor of the model, which is then computed at those inputs.
+        """
         return self._run.read(name)
 
     def set(self, name: str, array: ArrayLike) -> None:

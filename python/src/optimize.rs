@@ -63,7 +63,7 @@ fn optimization(model: &Model, options: &Options) -> PyResult<Optimization> {
     let rule = optimizer(options.take::<String>("optimizer")?.as_deref().unwrap_or("adam"), options)?;
     let mut job = options.names("wrt")?.into_iter().fold(job, Optimization::wrt).optimizer(rule);
     job = job.inputs(options.inputs()?);
-    apply!(options, job, keep_best: bool);
+    apply!(options, job, keep_best: bool, tolerance: f64);
     job = options.by_name("linf")?.into_iter().fold(job, |job, (input, radius)| job.linf(input, radius));
     job = options.by_name("l2")?.into_iter().fold(job, |job, (input, radius)| job.l2(input, radius));
     Ok(options.by_name::<[Limit; 2]>("bounds")?.into_iter().fold(job, |job, (input, [low, high])| {
@@ -83,7 +83,9 @@ pub fn optimize<'py>(
     let mut job = optimization(model, &options)?;
     apply!(options, job, steps: usize);
     let done = watched(py, options, |monitor| job.run_with(&device.0, monitor))?;
-    fields!(py, inputs: named(py, &done.inputs)?, losses: floats(py, &done.losses)?, seconds: done.seconds)
+    fields!(py, inputs: named(py, &done.inputs)?, losses: floats(py, &done.losses)?, seconds: done.seconds,
+        loss: done.loss, sample_losses: floats(py, &done.sample_losses)?, outputs: named(py, &done.outputs)?,
+        retired: done.retired, settled: done.settled)
 }
 
 /// The mutex only makes the class `Sync`. pyo3's borrow check refuses a second thread while one is inside.
@@ -129,6 +131,14 @@ impl Run {
 
     fn losses<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         floats(py, self.with(py, backdrive::Run::losses)?)
+    }
+
+    fn retired(&mut self, py: Python) -> PyResult<Vec<usize>> {
+        self.with(py, backdrive::Run::retired)
+    }
+
+    fn settled(&mut self, py: Python) -> PyResult<bool> {
+        self.with(py, backdrive::Run::settled)
     }
 
     fn read(&mut self, py: Python, name: &str) -> PyResult<Array> {

@@ -96,10 +96,10 @@ pub(super) fn run(args: Args) -> Result<()> {
     let mut files = Files::open(&model, &args.input)?;
     let claims = args.claims(&model, &files)?;
     let attack = args.attack(&model, &mut files)?.eight_bit(results.are_pictures());
-    let (labels, example) = (labels::read(args.labels.as_deref(), &mut files)?, files.example()?);
+    let (labels, example) = (labels::read(args.labels.as_deref(), files.data("label")?)?, files.example()?);
     let device = common.device.open()?;
     let mut attacker = attack.inputs(example).compile(&device)?;
-    let mut data = files.select(attacker.parts(), labels, args.shard)?;
+    let mut data = files.select(attacker.fields(), labels, args.shard)?;
     let keep = results.check(&data)?;
     claims.writes("--out", results.files_in_folder(&data))?;
 

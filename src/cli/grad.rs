@@ -5,12 +5,12 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::common::{Common, ModelArgs};
-use super::inputs::{InputArgs, varied};
+use super::inputs::InputArgs;
 use super::profile::ProfileArgs;
 use super::{output, terminal};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::{Differentiation, Model, Tensor};
+use crate::{Differentiation, Tensor};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -43,14 +43,6 @@ pub(super) struct GoalArgs {
 impl GoalArgs {
     pub fn text(&self) -> &str {
         self.minimize.as_deref().or(self.maximize.as_deref()).unwrap_or_default()
-    }
-
-    /// The name and shape of each array that the command will write.
-    pub fn shapes<'a>(&self, model: &Model, arrays: &'a [(String, Tensor)]) -> Vec<(&'a str, Vec<usize>)> {
-        let result = |(name, array): &'a (String, Tensor)| {
-            Some((&name[..], model.input(name).ok()?.with_batch_axis(array.shape())))
-        };
-        varied(model, arrays, &self.wrt).into_iter().filter_map(result).collect()
     }
 }
 

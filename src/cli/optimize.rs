@@ -1,7 +1,7 @@
 //! `backdrive optimize`
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -13,9 +13,9 @@ use super::output;
 use super::plot::{self, Plot};
 use super::profile::ProfileArgs;
 use super::terminal::{self, duration, number};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
-use crate::{Adam, Lbfgs, Model, Optimization, Optimized, Optimizer, Sgd, Side, Sign};
+use crate::{Adam, Lbfgs, Model, Optimization, Optimized, Optimizer, Sgd, Side, Sign, Tensor, Tensors, io};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -31,6 +31,9 @@ pub(super) struct Args {
     model: ModelArgs,
     #[command(flatten)]
     common: Common,
+    /// Write the model's outputs at the result to this .npz or .npy file
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    save_outputs: Option<PathBuf>,
     /// Draw the loss curve into a picture or an .svg file
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     plot: Option<PathBuf>,
@@ -44,14 +47,17 @@ pub(super) struct Args {
 struct RuleArgs {
     /// The update rule
     #[arg(long, value_enum, default_value = "adam", help_heading = "Rule")]
-    optimizer: Rule,
+    optimizer: RuleChoice,
     /// The learning rate; for lbfgs, the size of the first step
     #[arg(long, default_value_t = 0.01, allow_negative_numbers = true, help_heading = "Rule")]
     lr: f64,
-    /// Take exactly this many steps
+    /// Take exactly this many steps, or with --tolerance at most
     #[arg(long, value_name = "N", default_value_t = 100, help_heading = "Rule")]
     steps: usize,
-    /// Which iterate is the result
+    /// Stop each sample once its loss has stayed within this share of its size for 10 steps
+    #[arg(long, value_name = "T", allow_negative_numbers = true, help_heading = "Rule")]
+    tolerance: Option<f64>,
+    /// Which of a sample's iterates is its result
     #[arg(long, value_enum, default_value = "last", help_heading = "Rule")]
     keep: Keep,
     /// Adam's decay of the mean gradient [default: 0.9]
@@ -72,7 +78,7 @@ struct RuleArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Rule {
+enum RuleChoice {
     Adam,
     AdamKeras,
     Sgd,
@@ -88,13 +94,13 @@ enum Keep {
 
 impl RuleArgs {
     fn optimizer(&self) -> Optimizer {
-        let is_adam = matches!(self.optimizer, Rule::Adam | Rule::AdamKeras);
+        let is_adam = matches!(self.optimizer, RuleChoice::Adam | RuleChoice::AdamKeras);
         for (flag, given, applies) in [
             ("--beta1", self.beta1.is_some(), is_adam),
             ("--beta2", self.beta2.is_some(), is_adam),
             ("--epsilon", self.epsilon.is_some(), is_adam),
-            ("--momentum", self.momentum.is_some(), self.optimizer == Rule::Sgd),
-            ("--history", self.history.is_some(), self.optimizer == Rule::Lbfgs),
+            ("--momentum", self.momentum.is_some(), self.optimizer == RuleChoice::Sgd),
+            ("--history", self.history.is_some(), self.optimizer == RuleChoice::Lbfgs),
         ] {
             if given && !applies {
                 terminal::notice(format_args!("{flag} has no effect on this --optimizer"));
@@ -106,11 +112,11 @@ impl RuleArgs {
             self.epsilon.into_iter().fold(rule, Adam::epsilon).into()
         };
         match self.optimizer {
-            Rule::Adam => adam(Adam::new(self.lr)),
-            Rule::AdamKeras => adam(Adam::keras(self.lr)),
-            Rule::Sgd => Sgd::new(self.lr).momentum(self.momentum.unwrap_or(0.0)).into(),
-            Rule::Sign => Sign::new(self.lr).into(),
-            Rule::Lbfgs => self.history.into_iter().fold(Lbfgs::new(self.lr), Lbfgs::history).into(),
+            RuleChoice::Adam => adam(Adam::new(self.lr)),
+            RuleChoice::AdamKeras => adam(Adam::keras(self.lr)),
+            RuleChoice::Sgd => Sgd::new(self.lr).momentum(self.momentum.unwrap_or(0.0)).into(),
+            RuleChoice::Sign => Sign::new(self.lr).into(),
+            RuleChoice::Lbfgs => self.history.into_iter().fold(Lbfgs::new(self.lr), Lbfgs::history).into(),
         }
     }
 }
@@ -141,6 +147,7 @@ impl Args {
         let job = linf.iter().fold(job, |job, (name, radius)| job.linf(name, *radius));
         let job = l2.iter().fold(job, |job, (name, radius)| job.l2(name, *radius));
         let job = bounds.iter().cloned().fold(job, |job, (name, [low, high])| job.between(name, low, high));
+        let job = self.rule.tolerance.into_iter().fold(job, Optimization::tolerance);
         Ok(job.optimizer(self.rule.optimizer()).steps(self.rule.steps).keep_best(self.rule.keep == Keep::Best))
     }
 }
@@ -150,36 +157,79 @@ pub(super) fn run(args: Args) -> Result<()> {
     common.check()?;
     args.plot.iter().try_for_each(|path| plot::check(path))?;
     let model = args.model.load()?;
+    args.save_outputs.iter().try_for_each(|path| check_outputs_file(path, &model))?;
     common
         .claims(&model)?
         .reads("--input", args.inputs.paths())?
         .writes("--plot", &args.plot)?
+        .writes("--save-outputs", &args.save_outputs)?
         .writes("--checkpoint", &args.checkpoint.checkpoint)?;
     let given = args.inputs.read(&model)?;
-    let (job, graph) = (args.job(&model)?.inputs(given.clone()), Graph::new());
-    let program = job.program(&graph)?;
-    common.check_fits(&model, args.goal.shapes(&model, &given))?;
-    let device = common.device.open_for(&program)?;
-    args.profile.print(&program, &device)?;
+    let job = args.job(&model)?.inputs(given);
+    let graph = Graph::new();
+    let preview = job.preview(&graph)?;
+    common.check_fits(&model, preview.shapes.iter().map(|(name, shape)| (&name[..], shape.clone())))?;
+    let device = common.device.open_for(&preview.program)?;
+    args.profile.print(&preview.program, &device)?;
 
-    let Optimized { inputs, losses, seconds } = job.run_with(&device, &mut args.checkpoint.monitor()?)?;
-    let stopped = if terminal::interrupted() { "stopped after " } else { "" };
-    if let (Some(&first), Some(&last)) = (losses.first(), losses.last()) {
-        let (first, last, steps, time) = (number(first), number(last), losses.len(), duration(seconds));
-        terminal::print(format_args!("{stopped}{steps} steps in {time}: loss {first} to {last}"))?;
-    }
-    let arrays: Vec<_> = inputs.iter().map(|(name, array)| (name, array.clone())).collect();
-    output::summarize(&arrays)?;
+    let result = job.run_with(&device, &mut args.checkpoint.monitor()?)?;
+    let losses = &result.losses;
+    summarize(&result)?;
     if let Some(path) = &args.plot {
         let points = losses.iter().enumerate().map(|(step, &loss)| (step as f64, loss.into())).collect();
         Plot { title: args.goal.text(), x_label: "step", y_label: "loss", lines: vec![("", points)] }.write(path)?;
     }
     if common.report.is_some() {
-        common.write_report(
-            "optimize",
-            &device,
-            json!({ "steps": losses.len(), "loss": losses, "seconds": seconds }),
-        )?;
+        let fields = json!({
+            "steps": losses.len(),
+            "loss": losses,
+            "seconds": result.seconds,
+            "final_loss": result.loss,
+            "sample_losses": result.sample_losses,
+            "retired": result.retired,
+            "settled": result.settled,
+        });
+        common.write_report("optimize", &device, fields)?;
     }
-    common.out.iter().try_for_each(|path| output::write(path, &model, &arrays))
+    if let Some(path) = &args.save_outputs {
+        match &named(&result.outputs)[..] {
+            [] if terminal::interrupted() => terminal::notice(format_args!("{} was not written", path.display())),
+            [] => return Err(error!(Input, "{}: the model's outputs could not be computed", path.display())),
+            outputs => io::write_arrays(path, outputs)?,
+        }
+    }
+    common.out.iter().try_for_each(|path| output::write(path, &model, &named(&result.inputs)))
+}
+
+fn check_outputs_file(path: &Path, model: &Model) -> Result<()> {
+    io::check_output(path)?;
+    let count = model.outputs().len();
+    let fits = io::extension(path) == "npz" || io::extension(path) == "npy" && count == 1;
+    ensure!(fits, Options, "{} cannot hold the model's {count} outputs; write an .npz file", path.display());
+    Ok(())
+}
+
+fn summarize(result: &Optimized) -> Result<()> {
+    let stopped = match (terminal::interrupted(), result.settled) {
+        (true, _) => "stopped after ",
+        (false, true) => "settled after ",
+        (false, false) => "",
+    };
+    if let (Some(&first), Some(&last)) = (result.losses.first(), result.losses.last()) {
+        let [first, last] = [first, result.loss.filter(|_| result.retired.is_empty()).unwrap_or(last)].map(number);
+        let steps = result.losses.len();
+        terminal::print(format_args!(
+            "{stopped}{steps} steps in {}: loss {first} to {last}",
+            duration(result.seconds)
+        ))?;
+    }
+    if let samples @ 2.. = result.sample_losses.len() {
+        output::summarize(&[("loss by sample", Tensor::new([samples], result.sample_losses.clone())?)])?;
+    }
+    output::summarize(&named(&result.inputs))?;
+    output::summarize(&named(&result.outputs))
+}
+
+fn named(arrays: &Tensors) -> Vec<(&str, Tensor)> {
+    arrays.iter().map(|(name, array)| (name, array.clone())).collect()
 }

@@ -56,7 +56,7 @@ pub(super) struct Args {
     content_layer: Vec<String>,
     /// The update rule
     #[arg(long, value_enum, default_value = "lbfgs")]
-    optimizer: Rule,
+    optimizer: RuleChoice,
     /// Adam's learning rate, or the first step of L-BFGS
     #[arg(long, value_name = "RATE", default_value_t = 0.02)]
     lr: f64,
@@ -75,7 +75,7 @@ pub(super) struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Rule {
+enum RuleChoice {
     Lbfgs,
     Adam,
 }
@@ -163,7 +163,7 @@ fn job(args: &Args) -> Result<(Model, Style)> {
     style = args.style_scale.into_iter().fold(style, Style::scale);
     style = args.smoothness.into_iter().fold(style, Style::smoothness);
     Ok(match args.optimizer {
-        Rule::Lbfgs => (model, style.optimizer(Lbfgs::new(args.lr))),
-        Rule::Adam => (model, style.optimizer(Adam::new(args.lr))),
+        RuleChoice::Lbfgs => (model, style.optimizer(Lbfgs::new(args.lr))),
+        RuleChoice::Adam => (model, style.optimizer(Adam::new(args.lr))),
     })
 }

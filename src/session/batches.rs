@@ -7,7 +7,7 @@ use super::job::Lowered;
 use super::samples::Role;
 use crate::engine::{Allowance, Device, Machine};
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::graph::Program;
+use crate::graph::{Port, Program, ids};
 use crate::search::Budget;
 use crate::tensor::Tensor;
 
@@ -61,6 +61,27 @@ impl<'g> Lowered<'g> {
     /// [`part`](Self::part), for a job whose samples are known to be independent.
     pub(super) fn batch(&self, range: Range<usize>) -> Result<(Self, Vec<Role>)> {
         self.part(range).ok_or_else(|| error!(OutOfMemory, "the job cannot be split into batches"))
+    }
+
+    /// The program whose outputs are the roots.
+    pub(crate) fn forward(&self) -> Program<'g> {
+        Program { outputs: ids(&self.roots), ..self.program() }
+    }
+
+    /// Computes the roots, in batches if need be.
+    pub(crate) fn evaluate(&self, device: &Device) -> Result<Vec<Tensor>> {
+        let compile = |job: &Self| Machine::compile(&job.forward(), device);
+        let (size, mut compiled) = self.fit(compile(self), &Self::forward, device, None)?;
+        let mut results = vec![Joined::default(); self.roots.len()];
+        for batch in self.batches(size, &mut Monitor::new()) {
+            let (part, roles) = self.batch(batch)?;
+            let mut machine = compiled.take().map_or_else(|| compile(&part), Ok)?;
+            machine.submit(1)?;
+            for (index, (result, role)) in results.iter_mut().zip(roles).enumerate() {
+                result.add(machine.read(Port::Output(index))?, role);
+            }
+        }
+        results.into_iter().map(Joined::finish).collect()
     }
 
     fn too_large(&self, allowance: Allowance, coupled: Option<&str>) -> Error {

@@ -4,11 +4,11 @@ use super::Monitor;
 use super::batches::{Joined, goes_on};
 use super::job::{Inputs, Job, Lowered, input_methods};
 use super::samples::Role;
-use super::stepper::DOMAIN_HINT;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, error};
 use crate::graph::{Graph, Port, Program};
 use crate::model::Model;
+use crate::search::DOMAIN_HINT;
 use crate::tensor::Tensor;
 
 impl Model {

@@ -92,6 +92,11 @@ impl<'a> Monitor<'a> {
         }
     }
 
+    /// The units of work in the job that is running.
+    pub(crate) fn total(&self) -> usize {
+        self.progress.total
+    }
+
     pub(crate) fn checkpoint_path(&self) -> Option<&Path> {
         self.checkpoint.as_deref()
     }

@@ -32,7 +32,7 @@ struct Cut {
 
 impl<'g> Lowered<'g> {
     /// The length of the batch axis: the first axis of the model's largest input.
-    pub(super) fn samples(&self) -> usize {
+    pub(crate) fn samples(&self) -> usize {
         let inputs = self.inputs.model.inputs().iter().filter_map(|input| self.values.get(input.name()));
         inputs.max_by_key(|value| value.len()).map_or(1, |value| value.dim(0))
     }
@@ -48,7 +48,6 @@ impl<'g> Lowered<'g> {
     }
 
     /// The role of each node that the roots depend on, if there are several samples and they are independent.
-    #[allow(dead_code)]
     pub(crate) fn roles(&self) -> Option<HashMap<Id, Role>> {
         let mut roles = HashMap::new();
         (self.samples() > 1).then(|| self.trace(0..1, |id, role| _ = roles.insert(id, role)))??;

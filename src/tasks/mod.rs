@@ -1,4 +1,4 @@
-//! Whole jobs. Each builds its step as a graph, and knows no back end.
+//! Whole jobs. Each gives a search its loss, its starts and its schedule, and presents what it finds.
 
 pub mod attack;
 pub mod dream;
@@ -6,9 +6,6 @@ pub mod explain;
 pub mod falsify;
 pub mod style;
 
-mod blur;
-mod dice;
 pub(crate) mod picture;
-mod rows;
 mod stages;
 pub(crate) mod vision;

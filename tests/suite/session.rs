@@ -5,6 +5,7 @@ mod checkpoints;
 mod goals;
 mod rules;
 mod runs;
+mod samples;
 
 use std::sync::LazyLock;
 

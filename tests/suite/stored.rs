@@ -92,6 +92,8 @@ fn assert_resumes(job: &Job, version: u32, folder: &Path, device: &Device) {
 
     // The files may be from a processor that rounds differently.
     let tolerance = if matches!(job.saved, Saved::InHalfAt(_)) { 1e-2 } else { 1e-4 };
+    let begun_together = notices.contains("all samples together");
+    let task = if begun_together { jobs::as_one_row(name).unwrap().unwrap_or(task) } else { task };
     let unbroken = task.run(device, &mut Monitor::new()).unwrap();
     assert_close(&resumed.numbers, &unbroken.numbers, tolerance, name);
 

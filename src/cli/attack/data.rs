@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::attack::{Part, Sample, Source, shape_of, split};
+use crate::attack::{DataSet, Sample, sample_count, shape_of, split};
 use crate::cli::inputs;
 use crate::cli::output::as_pictures;
 use crate::cli::terminal::notice;
 use crate::error::{Result, ensure, error};
 use crate::io::{self, StoredArray};
+use crate::search::Field;
 use crate::tensor::checked_len;
 use crate::{Model, Tensor, TensorInfo};
 
@@ -112,7 +113,8 @@ impl<'m> Files<'m> {
         column.map(read).transpose()
     }
 
-    /// The first sample of each floating-point input, and the others whole. Call it once all data has been taken.
+    /// The first sample of each input that has one for each sample, and the others whole. Call it once all data has
+    /// been taken.
     pub fn example(&mut self) -> Result<Vec<(String, Tensor)>> {
         if let Some(Column { name, .. }) = self.columns.iter().find(|column| !column.used) {
             let inputs: Vec<_> = self.model.inputs().iter().map(TensorInfo::name).collect();
@@ -121,6 +123,11 @@ impl<'m> Files<'m> {
                 inputs.join("`, `")
             )));
         }
+        let floating =
+            |column: &Column| Some(column.samples(self.model.input(&column.name).ok().filter(|x| x.is_floating())?));
+        let samples = self.columns.iter().find_map(floating);
+        let outputs: Vec<_> = self.model.outputs().iter().map(TensorInfo::name).collect();
+        let needs = self.model.needs(&outputs).unwrap_or_default();
         let mut example = Vec::new();
         for column in &mut self.columns {
             let Ok(input) = self.model.input(&column.name) else { continue };
@@ -130,23 +137,20 @@ impl<'m> Files<'m> {
                 // The message should show the shape that the user knows.
                 self.model.check_shape(input, &column.shape(), false)?;
             }
-            example.push((column.name.clone(), column.start(if input.is_floating() { one } else { column.shape() })?));
+            let is_fixed = needs.iter().any(|need| need.constant/*FIXED*/ && need.input.name() == column.name);
+            let by_sample = input.is_floating() || Some(count) == samples && !is_fixed;
+            example.push((column.name.clone(), column.start(if by_sample { one } else { column.shape() })?));
         }
         Ok(example)
     }
 
-    pub fn select(mut self, parts: &[Part], labels: Option<Tensor>, shard: Shard) -> Result<Data<'m>> {
+    pub fn select(mut self, fields: &[Field], labels: Option<Tensor>, shard: Shard) -> Result<Data<'m>> {
         let mut columns = Vec::new();
-        for part in parts {
-            let place = self.columns.iter().position(|column| column.name == part.input.name());
-            columns.extend(place.map(|place| (part.clone(), self.columns.swap_remove(place))));
+        for field in fields {
+            let place = self.columns.iter().position(|column| column.name == field.input.name());
+            columns.extend(place.map(|place| (field.clone(), self.columns.swap_remove(place))));
         }
-        let count = |(part, column): &(Part, Column)| split(&part.input, &column.shape()).0;
-        let (samples, first) = (count(&columns[0]), &columns[0].1.name);
-        for other in &columns {
-            let (name, count) = (&other.1.name, count(other));
-            ensure!(count == samples, Shape, "`{first}` has {samples} samples, but `{name}` has {count}");
-        }
+        let samples = sample_count(columns.iter().map(|(field, column)| (field, column.samples(&field.input))))?;
         let labels = labels.map(|labels| super::labels::classes(&labels, samples)).transpose()?;
         Ok(Data { model: self.model, columns, labels, indices: shard.of(samples) })
     }
@@ -169,6 +173,10 @@ fn pictures_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Column {
+    fn samples(&self, input: &TensorInfo) -> usize {
+        split(input, &self.shape()).0
+    }
+
     fn shape(&self) -> Vec<usize> {
         match &self.content {
             Content::Array(array) => array.shape.clone(),
@@ -193,6 +201,10 @@ impl Column {
     fn values<'a>(&'a mut self, model: &'a Model, first: usize, len: usize) -> Result<Values<'a>> {
         let name = &self.name;
         match &mut self.content {
+            // All samples share the only one.
+            Content::Array(array) if array.shape.iter().product::<usize>() == len => {
+                Ok(Box::new(std::iter::repeat(array.reader()?.read(len)?).map(Ok)))
+            }
             Content::Array(array) => {
                 let mut reader = array.reader()?;
                 (0..first).try_for_each(|_| reader.read(len).map(drop))?;
@@ -214,7 +226,7 @@ impl Column {
 /// The samples of one shard.
 pub(super) struct Data<'m> {
     pub model: &'m Model,
-    columns: Vec<(Part, Column)>,
+    columns: Vec<(Field, Column)>,
     labels: Option<Vec<usize>>,
     indices: Range<usize>,
 }
@@ -225,28 +237,28 @@ impl Data<'_> {
     }
 
     /// Each input that is attacked, with the shape of `count` samples of it.
-    pub fn attacked(&self, count: usize) -> Vec<(Part, Vec<usize>)> {
-        let free = self.columns.iter().filter(|(part, _)| part.free);
-        free.map(|(part, column)| (part.clone(), shape_of(&part.input, &column.shape(), count))).collect()
+    pub fn attacked(&self, count: usize) -> Vec<(Field, Vec<usize>)> {
+        let free = self.columns.iter().filter(|(field, _)| field.free);
+        free.map(|(field, column)| (field.clone(), shape_of(&field.input, &column.shape(), count))).collect()
     }
 
     /// The file of the shard's `sample`, if it is a picture.
     pub fn path(&self, sample: usize) -> Option<&Path> {
-        match &self.columns[0].1.content {
+        self.columns.iter().find_map(|(_, column)| match &column.content {
             Content::Pictures(paths, _) => paths.get(self.first() + sample).map(PathBuf::as_path),
             Content::Array(_) => None,
-        }
+        })
     }
 }
 
-impl Source for Data<'_> {
+impl DataSet for Data<'_> {
     fn indices(&self) -> Range<usize> {
         self.indices.clone()
     }
 
     fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<Sample>> + '_>> {
         let Self { model, columns, labels, indices } = self;
-        let columns = columns.iter_mut().map(|(part, column)| column.values(model, indices.start, part.place.len()));
+        let columns = columns.iter_mut().map(|(field, column)| column.values(model, indices.start, field.place.len()));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         Ok(Box::new(indices.clone().map(move |index| {
             let values = columns.iter_mut().filter_map(Iterator::next).collect::<Result<Vec<_>>>()?.concat();

@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use super::data::Files;
 use crate::Tensor;
 use crate::error::{Result, ensure, error};
 use crate::io;
 
 /// The labels in `--labels`, else the given array `label`.
-pub(super) fn read(path: Option<&Path>, files: &mut Files) -> Result<Option<Tensor>> {
-    let given = files.data("label")?;
+pub(super) fn read(path: Option<&Path>, given: Option<Tensor>) -> Result<Option<Tensor>> {
     let Some(path) = path else { return Ok(given) };
     let Some(mut arrays) = io::list_arrays(path)? else {
         return text(path).map(Some).map_err(|error| error.at(path.display()));

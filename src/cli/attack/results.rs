@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::data::Data;
 use super::summary::class;
-use crate::attack::{Attacked, Journal, Keep, Part, Source};
+use crate::attack::{Attacked, DataSet, Journal, Keep};
 use crate::cli::output::{as_pictures, check_fits};
 use crate::cli::sheet;
 use crate::cli::terminal::number;
 use crate::error::{Result, ensure, error};
 use crate::io::{self, ArrayStream};
+use crate::search::Field;
 use crate::tasks::picture::from_batch;
 use crate::{Layout, Model, Tensor};
 
@@ -52,7 +53,7 @@ impl<'a> Results<'a> {
         }
         match self.out {
             Some(Out::Arrays(path)) => {
-                let shapes: Vec<_> = attacked.iter().map(|(part, shape)| (part.input.name(), &shape[..])).collect();
+                let shapes: Vec<_> = attacked.iter().map(|(field, shape)| (field.input.name(), &shape[..])).collect();
                 check_fits(path, data.model, &shapes)?;
             }
             Some(Out::Picture(path)) if samples != 1 => {
@@ -78,11 +79,11 @@ impl<'a> Results<'a> {
     pub fn write(&self, data: &mut Data, outcome: &Attacked, journal: &Journal) -> Result<()> {
         let samples = outcome.verdicts().len();
         let attacked = data.attacked(samples);
-        let (model, part) = (data.model, &attacked[0].0);
+        let (model, field) = (data.model, &attacked[0].0);
         if let Some(path) = self.sheet.filter(|_| samples > 0) {
-            io::write_picture(path, &compose(data, part, outcome, journal)?)?;
+            io::write_picture(path, &compose(data, field, outcome, journal)?)?;
         }
-        let picture = |sample| as_picture(model, part, journal.point(sample, part.place.clone())?);
+        let picture = |sample| as_picture(model, field, journal.point(sample, field.place.clone())?);
         // A run that was stopped before its first sample must not replace an earlier result with nothing.
         match self.out.filter(|_| samples > 0 || data.indices().is_empty()) {
             None => Ok(()),
@@ -94,15 +95,15 @@ impl<'a> Results<'a> {
                     .try_for_each(|sample| io::write_picture(folder.join(file_name(data, sample)), &picture(sample)?))
             }
             Some(Out::Arrays(path)) => {
-                let streams = attacked.iter().map(|(part, shape)| {
+                let streams = attacked.iter().map(|(field, shape)| {
                     let values = (0..samples).flat_map(|sample| {
-                        let (values, fault) = match journal.point(sample, part.place.clone()) {
+                        let (values, fault) = match journal.point(sample, field.place.clone()) {
                             Ok(values) => (values, None),
                             Err(error) => (Vec::new(), Some(Err(std::io::Error::other(error)))),
                         };
                         values.into_iter().map(Ok).chain(fault)
                     });
-                    ArrayStream { name: part.input.name(), shape, values: Box::new(values) }
+                    ArrayStream { name: field.input.name(), shape, values: Box::new(values) }
                 });
                 io::write_streams(path, streams.collect())
             }
@@ -151,8 +152,8 @@ fn file_name(data: &Data, sample: usize) -> PathBuf {
     [name, suffix.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
 }
 
-fn as_picture(model: &Model, part: &Part, values: Vec<f32>) -> Result<Tensor> {
-    let (name, shape) = (part.input.name(), &part.shape);
+fn as_picture(model: &Model, field: &Field, values: Vec<f32>) -> Result<Tensor> {
+    let (name, shape) = (field.input.name(), &field.shape);
     let Some((shape @ [1, ..], layout)) = as_pictures(model, name, shape) else {
         return Err(
             error!(Options, "a sample of `{name}` has shape {shape:?}, which is no picture").hint("write .npz or .npy")
@@ -162,11 +163,11 @@ fn as_picture(model: &Model, part: &Part, values: Vec<f32>) -> Result<Tensor> {
 }
 
 /// For each of the first samples: the original, the change stretched around grey, and the result.
-fn compose(data: &mut Data, part: &Part, outcome: &Attacked, journal: &Journal) -> Result<Tensor> {
+fn compose(data: &mut Data, field: &Field, outcome: &Attacked, journal: &Journal) -> Result<Tensor> {
     let (model, mut cells) = (data.model, Vec::new());
     for ((sample, verdict), original) in outcome.verdicts().iter().enumerate().take(SHOWN).zip(data.read()?) {
         let (original, result) =
-            (original?.values[part.place.clone()].to_vec(), journal.point(sample, part.place.clone())?);
+            (original?.values[field.place.clone()].to_vec(), journal.point(sample, field.place.clone())?);
         let change = result.iter().zip(&original).map(|(result, original)| result - original);
         let largest = change.clone().fold(0.0, |largest, change| change.abs().max(largest));
         let stretched = change.map(|change| 0.5 + 0.5 * change / largest.max(f32::MIN_POSITIVE)).collect();
@@ -177,7 +178,7 @@ fn compose(data: &mut Data, part: &Part, outcome: &Attacked, journal: &Journal) 
             format!("class {}", class(verdict.attacked.last().copied().flatten())),
         ];
         for (values, caption) in [original, stretched, result].into_iter().zip(captions) {
-            cells.push((as_picture(model, part, values)?, caption));
+            cells.push((as_picture(model, field, values)?, caption));
         }
     }
     sheet::compose(&cells, if cells.len() > 6 { 6 } else { 3 })

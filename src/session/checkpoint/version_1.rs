@@ -14,7 +14,7 @@ use super::file::{Values, damaged};
 use super::{HostState, MachineState, Saved, another_job, misfit};
 use crate::engine::State;
 use crate::error::{Error, Result};
-use crate::session::{Lbfgs, Optimizer, Sgd, Side};
+use crate::search::{Lbfgs, Optimizer, Sgd};
 use crate::tensor::Tensor;
 
 /// The length of the device's logs of losses and faults.
@@ -61,7 +61,8 @@ pub(crate) struct FreeInput<'a> {
     pub name: &'a str,
     pub linf: Option<f32>,
     pub l2: Option<f32>,
-    pub bounds: Option<[Side; 2]>,
+    /// The sides of its bounds that are numbers.
+    pub sides: [Option<f32>; 2],
 }
 
 /// The device that saved the file, and what it saved.
@@ -169,15 +170,15 @@ impl Optimization<'_> {
                 inputs.rest.next_if_eq(array);
             }
         }
-        for FreeInput { name, linf, l2, bounds } in &self.free {
+        for FreeInput { name, linf, l2, sides } in &self.free {
             if let Some((_, centre)) = arrays.iter().find(|array| array.0 == *name && linf.or(*l2).is_some()) {
                 inputs.setting(&format!("array/{name}"), centre)?;
             }
             for (norm, radius) in [("linf", linf), ("l2", l2)] {
                 radius.iter().try_for_each(|&radius| inputs.setting(&format!("{norm}/{name}"), &radius.into()))?;
             }
-            for (end, side) in ["low", "high"].into_iter().zip(bounds.iter().flatten()) {
-                if let Side::Number(number) = side {
+            for (end, side) in ["low", "high"].into_iter().zip(sides) {
+                if let Some(number) = side {
                     inputs.setting(&format!("{end}/{name}"), &number.clamp(f32::MIN, f32::MAX).into())?;
                 }
             }

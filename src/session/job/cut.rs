@@ -9,7 +9,6 @@ use crate::tensor::Tensor;
 impl Job {
     /// The job with its model cut at each inner tensor that `wrt` names. Such a tensor is then an input, and its array
     /// is the one that was given under its name, or else what `device` computes for it from the inputs.
-    #[allow(dead_code)]
     pub fn cut(&self, wrt: &[String], device: &Device) -> Result<Self> {
         let names = self.model.inner_names(wrt)?;
         if names.is_empty() {

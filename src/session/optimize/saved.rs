@@ -1,15 +1,32 @@
-//! What an optimisation keeps in its checkpoint, beside the machine: its batch size and its finished batches.
+//! What an optimisation keeps in its checkpoint, beside the machine: how it is divided, and its finished batches.
 
 use std::ops::Range;
 
-use super::{BatchResult, Optimization, Rule};
+use super::Optimization;
+use super::constraints::Constraints;
+use super::outcome::Batch;
+use super::step::{Grouping, Settings};
 use crate::engine::Device;
 use crate::error::{Result, error};
 use crate::identity::Identity;
+use crate::search::{Fate, Status};
 use crate::session::Monitor;
 use crate::session::checkpoint::{Checkpoint, HostState, misfit, version_1};
-use crate::session::constraints::Constraints;
 use crate::session::job::Lowered;
+use crate::tensor::Tensor;
+
+/// How a job is cut into batches, and those into rows. It is saved, because the free memory that it follows from changes.
+#[derive(Clone, Copy)]
+pub(super) struct Division {
+    pub batch_size: usize,
+    pub grouping: Grouping,
+}
+
+impl Division {
+    pub fn rows(self, batch: &Range<usize>) -> usize {
+        if self.grouping == Grouping::BySample { batch.len() } else { 1 }
+    }
+}
 
 impl Optimization {
     pub(super) fn open_checkpoint(&self, job: &Lowered, device: &Device, monitor: &mut Monitor) -> Result<Checkpoint> {
@@ -18,7 +35,8 @@ impl Optimization {
 
     /// The steps are no part of it, so that a run can be extended.
     fn identity(&self, lowered: &Lowered) -> Identity {
-        let Self { job, goal, wrt: _, rule: Rule { sign, optimizer, constraints, keep_best }, steps: _ } = self;
+        let Self { job, goal, wrt: _, settings, steps: _ } = self;
+        let Settings { sign, optimizer, constraints, keep_best, tolerance } = settings;
         let mut identity = Identity::new("optimize");
         job.model.identify(&mut identity);
         for (name, array) in &job.arrays {
@@ -31,6 +49,7 @@ impl Optimization {
             constraints.identify(name, &mut identity);
         }
         identity.option("keep_best", *keep_best, false);
+        identity.optional("tolerance", *tolerance);
         identity
     }
 
@@ -43,41 +62,81 @@ impl Optimization {
             }
         }
         let free = job.wrt.iter().filter(|&name| !job.values[name].is_constant()).map(|name| {
-            let Constraints { linf, l2, bounds } = self.rule.constraints.get(name).cloned().unwrap_or_default();
-            version_1::FreeInput { name, linf, l2, bounds }
+            let Constraints { linf, l2, bounds } = self.settings.constraints.get(name).cloned().unwrap_or_default();
+            let sides = bounds.map_or([None; 2], |sides| sides.map(|side| side.number()));
+            version_1::FreeInput { name, linf, l2, sides }
         });
         version_1::Optimization {
             arrays,
             results: &job.wrt,
             free: free.collect(),
             samples: job.samples(),
-            optimizer: self.rule.optimizer,
-            keep_best: self.rule.keep_best,
+            optimizer: self.settings.optimizer,
+            keep_best: self.settings.keep_best,
         }
     }
 
     /// Puts what the next saves must hold into `host`.
-    pub(super) fn remember(&self, job: &Lowered, batch_size: usize, finished: &[BatchResult], host: &mut HostState) {
-        host.set_number("batch_size", batch_size);
+    pub(super) fn remember(
+        &self,
+        job: &Lowered,
+        division: Division,
+        finished: &[Batch],
+        host: &mut HostState,
+    ) -> Result<()> {
+        host.set_number("batch_size", division.batch_size);
         host.set_number("steps", self.steps);
         host.set_number("finished_batches", finished.len());
+        if division.grouping == Grouping::BySample {
+            host.set_number("by_sample", 1);
+        }
         // Earlier calls have put the others there.
-        if let Some(BatchResult { inputs, losses }) = finished.last() {
+        if let Some(Batch { inputs, losses, fates }) = finished.last() {
             let batch = finished.len() - 1;
             for (name, input) in job.wrt.iter().zip(inputs) {
                 host.set_array(format!("batch/{batch}/result/{name}"), input.clone());
             }
-            host.set_array(format!("batch/{batch}/losses"), losses.clone());
+            host.set_array(format!("batch/{batch}/losses"), Tensor::new([losses.len()], losses.clone())?);
+            host.set_numbers(&format!("batch/{batch}/status"), fates.iter().map(|fate| fate.status as u64));
+            host.set_numbers(&format!("batch/{batch}/age"), fates.iter().map(|fate| fate.steps as u64));
         }
+        Ok(())
     }
 
-    /// Those of `batches` that the checkpoint holds as finished. Fails if it has gone past the steps asked for.
+    /// The division that a job resumes with. Without the checkpoint, its rows would be those of `grouping`.
+    pub(super) fn saved_division(
+        &self,
+        job: &Lowered,
+        grouping: Grouping,
+        checkpoint: &Checkpoint,
+        monitor: &mut Monitor,
+    ) -> Result<Option<Division>> {
+        if !checkpoint.resumed {
+            return Ok(None);
+        }
+        let batch_size = checkpoint.host.number("batch_size")?;
+        if batch_size != job.samples() && !(1..job.samples()).contains(&batch_size) {
+            return Err(misfit(format_args!("it has batches of {batch_size}, and the job {} samples", job.samples())));
+        }
+        let saved = if checkpoint.host.numbers("by_sample").is_ok() { Grouping::BySample } else { Grouping::Whole };
+        match (saved, grouping) {
+            (Grouping::BySample, Grouping::Whole) => return Err(misfit("it searches the samples apart")),
+            (Grouping::Whole, Grouping::BySample) => {
+                monitor.notice("it was begun with one loss for all samples together, and goes on in that way");
+            }
+            _ => {}
+        }
+        Ok(Some(Division { batch_size, grouping: saved }))
+    }
+
+    /// Those of the batches `ranges` that the checkpoint holds as finished. Fails if it has gone past the steps asked for.
     pub(super) fn finished_batches(
         &self,
         job: &Lowered,
-        batches: &[Range<usize>],
+        division: Division,
+        ranges: &[Range<usize>],
         checkpoint: &Checkpoint,
-    ) -> Result<Vec<BatchResult>> {
+    ) -> Result<Vec<Batch>> {
         if !checkpoint.resumed {
             return Ok(Vec::new());
         }
@@ -89,36 +148,35 @@ impl Optimization {
             return Err(error!(Checkpoint, "the checkpoint is of a run of {planned} steps, not {}", self.steps));
         }
         // The last batch stays in its machine, even when it has ended.
-        if finished >= batches.len() {
+        if finished >= ranges.len() {
             return Err(misfit("it has more samples"));
         }
-        if batches.len() > 1 && self.coupled(job).is_some() {
+        if ranges.len() > 1 && self.coupled(job, division.grouping).is_some() {
             return Err(misfit("it has fewer samples"));
         }
         let array = |name: String, shape: Vec<usize>| match host.array(&name)? {
             array if array.shape() == shape => Ok(array.clone()),
             array => Err(misfit(format_args!("its `{name}` has shape {:?}, not {shape:?}", array.shape()))),
         };
-        let result = |(batch, samples): (usize, &Range<usize>)| {
+        let batch = |(batch, samples): (usize, &Range<usize>)| {
             let inputs = job.wrt.iter().map(|name| {
                 let mut shape = job.values[name].shape();
                 shape.iter_mut().take(1).for_each(|len| *len = samples.len());
                 array(format!("batch/{batch}/result/{name}"), shape)
             });
-            let losses = array(format!("batch/{batch}/losses"), vec![self.steps])?;
-            Ok(BatchResult { inputs: inputs.collect::<Result<_>>()?, losses })
+            let mut fates = vec![Fate { status: Status::Running, steps: self.steps }; division.rows(samples)];
+            if division.grouping == Grouping::BySample {
+                let statuses = host.numbers(&format!("batch/{batch}/status"))?;
+                let ages = host.numbers(&format!("batch/{batch}/age"))?;
+                for (fate, (&status, &age)) in fates.iter_mut().zip(statuses.iter().zip(ages)) {
+                    *fate = Fate { status: Status::from_number(status as f32), steps: age as usize };
+                }
+            }
+            let losses = host.array(&format!("batch/{batch}/losses"))?.data().to_vec();
+            let batch = Batch { inputs: inputs.collect::<Result<_>>()?, losses, fates };
+            let whole = batch.losses.len() == self.steps || batch.has_ended() && batch.losses.len() < self.steps;
+            if whole { Ok(batch) } else { Err(misfit("a batch has another number of steps")) }
         };
-        batches[..finished].iter().enumerate().map(result).collect()
-    }
-}
-
-/// The size of the batches that a job resumes with. It is saved, because the free memory that it follows from changes.
-pub(super) fn batch_size(job: &Lowered, checkpoint: &Checkpoint) -> Result<Option<usize>> {
-    if !checkpoint.resumed {
-        return Ok(None);
-    }
-    match checkpoint.host.number("batch_size")? {
-        size if size == job.samples() || (1..job.samples()).contains(&size) => Ok(Some(size)),
-        size => Err(misfit(format_args!("it has batches of {size}, and the job {} samples", job.samples()))),
+        ranges[..finished].iter().enumerate().map(batch).collect()
     }
 }

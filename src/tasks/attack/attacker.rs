@@ -2,22 +2,24 @@
 
 use std::time::Instant;
 
-use super::campaign::{Campaign, HALF_PRECISION_SAFETY, Rules, SAFETY};
+use super::campaign::{Campaign, HALF_PRECISION_SAFETY, SAFETY};
 use super::journal::{Journal, Keep, Layout};
-use super::queue::Queue;
-use super::sample::{Arrays, Row, Sample, SampleDigests, Source, shape_of};
-use super::slots::Slots;
-use super::step::Classifier;
+use super::sample::{Arrays, DataSet, Sample, SampleDigests, Space, shape_of};
+use super::step::{Trial, descent};
 use super::{Attacked, Method, Settings};
 use crate::engine::{Device, Precision};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::identity::Identity;
 use crate::model::Model;
+use crate::search::{Queue, Size, Slots};
 use crate::session::checkpoint::Checkpoint;
 use crate::session::{Monitor, REPORT_INTERVAL, Tensors};
-use crate::tasks::blur::Blurred;
 use crate::tensor::Tensor;
+
+/// The operations in a step of all slots on a CPU, and the most slots. More would idle while the last samples finish.
+const WORK: u64 = 1 << 25;
+const SLOTS: usize = 64;
 
 /// The elements of the samples that may wait for an earlier one to finish.
 const WAITING: usize = 1 << 23;
@@ -37,15 +39,11 @@ const WAITING: usize = 1 << 23;
 /// # Ok::<(), backdrive::Error>(())
 /// ```
 pub struct Attacker {
-    job: Job,
-    slots: Slots,
-}
-
-struct Job {
+    slots: Slots<Trial>,
     attack: Settings,
     model: Model,
     device: Device,
-    row: Row,
+    space: Space,
     classes: usize,
 }
 
@@ -56,16 +54,18 @@ impl Attacker {
         example: &[(&str, &Tensor)],
         device: &Device,
     ) -> Result<Self> {
-        let (graph, row) = (Graph::new(), Row::new(attack, model, example)?);
-        let (input, logits) = row.lower(&graph, model)?;
-        let (classes, target) = (logits.len(), attack.target.unwrap_or(0));
+        let graph = Graph::new();
+        let space = Space::new(attack, model, example)?;
+        let mut classifier = space.classifier(&graph, model)?;
+        let classes = classifier.y.len();
+        let target = attack.target.unwrap_or(0);
         ensure!(target < classes, Options, "the target is class {target}, but the classes are 0 to {}", classes - 1);
-        let blurred = (attack.method == Method::Auto).then(|| Blurred::new(input, logits, &row.probes()?, device));
-        let slots = Slots::compile(attack, &row, Classifier { input, logits, blurred: blurred.transpose()? }, device)?;
-        Ok(Self {
-            job: Job { attack: attack.clone(), model: model.clone(), device: device.clone(), row, classes },
-            slots,
-        })
+        if attack.method == Method::Auto {
+            classifier = classifier.blurred(&space.probes()?, device)?;
+        }
+        let size = Size { work: WORK, most: SLOTS, elements: space.len() };
+        let slots = Slots::compile(&graph, size, device, |slot| descent(slot, attack, &space, classifier))?;
+        Ok(Self { slots, attack: attack.clone(), model: model.clone(), device: device.clone(), space, classes })
     }
 
     /// Attacks the samples along the first axis of `inputs`. Without `labels`, the model's own answers are taken as
@@ -90,108 +90,75 @@ impl Attacker {
         first: usize,
         monitor: &mut Monitor,
     ) -> Result<Attacked> {
-        let job = &self.job;
         let inputs: Vec<_> = inputs.iter().map(|(name, array)| (name.as_ref(), array)).collect();
-        inputs.iter().try_for_each(|(name, _)| job.model.input(name).map(drop))?;
-        let mut source = Arrays::new(&job.row, &inputs, labels, first)?;
-        let journal =
-            job.stream(&mut self.slots, &mut source, Keep { samples: usize::MAX, in_memory: true }, monitor)?;
-        let (mut outcome, done) = (job.outcome(&journal), journal.verdicts.len());
-        for (part, array) in job.row.parts.iter().zip(&source.arrays).filter(|(part, _)| part.free) {
-            let mut data = Vec::with_capacity(done * part.place.len());
+        inputs.iter().try_for_each(|(name, _)| self.model.input(name).map(drop))?;
+        let mut data = Arrays::new(&self.space, &inputs, labels, first)?;
+        let (mut outcome, journal) = self.stream(&mut data, Keep { samples: usize::MAX, in_memory: true }, monitor)?;
+        let done = journal.verdicts.len();
+        for (field, array) in data.columns.iter().filter(|(field, _)| field.free) {
+            let mut points = Vec::with_capacity(done * field.place.len());
             for sample in 0..done {
-                data.extend(journal.point(sample, part.place.clone())?);
+                points.extend(journal.point(sample, field.place.clone())?);
             }
-            let points = Tensor::new(shape_of(&part.input, array.shape(), done), data)?;
-            outcome.adversarial.0.push((part.input.name().into(), points));
+            let points = Tensor::new(shape_of(&field.input, array.shape(), done), points)?;
+            outcome.adversarial.0.push((field.input.name().into(), points));
         }
         Ok(outcome)
     }
-}
 
-#[cfg(feature = "cli")]
-impl Attacker {
     /// The inputs that differ between samples.
-    pub(crate) fn parts(&self) -> &[super::Part] {
-        &self.job.row.parts
+    #[cfg(feature = "cli")]
+    pub(crate) fn fields(&self) -> &[crate::search::Field] {
+        self.space.fields()
     }
 
     /// [`run`](Self::run) for a set that need not fit in memory. The points stay in the journal.
     pub(crate) fn stream(
         &mut self,
-        source: &mut dyn Source,
+        data: &mut dyn DataSet,
         keep: Keep,
         monitor: &mut Monitor,
     ) -> Result<(Attacked, Journal)> {
-        let journal = self.job.stream(&mut self.slots, source, keep, monitor)?;
-        Ok((self.job.outcome(&journal), journal))
-    }
-}
-
-impl std::fmt::Debug for Attacker {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = f.debug_struct("Attacker");
-        fields.field("attack", &self.job.attack).field("batch", &self.slots.len()).finish_non_exhaustive()
-    }
-}
-
-impl Job {
-    fn outcome(&self, journal: &Journal) -> Attacked {
-        let (radii, target) = (self.attack.radii.clone(), self.attack.target);
-        Attacked { radii, target, verdicts: journal.verdicts.clone(), adversarial: Tensors(Vec::new()) }
-    }
-
-    fn stream(&self, slots: &mut Slots, source: &mut dyn Source, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {
-        let total = source.indices().len();
-        monitor.begin(total);
-        let mut journal = self.open(source, keep, monitor)?;
-        let half = self.device.precision() == Precision::F16;
-        let rules =
-            Rules { attack: &self.attack, row: &self.row, safety: if half { HALF_PRECISION_SAFETY } else { SAFETY } };
-        let samples = source.indices().zip(source.read()?).skip(journal.verdicts.len());
-        let mut campaigns = samples.map(|(index, sample)| Ok(Campaign::new(rules, index, sample?)));
-
-        let mut queue = Queue::new(slots, WAITING / self.row.len());
-        let (mut reported, mut reported_at) = (0, Instant::now());
-        while !monitor.interrupted() && queue.refill(&mut campaigns)? {
-            queue.advance()?;
-            while let Some(finished) = queue.pop_finished() {
-                finished.finish().map_or(Ok(()), |result| journal.push(result))?;
-            }
-            journal.save_if_due()?;
-            let done = journal.verdicts.len() + queue.finished();
-            if reported_at.elapsed() >= REPORT_INTERVAL || done - reported > total / 16 {
-                monitor.advance(done - reported, None);
-                (reported, reported_at) = (done, Instant::now());
-            }
+        monitor.begin(data.indices().len());
+        let mut journal = self.open(data, keep, monitor)?;
+        let Self { slots, attack, space, device, .. } = self;
+        let safety = if device.precision() == Precision::F32 { SAFETY } else { HALF_PRECISION_SAFETY };
+        let resumed = journal.verdicts.len();
+        if resumed > 0 {
+            monitor.advance(resumed, None);
         }
+        let samples = data.indices().zip(data.read()?).skip(resumed);
+        let campaigns = samples.map(|(index, sample)| Ok(Campaign::new(attack, space, safety, index, sample?)));
+        let cut_short = Queue::new(slots, WAITING / space.len()).run(campaigns, monitor, |campaign| {
+            campaign.finish().map_or(Ok(()), |result| journal.push(result))?;
+            journal.save_if_due()
+        })?;
         journal.save()?;
-        if !monitor.interrupted() {
-            monitor.advance(journal.verdicts.len() - reported, None);
-        }
         // What was cut short is a result, but stays out of the checkpoint: a resumed run begins those samples again.
-        queue.abandon()?.into_iter().map_while(Campaign::finish).try_for_each(|result| journal.push(result))?;
-        match journal.verdicts.iter().filter(|verdict| verdict.retired).count() {
-            0 => {}
-            retired => monitor.notice(format_args!(
+        cut_short.into_iter().map_while(Campaign::finish).try_for_each(|result| journal.push(result))?;
+        let verdicts = journal.verdicts.clone();
+        let outcome =
+            Attacked { radii: attack.radii.clone(), target: attack.target, verdicts, adversarial: Tensors::default() };
+        if let retired @ 1.. = outcome.retired() {
+            monitor.notice(format_args!(
                 "the scores or the gradient were not finite for {retired} of the samples, whose attack ended there"
-            )),
+            ));
         }
-        Ok(journal)
+        Ok((outcome, journal))
     }
 
     /// Checks every sample before any work is spent, and resumes from the checkpoint if there is one.
-    fn open(&self, source: &mut dyn Source, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {
-        let indices = source.indices();
-        let mut digests = monitor.checkpoint_path().map(|_| SampleDigests::new(&self.row));
+    fn open(&self, data: &mut dyn DataSet, keep: Keep, monitor: &mut Monitor) -> Result<Journal> {
+        let indices = data.indices();
+        let mut digests = monitor.checkpoint_path().map(|_| SampleDigests::new(&self.space));
         let mut reported_at = Instant::now();
         let layout = Layout {
             samples: indices.len(),
             classes: self.classes,
             radii: self.attack.radii.len(),
-            point: self.row.len(),
+            point: self.space.len(),
         };
-        for (index, sample) in indices.clone().zip(source.read()?) {
+        for (index, sample) in indices.clone().zip(data.read()?) {
             let sample = sample?;
             self.check(&sample).map_err(|error| error.at(format_args!("sample {index}")))?;
             digests.iter_mut().for_each(|digests| digests.add(&sample));
@@ -219,6 +186,15 @@ impl Job {
     fn check(&self, sample: &Sample) -> Result<()> {
         let (label, last) = (sample.label.unwrap_or(0), self.classes - 1);
         ensure!(label <= last, Input, "the label is {label}, but the model's classes are 0 to {last}");
-        self.row.check(&sample.values)
+        self.space.check(&sample.values)
+    }
+}
+
+impl std::fmt::Debug for Attacker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Attacker")
+            .field("attack", &self.attack)
+            .field("batch", &self.slots.len())
+            .finish_non_exhaustive()
     }
 }

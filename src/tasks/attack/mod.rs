@@ -14,13 +14,10 @@
 //! ```
 
 mod attacker;
-mod ball;
 mod campaign;
 mod journal;
 mod outcome;
-mod queue;
 mod sample;
-mod slots;
 mod step;
 
 use std::ops::RangeInclusive;
@@ -30,7 +27,7 @@ pub use outcome::{Attacked, Tally, Verdict};
 #[cfg(feature = "cli")]
 pub(crate) use {
     journal::{Journal, Keep, points_path},
-    sample::{Part, Sample, Source, shape_of, split},
+    sample::{DataSet, Sample, sample_count, shape_of, split},
 };
 
 use crate::engine::Device;
@@ -41,7 +38,7 @@ use crate::session::Monitor;
 use crate::session::job::{Job, input_methods};
 use crate::tensor::Tensor;
 
-/// Steps in one run. The device counts them in `f32`.
+/// Steps in one trial. The device counts them in `f32`.
 const STEPS: usize = 10_000_000;
 /// Radii in one attack.
 const RADII: usize = 1000;
@@ -209,7 +206,8 @@ impl Attack {
     /// Compiles the attack, to run it on batch after batch. The inputs only show the samples' shape, so one sample
     /// is enough, and the labels are not used.
     ///
-    /// An integer input, or one that a shape depends on, keeps the value that it has here for every sample.
+    /// An input that a shape depends on keeps the value that it has here for every sample. So does an integer input
+    /// that has not as many samples here as the others.
     pub fn compile(&self, device: &Device) -> Result<Attacker> {
         self.settings.check()?;
         let example: Vec<_> = self.job.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();

@@ -12,9 +12,8 @@ use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Program};
 use crate::identity::Identity;
-use crate::search::Budget;
+use crate::search::{Budget, Stepper};
 use crate::session::checkpoint::Checkpoint;
-use crate::session::stepper::Stepper;
 use crate::{Model, Monitor, Tensor};
 
 /// The side of a dream from noise, whose transform takes a matrix of its square.
@@ -142,21 +141,21 @@ impl Dream {
         stages.run(count.div_ceil(stages.batch) * sizes.len(), |stages, stage| {
             let (first, size) = (stage / sizes.len() * stages.batch, sizes[stage % sizes.len()]);
             let (range, graph) = (first..count.min(first + stages.batch), Graph::new());
-            let step = aim.step(&graph, size, self.batch_of(first, stages.batch))?;
-            let mut stepper = Stepper::compile(&step.program, step.trace, device)?;
+            let (step, port) = aim.step(&graph, size, self.batch_of(first, stages.batch))?;
+            let mut stepper = Stepper::compile(&step, device)?;
             let begin = |old| match self.photo {
                 Some(_) => carried(old, &start, size),
                 None => picture::noise(&[vision.channels, size[0], size[1]], -0.017..0.017, options.seed),
             };
             let begun = stages.pictures[range.clone()].iter().map(begin).collect::<Result<Vec<_>>>()?;
-            stepper.machine.write(step.state, &begun.iter().flat_map(Tensor::data).copied().collect::<Vec<_>>())?;
+            stepper.machine.write(port, &begun.iter().flat_map(Tensor::data).copied().collect::<Vec<_>>())?;
             stages.drive(&mut stepper, usize::MAX, |_, _| Ok(()))?;
             if let [first, .., last] = stepper.losses()
                 && first == last
             {
                 stages.monitor.notice(format_args!("`{}` does not respond to the picture", options.layer));
             }
-            let state = stepper.machine.read(step.state)?;
+            let state = stepper.machine.read(port)?;
             drop(stepper);
             let pictures = if self.photo.is_some() { state } else { decoded(&state, device)? };
             stages.pictures.splice(range, from_batch(&pictures, false)?);
@@ -212,7 +211,7 @@ impl Dream {
     /// How many pictures fit in memory at once.
     fn batch(&self, aim: &Aim, full: [usize; 2], device: &Device) -> Result<usize> {
         let bytes =
-            |size, channels| Ok(Machine::cost(&aim.step(&Graph::new(), size, channels)?.program, device)?.bytes);
+            |size, channels| Ok(Machine::cost(&aim.step(&Graph::new(), size, channels)?.0.program, device)?.bytes);
         // The highest channel stands for all, so that one that does not exist is found now.
         let highest = Vec::from_iter(self.options.channels.iter().copied().max());
         let budget = Budget::of(device);

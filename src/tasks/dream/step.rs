@@ -5,12 +5,9 @@ use crate::autodiff::backward;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::objective::{channel_axis, class_axis, logits, one_hot, sample_means};
-use crate::session::region::Region;
-use crate::session::rules::{Free, advance};
-use crate::session::stepper::Trace;
+use crate::search::{Adam, Region, Rule, Sgd, Step, Traced, Variable};
 use crate::tasks::picture::key;
 use crate::tasks::vision::{Vision, before_activation};
-use crate::{Adam, Optimizer};
 
 /// The octaves of frequency that a step in a photo is spread over.
 const BANDS: usize = 3;
@@ -24,42 +21,40 @@ pub(super) struct Aim<'a> {
     pub seed: u64,
 }
 
-pub(super) struct Step<'g> {
-    pub program: Program<'g>,
-    pub trace: Trace,
-    /// The photos `[n, h, w, c]`, or the spectra `[n, c, h, w]` of dreams from noise.
-    pub state: Port,
-}
-
 impl Aim<'_> {
     /// The step for one picture of each of `channels`, or for one of the whole layer if there are none.
-    pub fn step<'g>(&self, graph: &'g Graph, [height, width]: [usize; 2], channels: &[usize]) -> Result<Step<'g>> {
-        let (mut program, count, colours) = (Program::new(graph), channels.len().max(1), self.vision.channels);
-        let taken = advance(&mut program, "dream/step", &[], |taken| taken + 1.0);
-        let key = graph.scalar(key(self.seed).into()).random(taken);
+    /// The port holds the photos `[n, h, w, c]`, or the spectra `[n, c, h, w]` of dreams from noise.
+    pub fn step<'g>(
+        &self,
+        graph: &'g Graph,
+        [height, width]: [usize; 2],
+        channels: &[usize],
+    ) -> Result<(Traced<'g>, Port)> {
+        let mut step = Step::together(Program::new(graph));
+        let count = channels.len().max(1);
+        let key = graph.scalar(key(self.seed).into()).random(step.count("dream/step"));
         let pixels = (height.min(width) / 16).clamp(1, 16);
-        let (state, seen) = if self.in_photo {
-            let photos = program.zeros(&[count, height, width, colours]);
+        let (value, seen) = if self.in_photo {
+            let photos = step.program.zeros(&[count, height, width, self.vision.channels]);
             (photos, Shake { pixels, scale: 0.05, degrees: 5.0 }.apply(photos, key))
         } else {
-            let spectra = program.zeros(&[count, colours, height, width]);
+            let spectra = step.program.zeros(&[count, self.vision.channels, height, width]);
             (spectra, Shake { pixels, scale: 0.1, degrees: 10.0 }.apply(canvas::from_spectrum(spectra), key))
         };
         let losses = -self.excitement(seen, channels)?;
         // A seed that grows with the pixels keeps their gradients clear of Adam's epsilon, and of underflow.
-        let slope = backward(losses, graph.scalar((height * width) as f64), &[state])[0];
+        let slope = backward(losses, graph.scalar((height * width) as f64), &[value])[0];
         let gradient = slope.ok_or_else(|| error!(Options, "`{}` does not depend on the picture", self.layer))?;
-        let loss = losses.total() / count as f64;
-        if self.in_photo {
-            program.name("input/picture", state);
-            program
-                .update(state, (state - self.rate * canvas::balanced(canvas::evened(gradient), BANDS)).clamp(0.0, 1.0));
+        let (rule, variable): (&dyn Rule, _) = if self.in_photo {
+            let gradient = canvas::balanced(canvas::evened(gradient), BANDS);
+            let region = Region::between(graph.scalar(0.0), graph.scalar(1.0));
+            (&Sgd::new(self.rate), Variable { name: "picture".into(), value, gradient, region })
         } else {
-            let free = Free { name: "spectrum".into(), value: state, gradient, region: Region::default() };
-            Optimizer::from(Adam::new(self.rate)).update(&mut program, graph.scalar(self.rate), loss, &[free]);
-        }
-        let trace = Trace::new(&mut program, loss, &[gradient]);
-        graph.check().map(|()| Step { program, trace, state: state.port() })
+            (&Adam::new(self.rate), Variable { name: "spectrum".into(), value, gradient, region: Region::default() })
+        };
+        let iterate = step.descend(rule, graph.scalar(self.rate), losses.total() / count as f64, &[variable]);
+        let traced = step.trace(&iterate, iterate.loss, None);
+        graph.check().map(|()| (traced, value.port()))
     }
 
     /// What each picture is to maximise: `[n]`.

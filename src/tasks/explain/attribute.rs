@@ -12,9 +12,8 @@ use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::model::Lowering;
 use crate::objective::{channel_axis, class_axis, class_scores, one_hot};
-use crate::session::rules::advance;
+use crate::search::Pace;
 use crate::session::sizes::Sizes;
-use crate::session::stepper::Pace;
 use crate::tasks::picture::key;
 use crate::{Monitor, Tensor};
 
@@ -149,7 +148,9 @@ impl Batch<'_> {
 
     fn step<'g>(&self, graph: &'g Graph) -> Result<Step<'g>> {
         let mut program = Program::new(graph);
-        let taken = advance(&mut program, "step", &[], |taken| taken + 1.0);
+        let before = program.zeros(&[]);
+        let taken = before + 1.0;
+        program.update(before, taken);
         let mut inputs = feed::bind(&mut program, &self.feed);
         let (mut free, mut factors) = (Vec::new(), Vec::new());
         for (index, (name, x)) in inputs.iter_mut().enumerate().filter(|(index, _)| self.feed[*index].free) {

@@ -18,11 +18,11 @@
 //! # Ok::<(), backdrive::Error>(())
 //! ```
 
-mod descent;
-mod network;
+mod formula;
 mod property;
 mod search;
 mod starts;
+mod step;
 mod vnnlib;
 
 use std::fmt;

@@ -5,28 +5,14 @@ use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
+use super::formula::{Formula, Statement, Sum};
 use crate::error::{Error, Result, ensure, error};
 
 /// Bytes in a property.
 const SIZE: u64 = 256 << 20;
 
-/// Outputs, each with a weight.
-pub(super) type Sum = Vec<(usize, f64)>;
-
-#[derive(Clone, Debug)]
-pub(super) enum Formula {
-    All(Vec<Formula>),
-    Any(Vec<Formula>),
-    Within {
-        input: usize,
-        range: [f64; 2],
-    },
-    /// `sum` is an index into [`Property::sums`].
-    AtMost {
-        sum: usize,
-        limit: f64,
-    },
-}
+/// Stands for infinity, which shaders need not support.
+pub(super) const FAR: f32 = 1e37;
 
 /// A VNN-LIB property: the set of inputs and outputs that would be unsafe.
 ///
@@ -54,7 +40,8 @@ pub(super) struct Case {
     /// The box in float32.
     pub low: Vec<f32>,
     pub high: Vec<f32>,
-    pub limits: Vec<f64>,
+    /// One for each sum, and a last one that always holds.
+    pub limits: Vec<f32>,
 }
 
 impl Property {
@@ -82,7 +69,7 @@ impl Property {
         self.outputs
     }
 
-    pub(super) fn new(inputs: usize, outputs: usize, sums: Vec<Sum>, formula: Formula) -> Result<Self> {
+    fn new(Statement { inputs, outputs, sums, formula }: Statement) -> Result<Self> {
         ensure!(inputs > 0, Goal, "the property declares no input such as X_0");
         let bounded = formula.bounded();
         for (input, side) in (0..inputs).flat_map(|input| [(input, 0), (input, 1)]) {
@@ -131,6 +118,7 @@ impl Property {
             return Err(error!(Goal, "the box is empty: X_{input} must be at least {low} and at most {high}"));
         }
         let (low, high) = ranges.iter().map(|&range| inwards(range)).unzip();
+        let limits = limits.iter().map(|&limit| (limit as f32).clamp(-FAR, FAR)).chain([FAR]).collect();
         Ok(Case { ranges, low, high, limits })
     }
 
@@ -148,7 +136,7 @@ impl FromStr for Property {
 
     fn from_str(text: &str) -> Result<Self> {
         check_size(text.len() as u64)?;
-        super::vnnlib::parse(text)
+        Self::new(super::vnnlib::parse(text)?)
     }
 }
 

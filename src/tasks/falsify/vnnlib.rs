@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::property::{Formula, Property, Sum};
+use super::formula::{Formula, Statement, Sum};
 use crate::error::{Error, Result, error};
 
 /// Parentheses inside one another.
@@ -57,7 +57,7 @@ struct Parser<'a> {
     known_sums: HashMap<Vec<(usize, u64)>, usize>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Property> {
+pub(super) fn parse(text: &str) -> Result<Statement> {
     if text.contains('\0') {
         return Err(error!(Goal, "this is not UTF-8 text").hint("unpack it if it is compressed, or save it as UTF-8"));
     }
@@ -84,7 +84,7 @@ pub(super) fn parse(text: &str) -> Result<Property> {
         }
         *count += 1;
     }
-    Property::new(inputs, outputs, parser.sums, Formula::All(assertions))
+    Ok(Statement { inputs, outputs, sums: parser.sums, formula: Formula::All(assertions) })
 }
 
 impl<'a> Parser<'a> {

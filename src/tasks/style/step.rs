@@ -1,13 +1,10 @@
 //! The targets of a style transfer, and one step toward them.
 
-use crate::Optimizer;
 use crate::autodiff::backward;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::objective::gram;
-use crate::session::region::Region;
-use crate::session::rules::Free;
-use crate::session::stepper::Trace;
+use crate::search::{Optimizer, Region, Step, Traced, Variable};
 use crate::tasks::vision::Vision;
 
 /// The weights of the style and of the total variation against the content, at a strength and a smoothness of 1.
@@ -30,9 +27,7 @@ pub(super) struct Recipe<'a> {
     pub optimizer: Optimizer,
 }
 
-pub(super) struct Step<'g> {
-    pub program: Program<'g>,
-    pub trace: Trace,
+pub(super) struct Ports {
     /// `[1, h, w, c]`: what the next step evaluates.
     pub picture: Port,
     /// The result, once a step has been taken.
@@ -68,7 +63,7 @@ impl Recipe<'_> {
     }
 
     /// Each term is relative to its target, so that the same weights suit every model, layer and size.
-    pub fn step<'g>(&self, graph: &'g Graph, [height, width]: [usize; 2]) -> Result<Step<'g>> {
+    pub fn step<'g>(&self, graph: &'g Graph, [height, width]: [usize; 2]) -> Result<(Traced<'g>, Ports)> {
         let mut program = Program::new(graph);
         let picture = program.zeros(&[1, height, width, self.vision.channels]);
         let features = self.vision.features(picture, &[&self.style_layers[..], &self.content_layers].concat())?;
@@ -89,12 +84,12 @@ impl Recipe<'_> {
         let gradient = backward(loss, graph.scalar(pixels), &[picture])[0];
         let gradient = gradient.ok_or_else(|| error!(Options, "the layers do not depend on the picture"))?;
         let region = Region::between(graph.scalar(0.0), graph.scalar(1.0));
-        let free = Free { name: "picture".into(), value: picture, gradient, region };
-        let rate = graph.scalar(self.optimizer.learning_rate());
-        let iterate = self.optimizer.update(&mut program, rate, loss * pixels, &[free]);
-        let trace = Trace::new(&mut program, iterate.loss / pixels, &iterate.gradients);
-        graph.check()?;
-        Ok(Step { program, trace, picture: picture.port(), result: iterate.values[0].port(), targets })
+        let variable = Variable { name: "picture".into(), value: picture, gradient, region };
+        let mut step = Step::together(program);
+        let iterate =
+            step.descend(&self.optimizer, graph.scalar(self.optimizer.learning_rate()), loss * pixels, &[variable]);
+        let traced = step.trace(&iterate, iterate.loss / pixels, None);
+        graph.check().map(|()| (traced, Ports { picture: picture.port(), result: iterate.points[0].port(), targets }))
     }
 }
 

@@ -5,9 +5,8 @@ use super::{Options, Start, Style, Styled, layers};
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
-use crate::search::Budget;
+use crate::search::{Budget, Stepper};
 use crate::session::checkpoint::Checkpoint;
-use crate::session::stepper::Stepper;
 use crate::tasks::picture::{self, LUMA, resized, scaled, with_channels, zip};
 use crate::tasks::stages::{self, Outset, Stages, evaluate};
 use crate::tasks::vision::Vision;
@@ -51,12 +50,12 @@ pub(super) fn run(
         let (size, graph) = (sizes[stage], Graph::new());
         let mut targets = blended_grams(job, &recipe, size[0].max(size[1]), device)?;
         targets.extend(evaluate(recipe.features(&Graph::new(), size)?, &fitted(&job.content, size)?, device)?);
-        let step = recipe.step(&graph, size)?;
-        let mut stepper = Stepper::compile(&step.program, step.trace, device)?;
-        step.targets.iter().zip(targets).try_for_each(|(&port, target)| stepper.machine.write(port, target.data()))?;
-        stepper.machine.write(step.picture, resized(&stages.pictures[0], size)?.data())?;
+        let (step, ports) = recipe.step(&graph, size)?;
+        let mut stepper = Stepper::compile(&step, device)?;
+        ports.targets.iter().zip(targets).try_for_each(|(&port, target)| stepper.machine.write(port, target.data()))?;
+        stepper.machine.write(ports.picture, resized(&stages.pictures[0], size)?.data())?;
 
-        let read = |machine: &Machine| machine.read(step.result)?.reshape([size[0], size[1], vision.channels]);
+        let read = |machine: &Machine| machine.read(ports.result)?.reshape([size[0], size[1], vision.channels]);
         stages.drive(&mut stepper, every, |machine, steps| frame(steps, &finished(&read(machine)?)?))?;
         if stepper.taken() > 0 {
             stages.pictures[0] = read(&stepper.machine)?;
@@ -120,7 +119,7 @@ fn style_size(job: &Style, style: &Tensor, longer: usize) -> [usize; 2] {
 
 /// The memory that the largest of a size's programs takes.
 fn peak_bytes(job: &Style, recipe: &Recipe, size: [usize; 2], device: &Device) -> Result<u64> {
-    let mut peak = Machine::cost(&recipe.step(&Graph::new(), size)?.program, device)?.bytes;
+    let mut peak = Machine::cost(&recipe.step(&Graph::new(), size)?.0.program, device)?.bytes;
     for (style, _) in &job.styles {
         let style_size = style_size(job, style, size[0].max(size[1]));
         peak = peak.max(Machine::cost(&recipe.grams(&Graph::new(), style_size)?.0, device)?.bytes);

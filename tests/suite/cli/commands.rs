@@ -145,3 +145,37 @@ fn a_picture_that_loses_values_comes_with_a_notice() {
 fn a_hub_name_without_its_prefix_is_shown_the_way() {
     assert!(Folder::new().expect(1, "inspect timm/resnet18.a1_in1k")[1].contains("hf:OWNER/NAME"));
 }
+
+#[test]
+fn optimize_reports_each_sample_and_saves_the_outputs() {
+    let folder = Folder::new();
+    let pixels = [seven().data(), &[0.0; 784]].concat();
+    io::write_arrays(folder.path("two.npy"), &[("image", Tensor::new([2, 28, 28, 1], pixels).unwrap())]).unwrap();
+    // The blank picture has no logarithm.
+    let given = "optimize digits.onnx --input two.npy --device cpu --bounds image=0:1 --steps 2000";
+    let goal = "--minimize cross_entropy(probabilities,3)+1e-9*sum(log(image[:,14,14]+image[:,8,14]+image[:,20,13]))";
+    let rest = "--tolerance 0.05 --report r.json --out x.npy --save-outputs p.npy";
+    let [shown, notices] = folder.expect(0, &format!("{given} {goal} {rest}"));
+    assert!(shown.contains("settled after") && shown.contains("probabilities [2, 10]"), "{shown}");
+    assert!(notices.contains("sample 1: the loss is not finite at step 1"), "{notices}");
+    let report = folder.report("r.json");
+    assert!(report["retired"] == serde_json::json!([1]) && report["settled"] == true, "{report}");
+    assert!(report["steps"].as_u64().unwrap() < 2000 && report["sample_losses"][1].is_null(), "{report}");
+    folder.expect(0, "eval digits.onnx --input x.npy --out q.npy --device cpu");
+    let [saved, evaluated] = ["p.npy", "q.npy"].map(|name| folder.array(name).into_data());
+    assert!(saved.len() == 20 && saved.iter().zip(&evaluated).all(|(a, b)| (a - b).abs() < 1e-6));
+    assert!((report["sample_losses"][0].as_f64().unwrap() + f64::from(saved[3].ln()) / 2.0).abs() < 1e-5, "{report}");
+    assert!(folder.expect(2, &format!("{given} {goal} --save-outputs p.png"))[1].contains(".npz"));
+}
+
+#[test]
+fn the_command_adds_its_flags_to_the_librarys_hints() {
+    let folder = Folder::new();
+    io::write_arrays(folder.path("large.npy"), &[("image", Tensor::full([28, 28, 1], 9.0).unwrap())]).unwrap();
+    let [_, refusal] = folder.expect(1, "attack digits.onnx --input large.npy --norm linf --eps 0.1 --device cpu");
+    assert!(refusal.contains("--mean and --std"), "{refusal}");
+    let model = backdrive::Model::load("assets/digits.onnx").unwrap();
+    let attack = backdrive::attack::Attack::new(&model, backdrive::attack::Norm::Linf, [0.1]);
+    let refusal = attack.input("image", folder.array("large.npy")).run(&backdrive::Device::cpu()).unwrap_err();
+    assert!(refusal.to_string().contains("normalised") && !refusal.to_string().contains("--"), "{refusal}");
+}

@@ -60,11 +60,14 @@ fn batches_give_what_the_whole_job_gives() {
     assert_close(&[parts.value()], &[whole.value()], 1e-5);
     assert_close(parts.get("image").unwrap().data(), whole.get("image").unwrap().data(), 1e-5);
 
-    let job = optimization(7);
-    let small = too_small(device, |device| job.compile(device));
-    let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
-    assert_close(&parts.losses, &whole.losses, 1e-4);
-    assert_close(parts.inputs.get("image").unwrap().data(), whole.inputs.get("image").unwrap().data(), 1e-4);
+    for job in [optimization(7), optimization(7).keep_best(true), optimization(7).optimizer(Lbfgs::new(0.1).history(2))]
+    {
+        let small = too_small(device, |device| job.compile(device));
+        let (whole, parts) = (job.run(device).unwrap(), in_batches(|monitor| job.run_with(&small, monitor)));
+        assert_close(&parts.sample_losses, &whole.sample_losses, 1e-4);
+        assert_close(&parts.losses, &whole.losses, 1e-4);
+        assert_close(parts.inputs.get("image").unwrap().data(), whole.inputs.get("image").unwrap().data(), 1e-4);
+    }
 }
 
 #[test]
@@ -80,11 +83,6 @@ fn samples_that_depend_on_each_other_are_not_split() {
         let job = digit_model().gradient(goal).input("image", digits(7));
         let error = refusal(job.run(&too_small(&cpu, |device| job.compile(device))), &["depend", "would fit"]);
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-    }
-    for (job, reason) in
-        [(optimization(7).optimizer(Lbfgs::new(0.1)), "L-BFGS"), (optimization(7).keep_best(true), "best")]
-    {
-        refusal(job.run(&too_small(&cpu, |device| job.compile(device))), &[reason]);
     }
     refusal(optimization(7).run(&cpu.with_max_memory(1000)), &["one sample", "allow it"]);
 }

@@ -144,13 +144,19 @@ pub fn towards_a_class(optimizer: impl Into<Optimizer>) -> Result<Optimization> 
     Ok(job.bounds("x", 0.0..=1.0).optimizer(optimizer).steps(4))
 }
 
+const PAIR_GOAL: &str = "cross_entropy(y, labels) + pull * mse(a, aim)";
+
 /// Two free inputs, asked for against the order of their names, among arrays with and without a sample axis.
 pub fn pair(samples: usize) -> Result<Optimization> {
+    pair_towards(samples, PAIR_GOAL)
+}
+
+fn pair_towards(samples: usize, goal: &str) -> Result<Optimization> {
     let net = ModelBuilder::new("pair");
     let both = net.concat(&[net.input("a", [32]), net.input("b", [32])], 1);
     both.dense(&weights(3 * 64, 5), &[0.0; 3]).output("y");
     let labels: Vec<_> = (0..samples).map(|sample| (sample % 3) as f32).collect();
-    let job = net.build()?.minimize("cross_entropy(y, labels) + pull * mse(a, aim)").wrt("b").wrt("a");
+    let job = net.build()?.minimize(goal).wrt("b").wrt("a");
     Ok(job.inputs([
         ("a", array([samples, 32], 3)?),
         ("b", array([samples, 32], 7)?),
@@ -158,6 +164,14 @@ pub fn pair(samples: usize) -> Result<Optimization> {
         ("labels", Tensor::new([samples], labels)?),
         ("pull", 2.0.into()),
     ]))
+}
+
+/// What a stored job gives if all its samples share one line search, as they did in the run that was saved.
+/// The goal is positive, so `abs` changes nothing but that it is no longer a sum over the samples.
+#[allow(dead_code, reason = "the fuzzer has no use for it")]
+pub fn as_one_row(name: &str) -> Result<Option<Task>> {
+    let job = pair_towards(2, &format!("abs({PAIR_GOAL})"))?.optimizer(Lbfgs::new(0.1).history(2)).steps(7);
+    Ok((name == "lbfgs-pair").then_some(Task::Optimize(job)))
 }
 
 /// Every step leaves the goal far worse than at the start, so only the stored best point gives the right result.

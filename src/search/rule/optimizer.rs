@@ -1,4 +1,4 @@
-//! The update rules and their settings. `rules` and `lbfgs` turn them into graph nodes.
+//! The update rules and their settings. `first_order` and `lbfgs` turn them into graph nodes.
 
 use crate::error::{Result, ensure};
 use crate::identity::Identity;
@@ -67,7 +67,7 @@ impl Adam {
 #[must_use]
 pub struct Sgd {
     pub(super) rate: f64,
-    pub(super) momentum: f64,
+    pub(crate) momentum: f64,
 }
 
 impl Sgd {
@@ -99,12 +99,12 @@ impl Sign {
 /// Limited-memory BFGS with a backtracking line search.
 ///
 /// A step is one evaluation of the gradient at a trial point. The iterate moves there only if the goal improves,
-/// so the losses of a run never get worse.
+/// so the losses of a run never get worse. Samples that are independent each have a line search of their own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Lbfgs {
     rate: f64,
-    pub(super) history: usize,
+    pub(crate) history: usize,
 }
 
 impl Lbfgs {
@@ -131,6 +131,12 @@ macro_rules! rules {
             pub(crate) fn learning_rate(&self) -> f64 {
                 match self {
                     $(Self::$rule(rule) => rule.rate,)*
+                }
+            }
+
+            pub(crate) fn set_learning_rate(&mut self, rate: f64) {
+                match self {
+                    $(Self::$rule(rule) => rule.rate = rate,)*
                 }
             }
         }
@@ -190,7 +196,7 @@ impl Optimizer {
 }
 
 /// Refuses a setting that is negative, or not finite in single precision.
-pub(super) fn check_size(name: &str, value: f64) -> Result<()> {
+pub(crate) fn check_size(name: &str, value: f64) -> Result<()> {
     let valid = value >= 0.0 && (value as f32).is_finite();
     ensure!(valid, Options, "{name} must be a finite number that is not negative, not {value}");
     Ok(())

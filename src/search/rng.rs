@@ -5,19 +5,19 @@ use std::f32::consts::TAU;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// A stream of numbers that depends only on its key.
-pub(super) struct Dice {
+pub(crate) struct Rng {
     key: u64,
-    thrown: u64,
+    drawn: u64,
 }
 
-impl Dice {
+impl Rng {
     pub fn new(key: &[u64]) -> Self {
-        Self { key: key.iter().fold(0, |key, part| xxh3_64_with_seed(&part.to_le_bytes(), key)), thrown: 0 }
+        Self { key: key.iter().fold(0, |key, part| xxh3_64_with_seed(&part.to_le_bytes(), key)), drawn: 0 }
     }
 
     fn bits(&mut self) -> u64 {
-        self.thrown += 1;
-        xxh3_64_with_seed(&self.thrown.to_le_bytes(), self.key)
+        self.drawn += 1;
+        xxh3_64_with_seed(&self.drawn.to_le_bytes(), self.key)
     }
 
     /// One of `0..count`.

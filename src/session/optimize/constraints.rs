@@ -1,9 +1,9 @@
-//! Constraints as the caller states them, and their checks on the host. `region` applies them.
+//! Constraints as the caller states them, and their checks on the host. A `Region` applies them.
 
-use super::job::Inputs;
-use super::optimizer::check_size;
 use crate::error::{Result, ensure, error};
 use crate::identity::Identity;
+use crate::search::check_size;
+use crate::session::job::Inputs;
 use crate::tensor::{Tensor, broadcast, strides};
 
 /// How far, relative to the bounds' size, a start may lie outside them: a few roundings of a float32.
@@ -34,6 +34,10 @@ impl From<&str> for Side {
 impl Side {
     pub(super) fn name(&self) -> Option<&str> {
         if let Self::Array(name) = self { Some(name) } else { None }
+    }
+
+    pub(super) fn number(&self) -> Option<f32> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
     }
 
     /// The side's values. GPUs need not support infinities, so an open side is the largest finite number.
@@ -73,6 +77,15 @@ impl Constraints {
                 Side::Array(array) => identity.set(format!("{end}/{name}"), format_args!("array/{array}")),
             }
         }
+    }
+
+    /// For each element of `x`, whether the constraints let it move both ways.
+    pub fn room(&self, x: &Tensor, inputs: &Inputs) -> Result<Vec<bool>> {
+        let has_radius = self.linf.into_iter().chain(self.l2).all(|radius| radius > 0.0);
+        let Some([low, high]) = &self.bounds else { return Ok(vec![has_radius; x.data().len()]) };
+        let [low, high] = [low.tensor(inputs)?, high.tensor(inputs)?];
+        let sides = spread(&low, x.shape()).zip(spread(&high, x.shape()));
+        Ok(x.data().iter().zip(sides).map(|(&value, (low, high))| has_radius && low < value && value < high).collect())
     }
 
     /// Refuses radii and bounds that make no sense for the input `name`, and with `start` a start outside them.

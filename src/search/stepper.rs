@@ -1,0 +1,360 @@
+//! Drives rows that began together through many steps, with nothing returning to the host between them.
+
+use std::future::ready;
+use std::pin::Pin;
+use std::time::Instant;
+
+use super::step::{Iterate, Status, Step};
+use crate::engine::{Device, Machine, Precision};
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::graph::{Port, Program, Value};
+use crate::session::checkpoint::{Checkpoint, MachineState, misfit};
+use crate::session::{Monitor, REPORT_INTERVAL};
+use crate::tensor::Tensor;
+
+/// Steps that the device can log before the host must collect them.
+const RING: usize = 1 << 14;
+
+pub(crate) const DOMAIN_HINT: &str =
+    "look for an overflow, a division by 0, or the logarithm or root of a number that is not positive";
+
+/// Sizes chunks of steps by the time that the last one took.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    steps: usize,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { steps: 1 }
+    }
+
+    /// Calls `work` with the size of the next chunk, at most `remaining`, and returns that size.
+    /// `work` must wait for its steps, as `Machine::run` does.
+    pub fn chunk(&mut self, remaining: usize, work: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
+        let steps = self.steps.min(remaining);
+        let start = Instant::now();
+        work(steps)?;
+        let fitting = steps as f64 * REPORT_INTERVAL.as_secs_f64() / start.elapsed().as_secs_f64();
+        self.steps = (fitting as usize).clamp(1, self.steps.saturating_mul(16).min(RING));
+        Ok(steps)
+    }
+}
+
+/// A finished step, with the ports through which a [`Stepper`] follows it.
+pub(crate) struct Traced<'g> {
+    pub program: Program<'g>,
+    trace: Trace,
+}
+
+#[derive(Clone)]
+struct Trace {
+    /// A ring with each step's loss, and the place in it.
+    losses: Port,
+    position: Port,
+    watch: Watch,
+    memories: Vec<Port>,
+}
+
+/// How the host learns of a NaN.
+#[derive(Clone, Copy)]
+enum Watch {
+    /// A ring that marks each step whose gradient was not finite.
+    Faults(Port),
+    Rows {
+        status: Port,
+        age: Port,
+    },
+}
+
+impl<'g> Step<'g> {
+    /// Ends the step. It logs the sum of the rows' `shown`, which is the iterate's loss in the user's terms.
+    /// Rows that may end do so where they are `done`, and then go on counting with their last finite loss.
+    pub fn trace(mut self, iterate: &Iterate<'g>, shown: Value<'g>, done: Option<Value<'g>>) -> Traced<'g> {
+        let one = self.program.graph.scalar(1.0);
+        let losses = self.program.zeros(&[RING]);
+        let position = self.program.zeros(&[]);
+        self.program.update(position, position.less((RING - 1) as f64).gate(position + 1.0));
+        let watch = if let Some(life) = self.life {
+            let last = self.number("rows/loss");
+            let counted = self.while_running(shown.non_finite().equal(0.0)).select(shown, *last);
+            self.set(last, counted);
+            self.program.record(losses, position, counted.total(), one);
+            self.end_rows(iterate, done);
+            Watch::Rows { status: life.status.port(), age: life.age.port() }
+        } else {
+            let faults = self.program.zeros(&[RING]);
+            self.program.record(losses, position, shown, one);
+            for gradient in &iterate.gradients {
+                self.program.record(faults, position, one, gradient.non_finite());
+            }
+            Watch::Faults(faults.port())
+        };
+        let trace = Trace { losses: losses.port(), position: position.port(), watch, memories: self.memories };
+        Traced { program: self.program, trace }
+    }
+}
+
+/// Whether a read blocks its thread until the device is done, or yields to other tasks.
+#[derive(Clone, Copy)]
+pub(crate) enum Wait {
+    Blocking,
+    Yielding,
+}
+
+type Reading = Pin<Box<dyn Future<Output = Result<Tensor>> + Send>>;
+
+/// How far one row has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Fate {
+    pub status: Status,
+    pub steps: usize,
+}
+
+impl Fate {
+    /// What went wrong, if the row was retired.
+    pub fn fault(self) -> Option<Error> {
+        match self.status {
+            Status::Running | Status::Done => None,
+            Status::LossNotFinite => Some(not_finite("the loss", self.steps)),
+            Status::GradientNotFinite => Some(not_finite("the gradient", self.steps)),
+        }
+    }
+}
+
+/// A machine with a trace, and the history that has been collected from it.
+pub(crate) struct Stepper {
+    pub machine: Machine,
+    trace: Trace,
+    losses: Vec<f32>,
+    /// Each row's, as of the last collection. It is empty if the rows never end.
+    statuses: Vec<Status>,
+    /// Whether all rows share a loss scale, which a NaN in one of them would drive down until the others stood still.
+    half_precision: bool,
+    /// Steps that were submitted and are not yet in `losses`.
+    pending: usize,
+    pace: Pace,
+}
+
+impl Stepper {
+    pub fn compile(Traced { program, trace }: &Traced, device: &Device) -> Result<Self> {
+        let kept = |port| port == trace.position || program.names.iter().any(|(_, named)| *named == port);
+        debug_assert!(
+            program.updates.iter().all(|&(state, _)| kept(program.graph.value(state).port())),
+            "a checkpoint would lose state that has no name"
+        );
+        Ok(Self {
+            machine: Machine::compile(program, device)?,
+            trace: trace.clone(),
+            losses: Vec::new(),
+            statuses: Vec::new(),
+            half_precision: device.precision() == Precision::F16,
+            pending: 0,
+            pace: Pace::new(),
+        })
+    }
+
+    /// The number of steps so far.
+    pub fn taken(&self) -> usize {
+        self.losses.len() + self.pending
+    }
+
+    /// The loss before each step, up to the last [`collect`](Self::collect).
+    pub fn losses(&self) -> &[f32] {
+        &self.losses
+    }
+
+    /// Each row's status at the last [`collect`](Self::collect). There are none if the rows never end.
+    pub fn statuses(&self) -> &[Status] {
+        &self.statuses
+    }
+
+    pub fn all_have_ended(&self) -> bool {
+        !self.statuses.is_empty() && !self.statuses.contains(&Status::Running)
+    }
+
+    /// [`statuses`](Self::statuses), with each row's steps.
+    pub fn fates(&self) -> Result<Vec<Fate>> {
+        let Watch::Rows { age, .. } = self.trace.watch else { return Ok(Vec::new()) };
+        let ages = self.machine.read(age)?;
+        Ok(self.statuses.iter().zip(ages.data()).map(|(&status, &age)| Fate { status, steps: age as usize }).collect())
+    }
+
+    /// Queues `steps` steps. It waits for the device only when the ring is full.
+    pub fn submit(&mut self, mut steps: usize) -> Result<()> {
+        while steps > 0 {
+            if self.pending == RING {
+                self.collect()?;
+            }
+            let now = steps.min(RING - self.pending);
+            self.machine.submit(now)?;
+            self.pending += now;
+            steps -= now;
+        }
+        Ok(())
+    }
+
+    /// Waits for the queued steps and fetches their losses. Fails from the first step on that was not finite, unless
+    /// the row that met it could be retired.
+    pub fn collect(&mut self) -> Result<()> {
+        pollster::block_on(self.collect_as(Wait::Blocking))
+    }
+
+    pub async fn collect_as(&mut self, wait: Wait) -> Result<()> {
+        if self.pending == 0 {
+            return Ok(());
+        }
+        let losses = self.read(self.trace.losses, wait).await?;
+        let faults = match self.trace.watch {
+            Watch::Faults(ring) => Some(self.read(ring, wait).await?),
+            Watch::Rows { status, .. } => {
+                let statuses = self.read(status, wait).await?;
+                self.take_statuses(&statuses)?;
+                None
+            }
+        };
+        while self.pending > 0 {
+            let step = self.losses.len() + 1;
+            let slot = self.losses.len() % RING;
+            let loss = losses.data()[slot];
+            if !loss.is_finite() {
+                return Err(not_finite(&format!("the loss ({loss})"), step));
+            }
+            if faults.as_ref().is_some_and(|faults| faults.data()[slot] != 0.0) {
+                return Err(not_finite("the gradient", step));
+            }
+            self.losses.push(loss);
+            self.pending -= 1;
+        }
+        Ok(())
+    }
+
+    fn take_statuses(&mut self, numbers: &Tensor) -> Result<()> {
+        self.statuses = numbers.data().iter().copied().map(Status::from_number).collect();
+        if self.half_precision
+            && self.statuses.iter().any(|status| status.is_retired())
+            && let Some(fault) = self.fates()?.into_iter().find_map(Fate::fault)
+        {
+            return Err(fault.hint("in half precision that ends the job; in f32 the other samples would go on"));
+        }
+        Ok(())
+    }
+
+    /// Starts a read. It gives what the port holds now, whatever is written before it is awaited.
+    fn read(&mut self, port: Port, wait: Wait) -> Reading {
+        match wait {
+            Wait::Blocking => Box::pin(ready(self.machine.read(port))),
+            Wait::Yielding => self.machine.read_async(port),
+        }
+    }
+
+    /// What `ports` would hold after one more step. The machine is left as it was.
+    pub async fn read_ahead(&mut self, ports: &[Port], wait: Wait) -> Result<Vec<Tensor>> {
+        let inputs = self.machine.inputs();
+        let state = self.read_all(&inputs, wait).await?;
+        // Nothing is awaited between the step and its undoing, because the caller may drop the future there.
+        self.machine.submit(1)?;
+        let reads: Vec<_> = ports.iter().map(|&port| self.read(port, wait)).collect();
+        inputs.into_iter().zip(state).try_for_each(|(port, saved)| self.machine.write(port, saved.data()))?;
+        let mut ahead = Vec::new();
+        for read in reads {
+            ahead.push(read.await?);
+        }
+        Ok(ahead)
+    }
+
+    pub async fn read_all(&mut self, ports: &[Port], wait: Wait) -> Result<Vec<Tensor>> {
+        let mut tensors = Vec::new();
+        for &port in ports {
+            tensors.push(self.read(port, wait).await?);
+        }
+        Ok(tensors)
+    }
+
+    /// Drops what the step knows of the loss, which is about to change. Rows that were done go on.
+    pub fn forget_loss(&mut self) -> Result<()> {
+        let mut rows = 1;
+        if let Watch::Rows { status, .. } = self.trace.watch {
+            self.collect()?;
+            let mut numbers = self.machine.read(status)?.into_data();
+            for number in numbers.iter_mut().filter(|number| Status::from_number(**number) == Status::Done) {
+                *number = Status::Running.number() as f32;
+            }
+            self.machine.write(status, &numbers)?;
+            self.statuses = numbers.into_iter().map(Status::from_number).collect();
+            rows = self.statuses.len();
+        }
+        self.trace.memories.iter().try_for_each(|&port| self.machine.write(port, &vec![0.0; rows]))
+    }
+
+    /// Forgets the history, and fills every input with zeros.
+    pub fn clear(&mut self) -> Result<()> {
+        self.losses.clear();
+        self.statuses.clear();
+        self.pending = 0;
+        self.machine.inputs().into_iter().try_for_each(|port| {
+            let len = self.machine.read(port)?.data().len();
+            self.machine.write(port, &vec![0.0; len])
+        })
+    }
+
+    /// Takes steps until `until` have been taken in all, every row has ended, or the monitor stops the job, which
+    /// `monitor.interrupted()` then tells. Each step advances the monitor by one.
+    ///
+    /// If the checkpoint holds a machine, that state is restored first; it may lie past `until`. The state is saved,
+    /// with `checkpoint.host`, when that is due and when the job is stopped.
+    pub fn drive(&mut self, until: usize, checkpoint: &mut Checkpoint, monitor: &mut Monitor) -> Result<()> {
+        if let Some(saved) = checkpoint.machine.take() {
+            self.restore(saved).map_err(|error| checkpoint.refusal(error))?;
+            monitor.advance(self.taken(), self.losses.last().copied());
+        }
+        while self.taken() < until && !self.all_have_ended() && !monitor.interrupted() {
+            self.take_chunk(until - self.taken(), monitor)?;
+            if checkpoint.due() {
+                self.save(checkpoint)?;
+            }
+        }
+        if monitor.interrupted() { self.save(checkpoint) } else { Ok(()) }
+    }
+
+    /// Takes as many of `remaining` steps as fit between two reports, waits for them and reports them.
+    pub fn take_chunk(&mut self, remaining: usize, monitor: &mut Monitor) -> Result<()> {
+        let mut pace = self.pace;
+        let steps = pace.chunk(remaining, |steps| self.submit(steps).and_then(|_| self.collect()))?;
+        self.pace = pace;
+        monitor.advance(steps, self.losses.last().copied());
+        Ok(())
+    }
+
+    /// Saves the machine now, with `checkpoint.host`.
+    pub fn save(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        if checkpoint.wanted() { checkpoint.save(Some(&self.state()?)) } else { Ok(()) }
+    }
+
+    fn state(&mut self) -> Result<MachineState> {
+        self.collect()?;
+        Ok(MachineState { losses: self.losses.clone(), named: self.machine.state()? })
+    }
+
+    fn restore(&mut self, state: MachineState) -> Result<()> {
+        self.machine.set_state(&state.named).map_err(|error| match error.kind() {
+            ErrorKind::Checkpoint => misfit(error),
+            _ => error,
+        })?;
+        // The rings were empty when the state was saved, so all that they need is their position.
+        self.machine.write(self.trace.position, &[(state.losses.len() % RING) as f32])?;
+        self.losses = state.losses;
+        self.pending = 0;
+        match self.trace.watch {
+            Watch::Rows { status, .. } => self.take_statuses(&self.machine.read(status)?),
+            Watch::Faults(_) => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn not_finite(what: &str, step: usize) -> Error {
+    error!(NonFinite, "{what} is not finite at step {step}").hint(match step {
+        0 | 1 => DOMAIN_HINT,
+        _ => "the run diverged or left the goal's domain: try a lower learning rate, or bounds",
+    })
+}

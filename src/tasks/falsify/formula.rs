@@ -1,0 +1,27 @@
+//! What the text of a property comes to.
+
+/// Outputs, each with a weight.
+pub(super) type Sum = Vec<(usize, f64)>;
+
+#[derive(Clone, Debug)]
+pub(super) enum Formula {
+    All(Vec<Formula>),
+    Any(Vec<Formula>),
+    Within {
+        input: usize,
+        range: [f64; 2],
+    },
+    /// `sum` is an index into [`Statement::sums`].
+    AtMost {
+        sum: usize,
+        limit: f64,
+    },
+}
+
+pub(super) struct Statement {
+    pub inputs: usize,
+    pub outputs: usize,
+    /// The distinct left sides of the conditions on outputs.
+    pub sums: Vec<Sum>,
+    pub formula: Formula,
+}
