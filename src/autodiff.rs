@@ -1,7 +1,12 @@
 //! Reverse-mode differentiation as a graph rewrite: one rule per primitive, which emits ordinary nodes.
 
+pub(crate) mod constants;
+mod hazards;
+
 use std::collections::{HashMap, HashSet};
 use std::f64::consts::FRAC_2_SQRT_PI;
+
+use hazards::{Dropped, is_sum_of_powers};
 
 use crate::error::error;
 use crate::graph::{Func, Id, Mask, Op, Reduction, RowFunc, Value, ids, inverse};
@@ -24,7 +29,9 @@ pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> 
     slopes.add(y, graph.apply(Op::ScaleLoss, &[seed]).broadcast(&y.shape()));
     for &(y, stand_in) in order.iter().rev() {
         let Some(dy) = slopes.total(y) else { continue };
+        let dropped = slopes.dropped.get(&y.id).copied().unwrap_or(Dropped::Never);
         if let Some(stand_in) = stand_in {
+            slopes.note(stand_in, dropped);
             slopes.add(stand_in, dy);
             continue;
         }
@@ -33,11 +40,15 @@ pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> 
             let op = y.op();
             offset += if let Op::Concat(axis) = op { x.dim(axis) } else { 0 };
             match op {
-                _ if !varies.contains(&x.id) => {}
+                _ if !varies.contains(&x.id) => continue,
                 Op::Concat(axis) => slopes.add(x, dy.narrow(axis, offset - x.dim(axis), x.dim(axis))),
                 Op::Slice { axis, start, step, .. } => slopes.add_part(x, Part { axis, start, step, dy }),
-                _ => rule(y, dy, index).into_iter().for_each(|dx| slopes.add(x, dx)),
+                _ => match rule(y, dy, index) {
+                    Some(dx) => slopes.add(x, dropped.guard(y, dy, dx)),
+                    None => continue,
+                },
             }
+            slopes.note(x, dropped.of_operand(y, index));
         }
     }
     // A dependence only through steps, such as a comparison, has slope 0. That differs from no dependence.
@@ -62,9 +73,18 @@ struct Part<'g> {
 struct Slopes<'g> {
     sums: HashMap<Id, Value<'g>>,
     parts: HashMap<Id, Vec<Part<'g>>>,
+    dropped: HashMap<Id, Dropped>,
 }
 
 impl<'g> Slopes<'g> {
+    /// Takes in how one reader drops `x`. It is dropped only as far as all its readers do that.
+    fn note(&mut self, x: Value<'g>, dropped: Dropped) {
+        let known = self.dropped.entry(x.id).or_insert(dropped);
+        if dropped < *known {
+            *known = dropped;
+        }
+    }
+
     fn add(&mut self, x: Value<'g>, dx: Value<'g>) {
         self.sums.entry(x.id).and_modify(|sum| *sum = *sum + dx).or_insert(dx);
     }
@@ -162,6 +182,7 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
         (Func::Neg, _) | (Func::Sub, 1) => -dy,
         (Func::Add | Func::Sub, _) => dy,
         (Func::Abs, _) => dy * x.sign(),
+        (Func::Sqrt, _) if is_sum_of_powers(x) => y.gate(dy * 0.5 / y),
         (Func::Sqrt, _) => dy * 0.5 / y,
         (Func::Exp, _) => dy * y,
         (Func::Expm1, _) => dy * x.exp(),
@@ -182,6 +203,9 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
         (Func::Mul, _) => dy * other,
         (Func::Div, 0) => dy / b,
         (Func::Div, _) => -dy * y / b,
+        (Func::Pow, 0) if b.as_scalar().is_some_and(|root| root > 0.0 && root < 1.0) && is_sum_of_powers(a) => {
+            a.gate(dy * b * a.pow(b - 1.0))
+        }
         (Func::Pow, 0) => b.equal(0.0).select(0.0, dy * b * a.pow(b - 1.0)),
         (Func::Pow, _) => a.equal(0.0).select(0.0, dy * y * a.log()),
         (Func::Max, _) => x.equal(other).select(dy * 0.5, x.greater(other).gate(dy)),

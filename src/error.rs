@@ -48,6 +48,7 @@ pub(crate) enum Remedy {
     ListTensors { model: String },
     GiveInput { name: String },
     NameScores,
+    NameClassAxis,
     NameLayer,
     NameStyleLayers,
     PreprocessOrBound,

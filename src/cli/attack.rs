@@ -57,6 +57,9 @@ pub(super) struct Args {
     /// The tensor that holds the class scores [default: the first floating-point output]
     #[arg(long, value_name = "NAME")]
     tensor: Option<String>,
+    /// The axis of the scores that holds the classes, where the model leaves that open
+    #[arg(long, value_name = "N")]
+    class_axis: Option<usize>,
     /// Attack only part I of N, counted from 0; N/N is another name for 0/N
     #[arg(long, value_name = "I/N", default_value = "0/1", hide_default_value = true)]
     shard: Shard,
@@ -145,6 +148,7 @@ impl Args {
             .seed(self.common.seed);
         attack = self.target.into_iter().fold(attack, Attack::target);
         attack = self.tensor.iter().fold(attack, Attack::scores);
+        attack = self.class_axis.into_iter().fold(attack, Attack::class_axis);
         attack = self.wrt.iter().fold(attack, Attack::wrt);
         for (name, sides) in &self.bounds {
             attack = match (name, sides) {

@@ -16,7 +16,7 @@ use crate::graph::Graph;
 pub(super) struct Args {
     #[command(flatten)]
     inputs: InputArgs,
-    /// Compute this tensor instead of the model's outputs; repeat it for more
+    /// Compute this tensor, or a part such as logits[:,-1], instead of the model's outputs; repeat it for more
     #[arg(long, value_name = "NAME")]
     tensor: Vec<String>,
     #[command(flatten)]

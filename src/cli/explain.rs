@@ -12,7 +12,7 @@ use serde_json::json;
 use super::common::{Common, ModelArgs};
 use super::inputs::{InputArgs, split, varied};
 use super::{output, terminal};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::explain::{Explain, Method};
 use crate::{Model, Tensor, io};
 use photos::Photos;
@@ -27,13 +27,16 @@ pub(super) struct Args {
     /// The class to explain [default: each sample's predicted one]
     #[arg(long, value_name = "N")]
     class: Option<usize>,
-    /// The tensor that holds the classes' scores [default: the first output]
+    /// The tensor that holds the classes' scores, or a part such as logits[:,-1] [default: the first output]
     #[arg(long, value_name = "NAME")]
     tensor: Option<String>,
-    /// Grad-CAM's layer [default: the last one with a height and a width]
+    /// The axis of the scores that holds the classes, where the model leaves that open
+    #[arg(long, value_name = "N")]
+    class_axis: Option<usize>,
+    /// Grad-CAM's layer [default: the last one with positions]
     #[arg(long, value_name = "NAME")]
     layer: Option<String>,
-    /// An input to explain; repeat it for more [default: every floating-point input]
+    /// An input or an inner tensor to explain; repeat it for more [default: every floating-point input]
     #[arg(long, value_name = "NAME")]
     wrt: Vec<String>,
     /// Where integrated gradients start: a number, or files as for --input [default: 0]
@@ -72,6 +75,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     let explained = varied(&model, &inputs, &args.wrt);
     let of_layer = matches!(args.method, MethodChoice::GradCam);
     let photos = match &args.common.out {
+        Some(out) if io::is_picture(out) && explained.is_empty() && !model.inner_names(&args.wrt)?.is_empty() => {
+            return Err(error!(Options, "{}: an inner tensor is no picture; write .npz or .npy", out.display()));
+        }
         // The job will say which input is missing or misspelt.
         _ if explained.is_empty() => None,
         Some(out) if io::is_picture(out) => Some(Photos::new(&args.inputs, out, &model, &explained)?),
@@ -118,12 +124,14 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
     let mut explain = args.wrt.iter().fold(Explain::new(model, method).seed(args.common.seed), Explain::wrt);
     explain = explain.inputs(inputs.iter().cloned());
     explain = args.class.into_iter().fold(explain, Explain::class);
+    explain = args.class_axis.into_iter().fold(explain, Explain::class_axis);
     explain = args.tensor.iter().fold(explain, Explain::scores);
     explain = args.layer.iter().fold(explain, Explain::layer);
     explain = args.steps.into_iter().fold(explain, Explain::steps);
     explain = args.noise.into_iter().fold(explain, Explain::noise);
     for baseline in &args.baseline {
         let arrays = match number(baseline) {
+            Some(value) if !args.wrt.is_empty() => args.wrt.iter().map(|name| (name.clone(), value.into())).collect(),
             Some(value) => {
                 varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.into())).collect()
             }

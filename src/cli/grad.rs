@@ -35,7 +35,7 @@ pub(super) struct GoalArgs {
     /// A goal to raise instead
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true, alias = "maximise")]
     pub maximize: Option<String>,
-    /// An input that varies; repeat it for more [default: every floating-point input]
+    /// An input or an inner tensor that varies; repeat it for more [default: every floating-point input]
     #[arg(long, value_name = "NAME")]
     pub wrt: Vec<String>,
 }

@@ -11,6 +11,7 @@ pub(super) fn flags(remedy: &Remedy) -> String {
         Remedy::ListTensors { model } => format!("`backdrive inspect {model}` lists all tensors"),
         Remedy::GiveInput { name } => format!("write --input {name}=FILE"),
         Remedy::NameScores => "--tensor names the scores".into(),
+        Remedy::NameClassAxis => "in `attack` and `explain`, --class-axis names it".into(),
         Remedy::NameLayer => "--layer names it".into(),
         Remedy::NameStyleLayers => "--style-layer and --content-layer name them".into(),
         Remedy::PreprocessOrBound => "--mean and --std normalise within the model, and --bounds sets the bounds".into(),

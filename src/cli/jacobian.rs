@@ -17,7 +17,7 @@ pub(super) struct Args {
     /// The tensor to differentiate: an output, or any tensor inside the model
     #[arg(long, value_name = "NAME")]
     tensor: String,
-    /// An input to differentiate by; repeat it for more [default: every floating-point input]
+    /// An input or an inner tensor to differentiate by; repeat it for more [default: every floating-point input]
     #[arg(long, value_name = "NAME")]
     wrt: Vec<String>,
     #[command(flatten)]
@@ -32,7 +32,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?;
     let jacobian = Jacobian::new(&model, &args.tensor).inputs(args.inputs.read(&model)?);
     let jacobian = args.wrt.iter().fold(jacobian, Jacobian::wrt);
-    let shapes = jacobian.shapes()?;
+    let shapes = jacobian.preview()?;
     let shapes: Vec<_> = shapes.iter().map(|(name, shape)| (name.as_str(), &shape[..])).collect();
     args.common.out.iter().try_for_each(|out| output::check_fits(out, &model, &shapes))?;
 

@@ -66,7 +66,7 @@ pub(super) fn monitor() -> Monitor<'static> {
         }
     });
     let mut shown = None;
-    Monitor::new().on_notice(|text| notice(text)).on_progress(move |Progress { done, total, loss }| {
+    Monitor::new().talkative().on_notice(|text| notice(text)).on_progress(move |Progress { done, total, loss }| {
         if interrupted() || done == total {
             shown = None;
         } else {

@@ -44,6 +44,12 @@ impl Model {
         Ok(nodes.iter().any(|node| node.inputs.iter().any(|operand| operand == source)))
     }
 
+    /// The tensors that computing `name` makes on the way, in order. A branch's and optional results are left out.
+    pub(crate) fn tensors_behind(&self, name: &str) -> Result<Vec<&str>> {
+        let nodes = self.nodes_for(&[name], &Scope::new())?.into_iter().filter(|node| node.guard.is_none());
+        Ok(nodes.filter_map(|node| node.outputs.first()).map(String::as_str).filter(|name| !name.is_empty()).collect())
+    }
+
     /// Describes the computed tensors `names`, for these inputs.
     pub(crate) fn inner<'g>(
         &self,

@@ -2,24 +2,31 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Remark;
+use super::functions::{Argument, Site};
 use super::index::index;
 use super::labels::Labels;
-use super::syntax::{Function, Kind, Term, excerpt, parse};
-use super::{channels_last, class_axis, class_scores, cross_entropy, gram, margin, tv};
+use super::scores::ValuesAtStart;
+use super::signatures::Function;
+use super::syntax::{Kind, Term, excerpt, parse};
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Value};
 use crate::reference;
 use crate::tensor::Tensor;
 
-/// What `cosine` takes for the length of a vector of zeros, as PyTorch does.
-const SHORTEST: f64 = 1e-8;
-
 #[derive(Clone, Debug)]
 pub(crate) struct Goal {
     text: String,
     terms: Vec<Term>,
-    /// The terms that are labels, with what they must hold. Lowering finds them.
+    found: Findings,
+}
+
+/// What lowering finds out about a goal.
+#[derive(Clone, Debug, Default)]
+struct Findings {
+    /// The terms that are labels, with what they must hold.
     labels: Vec<(usize, Labels)>,
+    remarks: Vec<Remark>,
 }
 
 /// What the names in a goal stand for.
@@ -28,11 +35,12 @@ pub(crate) struct Scope<'a, 'g> {
     pub tensors: HashMap<&'a str, Value<'g>>,
     /// The model's outputs. Convolutions on the way there tell the layout of the tensors that they read.
     pub later: &'a [Value<'g>],
+    pub start: Option<ValuesAtStart<'a, 'g>>,
 }
 
 impl Goal {
     pub fn parse(text: &str) -> Result<Self> {
-        Ok(Self { terms: parse(text)?, text: text.into(), labels: Vec::new() })
+        Ok(Self { terms: parse(text)?, text: text.into(), found: Findings::default() })
     }
 
     /// The names that the goal reads, each once.
@@ -43,13 +51,19 @@ impl Goal {
 
     /// Whether the goal needs [`Scope::later`].
     pub fn needs_layouts(&self) -> bool {
-        self.terms.iter().any(|term| matches!(term.kind, Kind::Call(Function::Tv | Function::Gram)))
+        let on_pictures = |function| matches!(function, Function::Tv | Function::Gram);
+        self.terms.iter().any(|term| matches!(&term.kind, Kind::Call(call) if on_pictures(call.signature.function)))
+    }
+
+    /// How the goal was read where it could be read in several ways. Lowering finds that out.
+    pub fn remarks(&self) -> &[Remark] {
+        &self.found.remarks
     }
 
     /// The goal's value, with no axes. Call [`check_labels`](Self::check_labels) afterwards.
     pub fn lower<'g>(&mut self, scope: &Scope<'_, 'g>) -> Result<Value<'g>> {
-        let (value, labels) = self.evaluate(self.terms.len() - 1, scope)?;
-        self.labels = labels;
+        let (value, found) = self.evaluate(self.terms.len() - 1, scope)?;
+        self.found = found;
         if value.len() != 1 {
             let error = error!(Goal, "the goal must come to one number, but it has shape {:?}", value.shape());
             return Err(error.hint(format_args!("reduce it, as in sum({})", excerpt(self.text.trim()))));
@@ -59,49 +73,49 @@ impl Goal {
 
     /// Checks the labels that are made of numbers and of the arrays that `given` knows.
     pub fn check_labels<'a>(&self, given: impl Fn(&str) -> Option<&'a Tensor>) -> Result<()> {
-        for &(last, labels) in &self.labels {
+        for &(last, labels) in &self.found.labels {
             let graph = Graph::new();
             let array = |name| Some((name, graph.constant(given(name)?)));
             let Some(tensors) = names(&self.terms[self.terms[last].first..=last]).map(array).collect() else {
                 continue;
             };
-            let (value, _) = self.evaluate(last, &Scope { graph: &graph, tensors, later: &[] })?;
+            let (value, _) = self.evaluate(last, &Scope { graph: &graph, tensors, later: &[], start: None })?;
             labels.check(&reference::constant(value)?).map_err(|error| self.locate(error, last + 1))?;
         }
         Ok(())
     }
 
-    /// The value of the term at `last`, and the labels inside it.
-    fn evaluate<'g>(&self, last: usize, scope: &Scope<'_, 'g>) -> Result<(Value<'g>, Vec<(usize, Labels)>)> {
-        let (first, graph) = (self.terms[last].first, scope.graph);
-        let (mut values, mut labels) = (Vec::<Value>::new(), Vec::new());
-        for at in first..=last {
-            let right = || values[at - 1 - first];
-            let left = || values[self.terms[at - 1].first - 1 - first];
-            let value = match self.terms[at].kind {
-                Kind::Number(number) => Ok(graph.scalar(number)),
-                Kind::Name(ref name) => named(scope, name),
-                Kind::Negate => Ok(right().as_scalar().map_or(-right(), |x| graph.full(&right().shape(), -x))),
-                Kind::Binary(operator) => Ok(binary(operator, left(), right())),
-                Kind::Index(ref indices) => index(right(), indices),
-                Kind::Call(function @ (Function::CrossEntropy | Function::Margin)) => {
-                    let (rows, soft) = (class_scores(left()), function == Function::CrossEntropy);
-                    classify(rows, right(), soft).map(|(loss, kind)| {
-                        labels.push((at - 1, kind));
-                        mean(loss)
-                    })
-                }
-                Kind::Call(Function::Mse) => Ok(mean((left() - right()).square())),
-                Kind::Call(Function::Cosine) => Ok(mean(cosine(left(), right()))),
-                Kind::Call(function) => unary(function, right(), scope.later),
+    /// The value of the term at `last`.
+    fn evaluate<'g>(&self, last: usize, scope: &Scope<'_, 'g>) -> Result<(Value<'g>, Findings)> {
+        let mut found = Findings::default();
+        let mut stack: Vec<Argument> = Vec::new();
+        for at in self.terms[last].first..=last {
+            let kind = &self.terms[at].kind;
+            let arguments = stack.split_off(stack.len() - kind.operands());
+            let mut site = Site { scope, text: self.text_of(at), remarks: &mut found.remarks, labels: None };
+            let value = match kind {
+                Kind::Number(number) => Ok(scope.graph.scalar(*number)),
+                Kind::Name(name) => named(scope, name),
+                Kind::Negate => Ok(negated(arguments[0].value)),
+                Kind::Binary(operator) => Ok(site.binary(*operator, arguments[0].value, arguments[1].value)),
+                Kind::Index(indices) => index(arguments[0].value, indices),
+                Kind::List(_) => stacked(&arguments),
+                Kind::Call(call) => site.call(call, &arguments),
             };
-            values.push(graph.check().and(value).map_err(|error| self.locate(error, at))?);
+            let labels = site.labels;
+            found.labels.extend(labels.map(|labels| (arguments[1].term, labels)));
+            let value = scope.graph.check().and(value).map_err(|error| self.locate(error, at))?;
+            stack.push(Argument { value, term: at, text: self.text_of(at) });
         }
-        Ok((values[last - first], labels))
+        Ok((stack[0].value, found))
+    }
+
+    fn text_of(&self, term: usize) -> &str {
+        &self.text[self.terms[term].span.clone()]
     }
 
     fn locate(&self, error: Error, term: usize) -> Error {
-        error.at(format_args!("in the goal, `{}`", excerpt(&self.text[self.terms[term].span.clone()])))
+        error.at(format_args!("in the goal, `{}`", excerpt(self.text_of(term))))
     }
 }
 
@@ -115,54 +129,22 @@ fn named<'g>(scope: &Scope<'_, 'g>, name: &str) -> Result<Value<'g>> {
     Ok(value)
 }
 
-fn binary<'g>(operator: char, a: Value<'g>, b: Value<'g>) -> Value<'g> {
-    match operator {
-        '+' => a + b,
-        '-' => a - b,
-        '*' => a * b,
-        '/' => a / b,
-        _ => a.pow(b),
+/// A negative number stays a plain number, which an exponent or a bound is recognised by.
+fn negated(x: Value) -> Value {
+    x.as_scalar().map_or_else(|| -x, |number| x.graph.full(&x.shape(), -number))
+}
+
+/// The items of a list, along a new first axis.
+fn stacked<'g>(items: &[Argument<'_, 'g>]) -> Result<Value<'g>> {
+    let graph = items[0].value.graph;
+    let shape = items[0].value.shape();
+    if let Some(odd) = items.iter().map(|item| item.value.shape()).find(|other| *other != shape) {
+        return Err(error!(Shape, "a list's items must have one shape, but these have {shape:?} and {odd:?}"));
     }
-}
-
-fn unary<'g>(function: Function, x: Value<'g>, later: &[Value<'g>]) -> Result<Value<'g>> {
-    Ok(match function {
-        Function::Sum => x.total(),
-        Function::Mean => mean(x),
-        Function::Max => x.maximum(&x.axes(0)).reshape(&[]),
-        Function::Min => x.minimum(&x.axes(0)).reshape(&[]),
-        Function::Abs => x.abs(),
-        Function::Relu => x.relu(),
-        Function::Sqrt => x.sqrt(),
-        Function::Exp => x.exp(),
-        Function::Log => x.log(),
-        Function::Softmax => x.softmax(class_axis(&x.shape())),
-        Function::Tv => mean(tv(channels_last(x, later)?)),
-        Function::Gram => gram(channels_last(x, later)?),
-        Function::CrossEntropy | Function::Margin | Function::Mse | Function::Cosine => {
-            return Err(error!(Goal, "the function takes two arguments"));
-        }
-    })
-}
-
-/// The cross-entropy of each sample if `soft`, else its margin.
-fn classify<'g>(rows: Value<'g>, labels: Value<'g>, soft: bool) -> Result<(Value<'g>, Labels)> {
-    if rows.dim(rows.rank() - 1) < 2 {
-        let error = error!(Shape, "scores of shape {:?} have only one class", rows.shape());
-        return Err(error.hint("for a single score, use the score itself or `mse`"));
+    let numbers = items.iter().map(|item| item.value.as_scalar().filter(|_| shape.is_empty()));
+    if let Some(numbers) = numbers.collect() {
+        return Ok(graph.exact(&[items.len()], numbers));
     }
-    let (targets, kind) = Labels::targets(labels, rows, soft)?;
-    Ok((if soft { cross_entropy(rows, targets) } else { margin(rows, targets) }, kind))
-}
-
-fn mean(x: Value) -> Value {
-    x.mean(&x.axes(0)).reshape(&[])
-}
-
-/// The similarity of each sample. A vector is a single sample.
-fn cosine<'g>(a: Value<'g>, b: Value<'g>) -> Value<'g> {
-    let product = a * b;
-    let axes = product.axes(usize::from(product.rank() > 1));
-    let length = |x: Value<'g>| x.broadcast(&product.shape()).square().sum(&axes).safe_sqrt().max(SHORTEST);
-    product.sum(&axes) / length(a) / length(b)
+    let rows: Vec<_> = items.iter().map(|item| item.value.reshape(&[&[1], &shape[..]].concat())).collect();
+    Ok(graph.concat(&rows, 0))
 }

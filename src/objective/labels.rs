@@ -1,55 +1,102 @@
 //! The labels of `cross_entropy` and `margin`. They are run-time inputs, so the host checks them when they are set.
 
-use super::one_hot;
+use super::{Scores, long_axes, one_hot};
 use crate::error::{Result, ensure, error};
 use crate::graph::Value;
 
-/// What labels must hold, with the number of classes.
+/// What labels must hold.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Labels {
+    /// The numbers of classes, of which there are this many.
     Numbers(usize),
-    Probabilities(usize),
-    OneHot(usize),
+    /// For a single score, the probability of class 1.
+    Chances,
+    Probabilities(Rows),
+    OneHot(Rows),
+}
+
+/// How an array holds a value for each class.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rows {
+    classes: usize,
+    /// From one class to the next.
+    stride: usize,
 }
 
 impl Labels {
-    /// `labels` as one row of probabilities for each of `rows`. Their shape says what they are.
-    pub fn targets<'g>(labels: Value<'g>, rows: Value<'g>, soft: bool) -> Result<(Value<'g>, Self)> {
-        let long_axes = |shape: &[usize]| shape.iter().copied().filter(|&len| len != 1).collect::<Vec<_>>();
-        let (shape, given) = (rows.shape(), long_axes(&labels.shape()));
-        let (each_row, classes) = (&shape[..shape.len() - 1], shape[shape.len() - 1]);
-        let spelt_out = if soft { Self::Probabilities(classes) } else { Self::OneHot(classes) };
+    /// `labels` as one row of probabilities for each of the rows of `scores`. Their shape says what they are, and only
+    /// if they may be `soft` can they lie between 0 and 1.
+    pub fn targets<'g>(labels: Value<'g>, scores: &Scores<'g>, soft: bool) -> Result<(Value<'g>, Self)> {
+        let shape = scores.rows()?.shape();
+        let each_row = &shape[..shape.len() - 1];
+        let classes = shape[shape.len() - 1];
+        let numbers = |labels: Value<'g>| match scores.axis() {
+            None if soft => {
+                let chances = labels.reshape(&[labels.shape(), vec![1]].concat());
+                (labels.graph.concat(&[1.0 - chances, chances], labels.rank()), Self::Chances)
+            }
+            _ => (one_hot(labels, classes), Self::Numbers(classes)),
+        };
+        let spelt_out = |stride| {
+            let rows = Rows { classes, stride };
+            if soft { Self::Probabilities(rows) } else { Self::OneHot(rows) }
+        };
+        let given = long_axes(&labels.shape());
+        let own_shape = scores.logits.shape();
         let (targets, kind) = if given.is_empty() {
-            (one_hot(labels.reshape(&[]), classes), Self::Numbers(classes))
-        } else if given == long_axes(each_row) && labels.shape() != [1, classes] {
-            (one_hot(labels.reshape(each_row), classes), Self::Numbers(classes))
+            numbers(labels.reshape(&[]))
+        } else if given == long_axes(each_row) && (labels.shape() != [1, classes] || shape[0] == 1) {
+            numbers(labels.reshape(each_row))
+        } else if let Some(axis) = scores.axis().filter(|_| given == long_axes(&own_shape)) {
+            (scores.arranged(labels.reshape(&own_shape)), spelt_out(own_shape[axis + 1..].iter().product()))
         } else if given == long_axes(&shape) {
-            (labels.reshape(&shape), spelt_out)
+            (labels.reshape(&shape), spelt_out(1))
         } else if given == [classes] {
-            (labels.reshape(&[classes]), spelt_out)
+            (labels.reshape(&[classes]), spelt_out(1))
         } else {
-            return Err(error!(Shape, "labels of shape {:?} do not fit scores of shape {shape:?}", labels.shape())
-                .hint(format_args!("give one class number, {each_row:?} of them, or probabilities {shape:?}")));
+            let error = error!(Shape, "labels of shape {:?} do not fit scores of shape {own_shape:?}", labels.shape());
+            return Err(error.hint(match scores.axis() {
+                Some(axis) => format!(
+                    "with the classes along axis {axis}, give one class number, {each_row:?} of them, or \
+                     probabilities {own_shape:?}; axis=N names another class axis"
+                ),
+                None => format!("for a single score, give 0 or 1, or {each_row:?} of them"),
+            }));
         };
         Ok((targets.broadcast(&shape), kind))
     }
 
     pub fn check(self, values: &[f64]) -> Result<()> {
-        let (Self::Numbers(classes) | Self::Probabilities(classes) | Self::OneHot(classes)) = self;
-        if let Self::Numbers(_) = self {
-            for &label in values {
-                let known = label.fract() == 0.0 && (0.0..classes as f64).contains(&label);
-                let (label, last) = (label as f32, classes - 1);
-                ensure!(known, Input, "the label {label} is no class: there are {classes}, numbered 0 to {last}");
+        match self {
+            Self::Numbers(classes) => {
+                for &label in values {
+                    let known = label.fract() == 0.0 && (0.0..classes as f64).contains(&label);
+                    let label = label as f32;
+                    let last = classes - 1;
+                    ensure!(known, Input, "the label {label} is no class: there are {classes}, numbered 0 to {last}");
+                }
+                Ok(())
             }
-            return Ok(());
+            Self::Chances => match values.iter().find(|label| !(0.0..=1.0).contains(*label)) {
+                Some(&label) => {
+                    Err(error!(Input, "the label {} is no class: a single score stands for 0 or 1", label as f32))
+                }
+                None => Ok(()),
+            },
+            Self::Probabilities(rows) => rows.check(values, |p| p >= 0.0, "add up to 1 with none below 0"),
+            Self::OneHot(rows) => rows.check(values, |p| p == 0.0 || p == 1.0, "be zeros with a single 1"),
         }
-        for (index, row) in values.chunks(classes).enumerate() {
-            let (valid, rule) = match self {
-                Self::OneHot(_) => (row.iter().all(|&p| p == 0.0 || p == 1.0), "be zeros with a single 1"),
-                _ => (row.iter().all(|&p| p >= 0.0), "add up to 1 with none below 0"),
-            };
-            if !(valid && (row.iter().sum::<f64>() - 1.0).abs() < 0.01) {
+    }
+}
+
+impl Rows {
+    /// Fails, quoting the `rule`, unless each row adds up to 1 and holds only `valid` numbers.
+    fn check(self, values: &[f64], valid: impl Fn(f64) -> bool, rule: &str) -> Result<()> {
+        let Self { classes, stride } = self;
+        for index in 0..values.len() / classes {
+            let first = index / stride * stride * classes + index % stride;
+            let row = || values[first..].iter().copied().step_by(stride).take(classes);
+            if !(row().all(&valid) && (row().sum::<f64>() - 1.0).abs() < 0.01) {
                 let error = error!(Input, "labels with a value for each of the {classes} classes must {rule}");
                 return Err(error.hint(format_args!("row {index} does not; class numbers come one for each sample")));
             }

@@ -1,17 +1,32 @@
 //! Goals: the measures that tasks share, and the language that users write them in.
 
 mod classes;
+mod functions;
 mod goal;
 mod index;
 mod labels;
+mod logs;
+mod pick;
 mod pictures;
+mod scores;
+mod signatures;
 mod syntax;
 
-pub(crate) use classes::{class_axis, class_scores, cross_entropy, logits, margin, one_hot};
+pub(crate) use classes::one_hot;
 pub(crate) use goal::{Goal, Scope};
-pub(crate) use pictures::{channel_axis, channels_last, gram, tv};
+pub(crate) use pick::Pick;
+pub(crate) use pictures::{channel_axis, channels_by_convolution, channels_last, gram, tv};
+pub(crate) use scores::{Clues, Scores, values_at};
 
 use crate::graph::Value;
+
+/// How something that the user gave was read.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Remark {
+    pub text: String,
+    /// Whether another reading is likely enough to warn of.
+    pub doubtful: bool,
+}
 
 /// The mean of each sample: `[n, …]` becomes `[n]`.
 pub(crate) fn sample_means(x: Value) -> Value {
@@ -22,4 +37,9 @@ pub(crate) fn sample_means(x: Value) -> Value {
 fn same_axis(from: &[usize], axis: usize, to: &[usize]) -> Option<usize> {
     let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
     (0..to.len()).rfind(|&other| to[other] == from[axis] && before(to, other) == before(from, axis))
+}
+
+/// `shape` without its axes of length 1.
+fn long_axes(shape: &[usize]) -> Vec<usize> {
+    shape.iter().copied().filter(|&len| len != 1).collect()
 }

@@ -26,7 +26,7 @@ pub(crate) fn tv(pictures: Value) -> Value {
 /// `tensor` as `[n, h, w, c]`. Three axes that no convolution explains are grey pictures. See [`channel_axis`].
 pub(crate) fn channels_last<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> Result<Value<'g>> {
     let shape = tensor.shape();
-    if shape.len() == 3 && from_convolutions(tensor, later).is_none() {
+    if shape.len() == 3 && channels_by_convolution(tensor, later).is_none() {
         return Ok(tensor.reshape(&[shape[0], shape[1], shape[2], 1]));
     }
     ensure!(shape.len() == 4, Shape, "shape {shape:?} is no batch of pictures, which has four axes");
@@ -37,10 +37,11 @@ pub(crate) fn channels_last<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> Resul
 /// that reads it on the way to any of `later`, else from its shape.
 pub(crate) fn channel_axis<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> usize {
     let by_shape = Layout::guess(&tensor.shape()).axes()[0];
-    from_convolutions(tensor, later).filter(|&axis| axis > 0).unwrap_or(by_shape)
+    channels_by_convolution(tensor, later).filter(|&axis| axis > 0).unwrap_or(by_shape)
 }
 
-fn from_convolutions<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> Option<usize> {
+/// The channel axis of a tensor of any rank, if a convolution makes it or reads it on the way to any of `later`.
+pub(crate) fn channels_by_convolution<'g>(tensor: Value<'g>, later: &[Value<'g>]) -> Option<usize> {
     let graph = tensor.graph;
     let order = graph.reachable(&[ids(later), vec![tensor.id]].concat());
     let nodes = || order.iter().map(|&id| graph.value(id)).filter(|y| !y.is_constant());

@@ -1,21 +1,25 @@
 //! The parser of goals. It yields terms in postfix order, so that nothing later recurses.
 //!
 //! ```text
-//! sum     = product {("+" | "-") product}
-//! product = signed {("*" | "/") signed}
-//! signed  = ("-" | "+") signed | indexed [("^" | "**") signed]
-//! indexed = (number | name | name "(" sum {"," sum} ")" | "(" sum ")") {"[" index {"," index} "]"}
+//! expression = sum [("<" | "<=" | ">" | ">=" | "==" | "!=") sum]
+//! sum        = product {("+" | "-") product}
+//! product    = signed {("*" | "/" | "@") signed}
+//! signed     = ("-" | "+") signed | indexed [("^" | "**") signed]
+//! indexed    = (number | name | call | list | "(" expression ")") {"[" index {"," index} "]"}
+//! call       = name "(" expression {"," expression} ["," axes] {"," keyword "=" value} ")"
+//! list       = "[" expression {"," expression} "]"
 //! ```
 
 use std::ops::Range;
 
 use winnow::Parser;
 use winnow::ascii::{digit0, digit1};
-use winnow::combinator::{alt, delimited, not, opt, preceded, separated, terminated};
+use winnow::combinator::{alt, delimited, not, opt, peek, preceded, separated, terminated};
 use winnow::error::EmptyError;
 use winnow::token::{one_of, take_till, take_while};
 
 use super::index::Index;
+use super::signatures::{Call, Function, Keyword, SIGNATURES, Signature};
 use crate::error::{Error, Result, ensure, error};
 
 /// Bytes in a goal.
@@ -24,43 +28,33 @@ pub(crate) const LENGTH_LIMIT: usize = 1 << 20;
 pub(crate) const NESTING_LIMIT: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Function {
-    Sum,
-    Mean,
-    Max,
-    Min,
-    Abs,
-    Relu,
-    Sqrt,
-    Exp,
-    Log,
-    Softmax,
-    CrossEntropy,
-    Margin,
-    Mse,
-    Cosine,
-    Tv,
-    Gram,
+pub(super) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    MatMul,
+    Power,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Equal,
+    NotEqual,
 }
 
-/// Each function with its name and its parameters.
-const FUNCTIONS: [(Function, &str, &[&str]); 16] = [
-    (Function::Sum, "sum", &["t"]),
-    (Function::Mean, "mean", &["t"]),
-    (Function::Max, "max", &["t"]),
-    (Function::Min, "min", &["t"]),
-    (Function::Abs, "abs", &["t"]),
-    (Function::Relu, "relu", &["t"]),
-    (Function::Sqrt, "sqrt", &["t"]),
-    (Function::Exp, "exp", &["t"]),
-    (Function::Log, "log", &["t"]),
-    (Function::Softmax, "softmax", &["t"]),
-    (Function::CrossEntropy, "cross_entropy", &["t", "labels"]),
-    (Function::Margin, "margin", &["t", "labels"]),
-    (Function::Mse, "mse", &["a", "b"]),
-    (Function::Cosine, "cosine", &["a", "b"]),
-    (Function::Tv, "tv", &["t"]),
-    (Function::Gram, "gram", &["t"]),
+/// Operators that bind equally tightly. A sign comes before any that it starts with.
+type Level = &'static [(&'static str, Operator)];
+
+const PRODUCTS: Level = &[("*", Operator::Multiply), ("/", Operator::Divide), ("@", Operator::MatMul)];
+const SUMS: Level = &[("+", Operator::Add), ("-", Operator::Subtract)];
+const COMPARISONS: Level = &[
+    ("<=", Operator::LessOrEqual),
+    ("<", Operator::Less),
+    (">=", Operator::GreaterOrEqual),
+    (">", Operator::Greater),
+    ("==", Operator::Equal),
+    ("!=", Operator::NotEqual),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,10 +62,24 @@ pub(super) enum Kind {
     Number(f64),
     Name(String),
     Negate,
-    /// One of `+ - * / ^`.
-    Binary(char),
-    Call(Function),
+    Binary(Operator),
+    Call(Call),
     Index(Vec<Index>),
+    /// A list of this many items.
+    List(usize),
+}
+
+impl Kind {
+    /// How many of the values before it the term takes.
+    pub fn operands(&self) -> usize {
+        match self {
+            Self::Number(_) | Self::Name(_) => 0,
+            Self::Negate | Self::Index(_) => 1,
+            Self::Binary(_) => 2,
+            Self::Call(call) => call.signature.tensors.len(),
+            Self::List(items) => *items,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,8 +94,17 @@ pub(super) struct Term {
 pub(super) fn parse(text: &str) -> Result<Vec<Term>> {
     ensure!(text.len() <= LENGTH_LIMIT, Limit, "the goal is too long: the limit is {LENGTH_LIMIT} bytes");
     let mut reader = Reader { text, rest: text, terms: Vec::new(), depth: 0 };
-    reader.sum()?;
+    reader.expression()?;
     if reader.rest.trim_start().is_empty() { Ok(reader.terms) } else { Err(reader.expected("an operator")) }
+}
+
+/// The indices in each pair of brackets of a text such as `[:, -1][0]`, if that is all it holds.
+pub(super) fn parse_indices(mut text: &str) -> Option<Vec<Vec<Index>>> {
+    let mut groups = Vec::new();
+    while !text.trim_start().is_empty() {
+        groups.push(delimited(spaced('['), indices, spaced(']')).parse_next(&mut text).ok()?);
+    }
+    Some(groups)
 }
 
 struct Reader<'t> {
@@ -97,39 +114,60 @@ struct Reader<'t> {
     depth: usize,
 }
 
-/// The number of terms and of bytes before an expression.
-type Start = (usize, usize);
+/// Where an expression begins.
+#[derive(Clone, Copy)]
+struct Mark {
+    term: usize,
+    byte: usize,
+}
 
 impl<'t> Reader<'t> {
-    fn sum(&mut self) -> Result<()> {
-        self.chain(['+', '-'], |reader| reader.chain(['*', '/'], Self::signed))
-    }
-
-    fn chain(&mut self, operators: [char; 2], operand: fn(&mut Self) -> Result<()>) -> Result<()> {
-        let start = self.start();
-        operand(self)?;
-        while let Some(operator) = self.take(one_of(operators)) {
-            operand(self)?;
-            self.push(Kind::Binary(operator), start);
+    fn expression(&mut self) -> Result<()> {
+        let mark = self.mark();
+        self.sum()?;
+        if let Some(operator) = self.operator(COMPARISONS) {
+            self.sum()?;
+            self.push(Kind::Binary(operator), mark);
+            if self.operator(COMPARISONS).is_some() {
+                return Err(self.fault("the goal chains two comparisons; write `a < b < c` as `(a < b) * (b < c)`"));
+            }
         }
         Ok(())
+    }
+
+    fn sum(&mut self) -> Result<()> {
+        self.chain(SUMS, |reader| reader.chain(PRODUCTS, Self::signed))
+    }
+
+    fn chain(&mut self, level: Level, operand: fn(&mut Self) -> Result<()>) -> Result<()> {
+        let mark = self.mark();
+        operand(self)?;
+        while let Some(operator) = self.operator(level) {
+            operand(self)?;
+            self.push(Kind::Binary(operator), mark);
+        }
+        Ok(())
+    }
+
+    fn operator(&mut self, level: Level) -> Option<Operator> {
+        level.iter().find_map(|&(sign, operator)| self.take(sign).map(|_| operator))
     }
 
     /// Every cycle of the grammar passes through here.
     fn signed(&mut self) -> Result<()> {
         ensure!(self.depth <= NESTING_LIMIT, Limit, "the goal nests too deeply: the limit is {NESTING_LIMIT} levels");
         self.depth += 1;
-        let start = self.start();
+        let mark = self.mark();
         if let Some(sign) = self.take(one_of(['-', '+'])) {
             self.signed()?;
             if sign == '-' {
-                self.push(Kind::Negate, start);
+                self.push(Kind::Negate, mark);
             }
         } else {
             self.indexed()?;
             if self.take(alt(("^", "**"))).is_some() {
                 self.signed()?;
-                self.push(Kind::Binary('^'), start);
+                self.push(Kind::Binary(Operator::Power), mark);
             }
         }
         self.depth -= 1;
@@ -137,48 +175,107 @@ impl<'t> Reader<'t> {
     }
 
     fn indexed(&mut self) -> Result<()> {
-        let start = self.start();
+        let mark = self.mark();
         if self.take('(').is_some() {
-            self.sum()?;
+            self.expression()?;
             self.close(')')?;
+        } else if self.take('[').is_some() {
+            self.list(mark)?;
         } else if let Some(number) = self.take(number) {
             ensure!((number as f32).is_finite(), Goal, "the goal's number {number:e} is too large for float32");
-            self.push(Kind::Number(number), start);
+            self.push(Kind::Number(number), mark);
         } else if let Some(name) = self.take(terminated(word, spaced('('))) {
-            self.call(name, start)?;
+            self.call(name, mark)?;
         } else if let Some(name) = self.take(alt((word, quoted('\''), quoted('"')))) {
-            self.push(Kind::Name(name.into()), start);
+            self.push(Kind::Name(name.into()), mark);
         } else if self.rest.starts_with(['\'', '"']) {
             return Err(self.fault("the goal has a quote that is never closed"));
         } else {
             return Err(self.expected("a number, a name or `(`"));
         }
         while self.take('[').is_some() {
-            let indices = self.take(terminated(separated(1.., index, spaced(',')), opt(spaced(','))));
+            let indices = self.take(indices);
             let indices = indices.ok_or_else(|| self.expected("an index such as `3`, `1:4`, `[0, 2]` or `...`"))?;
             self.close(']')?;
-            self.push(Kind::Index(indices), start);
+            self.push(Kind::Index(indices), mark);
         }
         Ok(())
     }
 
-    fn call(&mut self, name: &str, start: Start) -> Result<()> {
-        let Some(&(function, _, parameters)) = FUNCTIONS.iter().find(|known| known.1 == name) else {
-            let names = FUNCTIONS.map(|known| known.1);
-            let guess = crate::model::suggestion(name, names.into_iter());
+    fn list(&mut self, mark: Mark) -> Result<()> {
+        let mut items = 0;
+        loop {
+            self.expression()?;
+            items += 1;
+            if self.take(',').is_none() || self.rest.trim_start().starts_with(']') {
+                break;
+            }
+        }
+        self.close(']')?;
+        self.push(Kind::List(items), mark);
+        Ok(())
+    }
+
+    fn call(&mut self, name: &str, mark: Mark) -> Result<()> {
+        let Some(signature) = SIGNATURES.iter().find(|known| known.name == name) else {
+            let names: Vec<_> = SIGNATURES.iter().map(|known| known.name).collect();
+            let guess = crate::model::suggestion(name, names.iter().copied());
             let error = error!(Goal, "the goal calls `{}`, which is no function", excerpt(name));
             return Err(error.hint(format_args!("{guess}the functions are {}", names.join(", "))));
         };
-        let mut given = 0;
-        while given == 0 || self.take(',').is_some() {
-            self.sum()?;
-            given += 1;
+        let wanted = signature.tensors.len();
+        for given in 0..wanted {
+            if given > 0 && self.take(',').is_none() {
+                self.close(')')?;
+                let usage = signature.usage();
+                return Err(error!(Goal, "`{usage}` takes {wanted} argument(s), but the goal gives it {given}"));
+            }
+            self.expression()?;
+        }
+        let mut call = Call::new(signature);
+        let mut given = Vec::new();
+        while self.take(',').is_some() {
+            let keyword = self.keyword(&mut call, given.is_empty())?;
+            ensure!(!given.contains(&keyword), Goal, "the goal gives `{name}` its `{}` twice", keyword.names()[0]);
+            given.push(keyword);
         }
         self.close(')')?;
-        let (wanted, usage) = (parameters.len(), parameters.join(", "));
-        ensure!(given == wanted, Goal, "`{name}({usage})` takes {wanted} argument(s), but the goal gives it {given}");
-        self.push(Kind::Call(function), start);
+        self.push(Kind::Call(call), mark);
         Ok(())
+    }
+
+    /// Reads one keyword and its value into `call`. The axes need no keyword if they come `first`.
+    fn keyword(&mut self, call: &mut Call, first: bool) -> Result<Keyword> {
+        let signature = call.signature;
+        let Some(name) = self.take(terminated(word, (spaced('='), not('=')))) else {
+            let may_be_axes = first && signature.keywords.contains(&Keyword::Axis);
+            let bare = may_be_axes.then(|| self.take(terminated(axes, peek(spaced(one_of([',', ')']))))));
+            call.axes = Some(bare.flatten().ok_or_else(|| self.surplus(signature))?);
+            call.bare_axes = true;
+            return Ok(Keyword::Axis);
+        };
+        let known = signature.keywords.iter().find(|keyword| keyword.names().contains(&name));
+        let keyword = *known.ok_or_else(|| error!(Goal, "`{}` takes no `{}`", signature.usage(), excerpt(name)))?;
+        match keyword {
+            Keyword::Axis => call.axes = Some(self.value(axes, "an axis such as `1`, `-1` or `(2, 3)`")?),
+            Keyword::KeepDims => call.keep_dims = self.value(truth, "`true` or `false`")?,
+            Keyword::Ddof => call.ddof = self.value(number, "a number")?,
+            Keyword::Order => call.order = self.value(alt((number, "inf".value(f64::INFINITY))), "a number or `inf`")?,
+        }
+        Ok(keyword)
+    }
+
+    /// The error for an argument that a function has no place for.
+    fn surplus(&self, signature: &Signature) -> Error {
+        let other = match signature.function {
+            Function::Max | Function::Min => "; `maximum(a, b)` and `minimum(a, b)` compare two tensors",
+            _ => "",
+        };
+        self.fault(&format!("`{}` takes {} argument(s), and has no place for this one{other}", signature.usage(), signature.tensors.len()))
+    }
+
+    fn value<T>(&mut self, token: impl Parser<&'t str, T, EmptyError>, what: &str) -> Result<T> {
+        self.take(token).ok_or_else(|| self.expected(what))
     }
 
     /// Consumes blanks and `token` if that comes next, and else nothing.
@@ -190,13 +287,13 @@ impl<'t> Reader<'t> {
         self.take(bracket).map(drop).ok_or_else(|| self.expected(&format!("`{bracket}`")))
     }
 
-    fn start(&mut self) -> Start {
+    fn mark(&mut self) -> Mark {
         self.rest = self.rest.trim_start();
-        (self.terms.len(), self.text.len() - self.rest.len())
+        Mark { term: self.terms.len(), byte: self.text.len() - self.rest.len() }
     }
 
-    fn push(&mut self, kind: Kind, (first, from): Start) {
-        self.terms.push(Term { kind, first, span: from..self.text.len() - self.rest.len() });
+    fn push(&mut self, kind: Kind, mark: Mark) {
+        self.terms.push(Term { kind, first: mark.term, span: mark.byte..self.text.len() - self.rest.len() });
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -254,12 +351,29 @@ fn integer(text: &mut &str) -> Token<i64> {
     spaced(terminated((opt(one_of(['+', '-'])), digit1).take(), not('.')).parse_to()).parse_next(text)
 }
 
+fn truth(text: &mut &str) -> Token<bool> {
+    alt((alt(("true", "True", "1")).value(true), alt(("false", "False", "0")).value(false))).parse_next(text)
+}
+
+fn integers(text: &mut &str) -> Token<Vec<i64>> {
+    terminated(separated(1.., integer, spaced(',')), opt(spaced(','))).parse_next(text)
+}
+
+fn axes(text: &mut &str) -> Token<Vec<i64>> {
+    let one = integer.map(|axis| vec![axis]);
+    alt((one, delimited('(', integers, spaced(')')), delimited('[', integers, spaced(']')))).parse_next(text)
+}
+
+fn indices(text: &mut &str) -> Token<Vec<Index>> {
+    terminated(separated(1.., index, spaced(',')), opt(spaced(','))).parse_next(text)
+}
+
 fn index(text: &mut &str) -> Token<Index> {
     let slice = (opt(integer), spaced(':'), opt(integer), opt(preceded(spaced(':'), opt(integer))));
     spaced(alt((
         "...".value(Index::Rest),
         "None".value(Index::NewAxis),
-        delimited('[', separated(1.., integer, spaced(',')), spaced(']')).map(Index::List),
+        delimited('[', integers, spaced(']')).map(Index::List),
         slice.map(|(start, _, stop, step)| Index::Slice { start, stop, step: step.flatten().unwrap_or(1) }),
         integer.map(Index::At),
     )))

@@ -2,11 +2,13 @@
 
 use super::batches::{Joined, goes_on};
 use super::job::{Inputs, Job, Lowered, input_methods, without_repeats};
+use super::samples::Role;
 use super::{Monitor, Tensors};
 use crate::engine::{Device, Machine};
 use crate::error::Result;
-use crate::graph::{Graph, Port, Program, ids};
+use crate::graph::{Graph, Port, Value};
 use crate::model::Model;
+use crate::objective::{Pick, values_at};
 use crate::tensor::Tensor;
 
 impl Model {
@@ -35,7 +37,8 @@ pub struct Evaluation {
 impl Evaluation {
     input_methods!();
 
-    /// Asks for this tensor. If none is asked for, the result holds the model's outputs.
+    /// Asks for this tensor, or for a part of it such as `logits[:, -1]`. If none is asked for, the result holds the
+    /// model's outputs.
     pub fn tensor(mut self, name: impl Into<String>) -> Self {
         self.tensors.push(name.into());
         self
@@ -58,7 +61,7 @@ impl Evaluation {
         let mut results = vec![Joined::default(); names.len()];
         monitor.begin(whole.samples());
         let compile = |job: &Lowered| Evaluator::new(job, names.clone(), device);
-        let (size, mut compiled) = whole.fit(compile(&whole), &program, device, None)?;
+        let (size, mut compiled) = whole.fit(compile(&whole), &Lowered::forward, device, None)?;
         for batch in whole.batches(size, monitor) {
             let (part, roles) = whole.batch(batch.clone())?;
             let tensors = compiled.take().map_or_else(|| compile(&part), Ok)?.run()?;
@@ -85,17 +88,29 @@ impl Evaluation {
 
     /// The program for the whole job.
     #[cfg(feature = "cli")]
-    pub(crate) fn program<'g>(&self, graph: &'g Graph) -> Result<Program<'g>> {
-        Ok(program(&self.lower(graph)?))
+    pub(crate) fn program<'g>(&self, graph: &'g Graph) -> Result<crate::graph::Program<'g>> {
+        Ok(self.lower(graph)?.forward())
     }
 
     fn lower<'g>(&self, graph: &'g Graph) -> Result<Lowered<'g>> {
-        self.job.tensors(graph, &self.names().iter().map(String::as_str).collect::<Vec<_>>())
+        let names = self.names();
+        let picks = names.iter().map(|text| Pick::parse(text, |name| self.job.model.has_tensor(name)));
+        let picks = picks.collect::<Result<Vec<_>>>()?;
+        let mut job = self.job.tensors(graph, &picks.iter().map(|pick| pick.name).collect::<Vec<_>>())?;
+        job.roots = picks.iter().zip(job.roots).map(|(pick, whole)| pick.apply(whole)).collect::<Result<_>>()?;
+        Ok(job)
     }
 }
 
-fn program<'g>(job: &Lowered<'g>) -> Program<'g> {
-    Program { outputs: ids(&job.roots), ..job.program() }
+impl<'g> Lowered<'g> {
+    /// `value` for the given arrays, or for their first few samples if that is all it takes.
+    pub(crate) fn at_start(&self, value: Value<'g>) -> Option<Tensor> {
+        const SAMPLES: usize = 8;
+        let whole = Self { roots: vec![value], wrt: Vec::new(), ..self.clone() };
+        let few = whole.part(0..SAMPLES.min(whole.samples())).filter(|(_, roles)| roles[..] == [Role::Along(0)]);
+        let job = few.map_or(whole, |(part, _)| part);
+        values_at(job.roots[0], &job.program())
+    }
 }
 
 /// A compiled forward pass. See [`Evaluation::compile`].
@@ -107,7 +122,7 @@ pub struct Evaluator {
 
 impl Evaluator {
     fn new(job: &Lowered, names: Vec<String>, device: &Device) -> Result<Self> {
-        Ok(Self { machine: Machine::compile(&program(job), device)?, inputs: job.inputs.clone(), names })
+        Ok(Self { machine: Machine::compile(&job.forward(), device)?, inputs: job.inputs.clone(), names })
     }
 
     /// Replaces a floating-point input by an array of the same shape.

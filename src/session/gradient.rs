@@ -60,6 +60,7 @@ impl Differentiation {
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Gradients> {
         let graph = Graph::new();
         let whole = self.lower(&graph)?;
+        whole.inputs.remark(monitor);
         let mut results: Vec<_> = whole.gradients(1.0).iter().map(|slope| slope.map(|_| Joined::default())).collect();
         let mut value = 0.0;
         monitor.begin(whole.samples());

@@ -4,6 +4,7 @@ mod cut;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::Monitor;
 use crate::engine::Machine;
 use crate::error::{Error, Remedy, Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
@@ -121,7 +122,9 @@ impl Job {
         let tensors: HashMap<_, _> = wanted.iter().copied().zip(values.iter().copied()).chain(data).collect();
 
         let mut goal = parsed.clone();
-        lowered.roots = vec![goal.lower(&Scope { graph, tensors, later: &values })?];
+        let start = |value| lowered.at_start(value);
+        let value = goal.lower(&Scope { graph, tensors, later: &values, start: Some(&start) })?;
+        lowered.roots = vec![value];
         goal.check_labels(|name| lowered.inputs.tensor(name))?;
         lowered.inputs.goal = Some(goal);
         Ok(lowered)
@@ -249,6 +252,11 @@ impl<'g> Lowered<'g> {
 }
 
 impl Inputs {
+    /// Says how the goal was read.
+    pub fn remark(&self, monitor: &mut Monitor) {
+        self.goal.iter().flat_map(Goal::remarks).for_each(|remark| monitor.remark(remark));
+    }
+
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.given.get(name).map(|given| &given.tensor)
     }

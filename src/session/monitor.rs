@@ -5,6 +5,8 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::objective::Remark;
+
 /// How long a job works between two reports: short enough for a progress bar and for Ctrl-C.
 pub(crate) const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -43,6 +45,8 @@ pub struct Monitor<'a> {
     checkpoint: Option<PathBuf>,
     progress: Progress,
     interrupted: bool,
+    /// Whether every remark is a notice, and not only those that are in doubt.
+    is_talkative: bool,
 }
 
 impl<'a> Monitor<'a> {
@@ -90,6 +94,18 @@ impl<'a> Monitor<'a> {
         if let Some(callback) = &mut self.on_notice {
             callback(&text.to_string());
         }
+    }
+
+    /// Says how the job read something that it was given.
+    pub(crate) fn remark(&mut self, remark: &Remark) {
+        if remark.doubtful || self.is_talkative {
+            self.notice(&remark.text);
+        }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn talkative(self) -> Self {
+        Self { is_talkative: true, ..self }
     }
 
     /// The units of work in the job that is running.

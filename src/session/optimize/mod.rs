@@ -158,6 +158,7 @@ impl Optimization {
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Optimized> {
         let graph = Graph::new();
         let (whole, grouping) = self.lower(&graph, device)?;
+        whole.inputs.remark(monitor);
         let mut checkpoint = self.open_checkpoint(&whole, device, monitor)?;
         let (division, mut compiled) = match self.saved_division(&whole, grouping, &checkpoint, monitor) {
             Err(error) => return Err(checkpoint.refusal(error)),

@@ -64,6 +64,9 @@ impl Run {
     pub fn steps_with(&mut self, steps: usize, monitor: &mut Monitor) -> Result<()> {
         let until = self.steps_taken().saturating_add(steps);
         monitor.begin(steps);
+        if self.steps_taken() == 0 {
+            self.inputs.remark(monitor);
+        }
         while self.steps_taken() < until && !monitor.interrupted() && !self.all_are_retired() {
             self.stepper.take_chunk(until - self.steps_taken(), monitor)?;
         }

@@ -12,6 +12,7 @@ use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::identity::Identity;
 use crate::model::Model;
+use crate::objective::Remark;
 use crate::search::{Queue, Size, Slots};
 use crate::session::checkpoint::Checkpoint;
 use crate::session::{Monitor, REPORT_INTERVAL, Tensors};
@@ -45,6 +46,8 @@ pub struct Attacker {
     device: Device,
     space: Space,
     classes: usize,
+    /// How the logits were found.
+    remark: Remark,
 }
 
 impl Attacker {
@@ -56,7 +59,7 @@ impl Attacker {
     ) -> Result<Self> {
         let graph = Graph::new();
         let space = Space::new(attack, model, example)?;
-        let mut classifier = space.classifier(&graph, model)?;
+        let (mut classifier, remark) = space.classifier(&graph, model, attack.class_axis)?;
         let classes = classifier.y.len();
         let target = attack.target.unwrap_or(0);
         ensure!(target < classes, Options, "the target is class {target}, but the classes are 0 to {}", classes - 1);
@@ -65,7 +68,7 @@ impl Attacker {
         }
         let size = Size { work: WORK, most: SLOTS, elements: space.len() };
         let slots = Slots::compile(&graph, size, device, |slot| descent(slot, attack, &space, classifier))?;
-        Ok(Self { slots, attack: attack.clone(), model: model.clone(), device: device.clone(), space, classes })
+        Ok(Self { slots, attack: attack.clone(), model: model.clone(), device: device.clone(), space, classes, remark })
     }
 
     /// Attacks the samples along the first axis of `inputs`. Without `labels`, the model's own answers are taken as
@@ -120,6 +123,7 @@ impl Attacker {
         monitor: &mut Monitor,
     ) -> Result<(Attacked, Journal)> {
         monitor.begin(data.indices().len());
+        monitor.remark(&self.remark);
         let mut journal = self.open(data, keep, monitor)?;
         let Self { slots, attack, space, device, .. } = self;
         let safety = if device.precision() == Precision::F32 { SAFETY } else { HALF_PRECISION_SAFETY };

@@ -93,6 +93,7 @@ struct Settings {
     eight_bit: bool,
     seed: u64,
     scores: Option<String>,
+    class_axis: Option<usize>,
     wrt: Vec<String>,
     bounds: [f32; 2],
     input_bounds: Vec<(String, [Tensor; 2])>,
@@ -112,6 +113,7 @@ impl Attack {
             eight_bit: false,
             seed: 0,
             scores: None,
+            class_axis: None,
             wrt: Vec::new(),
             bounds: [0.0, 1.0],
             input_bounds: Vec::new(),
@@ -168,9 +170,16 @@ impl Attack {
         self
     }
 
-    /// Names the tensor that holds the class scores. By default it is the first floating-point output.
+    /// Names the tensor that holds the class scores, or a part of it such as `logits[:, -1]`. By default it is the
+    /// first floating-point output.
     pub fn scores(mut self, tensor: impl Into<String>) -> Self {
         self.settings.scores = Some(tensor.into());
+        self
+    }
+
+    /// Says along which axis of the scores the classes lie, where the model leaves that open.
+    pub fn class_axis(mut self, axis: usize) -> Self {
+        self.settings.class_axis = Some(axis);
         self
     }
 
@@ -250,6 +259,7 @@ impl Settings {
         identity.option("eight_bit", self.eight_bit, false);
         identity.option("seed", self.seed, 0);
         identity.optional("scores", self.scores.as_ref());
+        identity.optional("class_axis", self.class_axis);
         identity.list("wrt", &self.wrt);
         identity.option("low", self.bounds[0], 0.0);
         identity.option("high", self.bounds[1], 1.0);

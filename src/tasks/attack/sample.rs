@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::Settings;
 use crate::error::{Remedy, Result, ensure, error};
-use crate::graph::{Func, Graph, Op};
+use crate::graph::{Graph, Program};
 use crate::identity::{Digest, Identity};
 use crate::model::{Model, TensorInfo};
-use crate::objective::class_scores;
+use crate::objective::{Clues, Pick, Remark, Scores, values_at};
 use crate::reference;
 use crate::search::{Field, Function, Rng, Signature};
 use crate::tensor::Tensor;
@@ -76,7 +76,7 @@ impl Space {
         let output = model.outputs().iter().find(|output| output.is_floating()).map(TensorInfo::name);
         let scores = attack.scores.as_deref().or(output);
         let scores = scores.ok_or_else(|| error!(Model, "{} has no floating-point output to attack", model.name()))?;
-        let needs = model.needs(&[scores])?;
+        let needs = model.needs(&[Pick::parse(scores, |name| model.has_tensor(name))?.name])?;
         let named = attack.wrt.iter().chain(attack.input_bounds.iter().map(|bounds| &bounds.0));
         for name in named {
             model.input(name)?;
@@ -94,10 +94,9 @@ impl Space {
             let name = need.input.name();
             let array = given(example, name)?;
             let (count, shape) = split(need.input, array.shape());
-            if need.constant/*FIXED*/ || !need.input.is_floating() && count != samples {
+            if need.fixed || !need.input.is_floating() && count != samples {
                 if count > 1 && need.input.shape().is_some_and(|shape| matches!(shape, [None | Some(1), _, ..])) {
-                    let why = if need.constant
-                    /*FIXED*/
+                    let why = if need.fixed
                     {
                         "decides a shape, which all samples share"
                     } else {
@@ -134,23 +133,23 @@ impl Space {
         &self.signature.fields
     }
 
-    /// The model as a function from one sample to its logits.
-    pub fn classifier<'g>(&self, graph: &'g Graph, model: &Model) -> Result<Function<'g>> {
-        let (x, scores) = self.signature.lower(graph, model, &[&self.scores])?;
-        let scores = scores[0];
-        if scores.len() == 1 {
-            // One logit is the lead of class 1 over class 0.
-            let squashed = scores.source().op() == Op::Map(Func::Sigmoid) && scores.source().len() == 1;
-            let logit = if squashed { scores.source().operand(0) } else { scores };
-            return Function::new(x, &[graph.full(&[1], 0.0), logit]);
-        }
-        let logits = class_scores(scores);
-        if logits.len() == 0 || logits.shape() != [1, logits.len()] {
-            let (name, shape) = (&self.scores, scores.shape());
-            return Err(error!(Shape, "`{name}` has shape {shape:?} for one sample, not one score a class")
+    /// The model as a function from one sample to its logits, and how those were found.
+    pub fn classifier<'g>(&self, graph: &'g Graph, model: &Model, axis: Option<usize>) -> Result<(Function<'g>, Remark)> {
+        let name = &self.scores;
+        let pick = Pick::parse(name, |name| model.has_tensor(name))?;
+        let (x, whole) = self.signature.lower(graph, model, &[pick.name])?;
+        let tensor = pick.apply(whole[0])?;
+        // Grey owes nothing to the data, so every slice of a set gets the same reading.
+        let grey = Tensor::new([self.len()], self.near_grey(|| 0.0))?;
+        let at_grey = Program { inputs: vec![(x.id, Some(grey))], ..Program::new(graph) };
+        let clues = Clues { axis, labels: None, start: Some(&|value| values_at(value, &at_grey)) };
+        let read = Scores::for_ranking(tensor, clues).and_then(|scores| Ok((scores.rows()?, scores.remark(name))));
+        let (logits, remark) = read.map_err(|error| error.at(format_args!("`{name}`")))?;
+        if logits.shape() != [1, logits.len()] {
+            return Err(error!(Shape, "`{name}` has shape {:?} for one sample, not one score a class", tensor.shape())
                 .hint("`attack` is for classifiers; `optimize` takes any goal within a radius"));
         }
-        Function::new(x, &[logits])
+        Ok((Function::new(x, &[logits])?, remark))
     }
 
     /// Two random rows around grey, which show how a change spreads through the layers. They owe nothing to the

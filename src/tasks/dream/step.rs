@@ -4,7 +4,7 @@ use super::canvas::{self, Shake};
 use crate::autodiff::backward;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::objective::{channel_axis, class_axis, logits, one_hot, sample_means};
+use crate::objective::{Scores, one_hot, sample_means};
 use crate::search::{Adam, Region, Rule, Sgd, Step, Traced, Variable};
 use crate::tasks::picture::key;
 use crate::tasks::vision::{Vision, before_activation};
@@ -59,13 +59,13 @@ impl Aim<'_> {
 
     /// What each picture is to maximise: `[n]`.
     fn excitement<'g>(&self, pictures: Value<'g>, channels: &[usize]) -> Result<Value<'g>> {
-        let layer = logits(self.vision.look(pictures, &[self.layer])?[0]);
+        let layer = self.vision.look(pictures, &[self.layer])?[0];
+        let scores = Scores::of_layer(if layer.rank() < 2 { layer.reshape(&[layer.len(), 1]) } else { layer });
+        let layer = scores.logits;
         if channels.is_empty() {
             return Ok(sample_means(layer.square()));
         }
-        let layer = if layer.rank() < 2 { layer.reshape(&[layer.len(), 1]) } else { layer };
-        let spatial = layer.rank() == 4 && layer.shape()[1..].iter().filter(|&&len| len > 1).count() > 1;
-        let axis = if spatial { channel_axis(layer, &[]) } else { class_axis(&layer.shape()) };
+        let axis = scores.feature_axis();
         let (count, known) = (channels.len(), layer.dim(axis));
         if let Some(channel) = channels.iter().find(|&&channel| channel >= known) {
             return Err(error!(Options, "`{}` has channels 0 to {}, and no channel {channel}", self.layer, known - 1));

@@ -3,15 +3,17 @@
 use std::cell::Cell;
 use std::f64::consts::TAU;
 
+use super::cam::Cam;
 use super::feed::{self, Fed};
 use super::quadrature::gauss_legendre;
+use super::subject::Subject;
 use super::{Explain, Explanation, Method};
 use crate::autodiff::backward;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::model::Lowering;
-use crate::objective::{channel_axis, class_axis, class_scores, one_hot};
+use crate::model::{Lowering, Model};
+use crate::objective::{Remark, one_hot};
 use crate::search::Pace;
 use crate::session::sizes::Sizes;
 use crate::tasks::picture::key;
@@ -20,9 +22,10 @@ use crate::{Monitor, Tensor};
 #[derive(Clone)]
 pub(super) struct Batch<'a> {
     pub explain: &'a Explain,
-    pub scores: &'a str,
-    /// Grad-CAM's layer.
-    pub layer: Option<&'a str>,
+    /// Cut at the inner tensors that are explained.
+    pub model: &'a Model,
+    pub subject: &'a Subject<'a>,
+    pub cam: Option<Cam<'a>>,
     pub steps: usize,
     /// The number of the first sample, which seeds its noise.
     pub first: usize,
@@ -32,7 +35,7 @@ pub(super) struct Batch<'a> {
 }
 
 /// A program that adds one gradient to the attributions in each step.
-struct Step<'g> {
+struct Accumulation<'g> {
     program: Program<'g>,
     /// The class of each sample.
     classes: Port,
@@ -45,7 +48,7 @@ impl Batch<'_> {
     pub fn samples(&self) -> Option<usize> {
         let samples = *self.feed[0].array.shape().first()?;
         let batched = |fed: &Fed| {
-            let declared = self.explain.job.model.input(fed.name).ok().and_then(|input| input.shape());
+            let declared = self.model.input(fed.name).ok().and_then(|input| input.shape());
             matches!(declared, Some([None | Some(1), _, ..])) && fed.array.shape()[0] == samples
         };
         self.feed.iter().all(batched).then_some(samples)
@@ -71,7 +74,7 @@ impl Batch<'_> {
             return Ok(());
         }
         let shapes = self.feed.iter().map(|fed| (fed.name, fed.array.shape().to_vec())).collect();
-        Err(Sizes { model: &self.explain.job.model, shapes }.out_of_memory(allowance, 2, None))
+        Err(Sizes { model: self.model, shapes }.out_of_memory(allowance, 2, None))
     }
 
     /// The explanation, unless the monitor stops it first.
@@ -102,7 +105,10 @@ impl Batch<'_> {
             let array = machine.read(port)?;
             ensure!(array.data().iter().all(|x| x.is_finite()), NonFinite, "the gradient at `{name}` is not finite");
             if !depends && self.first == 0 {
-                monitor.notice(format_args!("`{}` does not depend on `{name}`, which gets zeros", self.scores));
+                let scores = self.subject.pick.text;
+                monitor.notice(format_args!("`{scores}` does not depend on `{name}`, which gets zeros"));
+            } else if self.first == 0 && array.data().iter().all(|&credit| credit == 0.0) {
+                monitor.notice(format_args!("the attribution of `{name}` is 0 everywhere, so it explains nothing"));
             }
             explanation.attributions.0.push((name, array));
         }
@@ -122,31 +128,36 @@ impl Batch<'_> {
         for (index, input) in inputs.iter_mut().enumerate().filter(|(index, _)| at_baseline && self.feed[*index].free) {
             input.1 = program.input(&self.baselines[index]).broadcast(&input.1.shape());
         }
-        let port = program.output(self.rows(self.explain.job.model.lower(&graph, &inputs, &[self.scores])?[0])?);
+        let port = program.output(self.lower(&program, &inputs, Lowering::default())?.0);
         let mut machine = Machine::compile(&program, device)?;
         machine.run(1)?;
         let logits = machine.read(port)?;
         let place = if at_baseline { "baseline" } else { "input" };
-        ensure!(!logits.data().iter().any(|x| x.is_nan()), NonFinite, "`{}` is NaN at the {place}", self.scores);
+        ensure!(!logits.data().iter().any(|x| x.is_nan()), NonFinite, "`{}` is NaN at the {place}", self.subject.pick.text);
         Ok(logits)
     }
 
-    /// The logits `[n, classes]`. Where a sample has many rows of them, as in segmentation, they are summed.
-    fn rows<'g>(&self, scores: Value<'g>) -> Result<Value<'g>> {
-        ensure!(scores.len() > 0, Shape, "`{}` is empty", self.scores);
-        // A regression may give a bare vector, with one number for each sample.
-        let one_each = scores.rank() == 1 && self.samples() == Some(scores.len());
-        let rows = class_scores(if one_each { scores.reshape(&[scores.len(), 1]) } else { scores });
-        let axis = if rows.rank() == 4 { channel_axis(rows, &[]) } else { class_axis(&rows.shape()) };
-        let known = rows.dim(axis);
-        if let Some(class) = self.explain.class.filter(|&class| class >= known) {
-            return Err(error!(Options, "`{}` has classes 0 to {}, and no class {class}", self.scores, known - 1));
-        }
-        let others: Vec<_> = rows.axes(1).into_iter().filter(|&other| other != axis).collect();
-        Ok(rows.sum(&others).reshape(&[rows.dim(0), known]))
+    /// How the scores and Grad-CAM's layer were read.
+    pub fn remarks(&self) -> Result<Vec<Remark>> {
+        let graph = Graph::new();
+        let mut program = Program::new(&graph);
+        let inputs = feed::bind(&mut program, &self.feed);
+        let (_, remark) = self.lower(&program, &inputs, Lowering::default())?;
+        Ok([remark].into_iter().chain(self.cam.as_ref().map(Cam::remark)).collect())
     }
 
-    fn step<'g>(&self, graph: &'g Graph) -> Result<Step<'g>> {
+    /// The logits `[n, classes]` for these inputs.
+    fn lower<'g>(
+        &self,
+        program: &Program<'g>,
+        inputs: &[(&str, Value<'g>)],
+        how: Lowering<'_, 'g>,
+    ) -> Result<(Value<'g>, Remark)> {
+        let scores = self.model.lower_with(program.graph, inputs, &[self.subject.pick.name], how)?[0];
+        self.subject.logits(scores, self.samples(), program)
+    }
+
+    fn step<'g>(&self, graph: &'g Graph) -> Result<Accumulation<'g>> {
         let mut program = Program::new(graph);
         let before = program.zeros(&[]);
         let taken = before + 1.0;
@@ -166,9 +177,8 @@ impl Batch<'_> {
             probed.set(Some((layer, zero)));
             layer + zero
         };
-        let how =
-            Lowering { replace: self.layer.map(|layer| (layer, &probe as &dyn Fn(_) -> _)), ..Lowering::default() };
-        let rows = self.rows(self.explain.job.model.lower_with(graph, &inputs, &[self.scores], how)?[0])?;
+        let replace = self.cam.as_ref().map(|cam| (cam.layer, &probe as &dyn Fn(_) -> _));
+        let (rows, _) = self.lower(&program, &inputs, Lowering { replace, ..Lowering::default() })?;
         let classes = program.zeros(&[rows.dim(0)]);
         let seed = one_hot(classes, rows.dim(1));
 
@@ -178,10 +188,11 @@ impl Batch<'_> {
             program.update(sum, sum + term);
             sums.push((name.to_owned(), sum.port(), depends));
         };
-        if let (Some(name), Some((layer, zero))) = (self.layer, probed.get()) {
+        if let (Some(cam), Some((layer, zero))) = (&self.cam, probed.get()) {
+            let name = cam.layer;
             let gradient = backward(rows, seed, &[zero])[0];
-            let gradient = gradient.ok_or_else(|| error!(Options, "`{}` does not depend on `{name}`", self.scores))?;
-            add(name, grad_cam(layer, gradient).map_err(|error| error.at(format_args!("`{name}`")))?, true);
+            let gradient = gradient.ok_or_else(|| error!(Options, "`{}` does not depend on `{name}`", self.subject.pick.text))?;
+            add(name, cam.map(layer, gradient), true);
         } else {
             let gradients = backward(rows, seed, &free.iter().map(|free| free.1).collect::<Vec<_>>());
             for (((name, point), factor), found) in free.into_iter().zip(factors).zip(gradients) {
@@ -190,7 +201,7 @@ impl Batch<'_> {
                 add(name, factor * if signed { gradient } else { gradient.abs() }, found.is_some());
             }
         }
-        graph.check().map(|()| Step { program, classes: classes.port(), sums })
+        graph.check().map(|()| Accumulation { program, classes: classes.port(), sums })
     }
 
     /// Where step number `taken`, from 1, takes the gradient for input `index`, and what it multiplies that by.
@@ -224,13 +235,6 @@ impl Batch<'_> {
             }
         }
     }
-}
-
-fn grad_cam<'g>(layer: Value<'g>, gradient: Value<'g>) -> Result<Value<'g>> {
-    ensure!(layer.rank() > 2, Shape, "Grad-CAM needs a layer with positions, and this has shape {:?}", layer.shape());
-    let channels = channel_axis(layer, &[]).min(layer.rank() - 1);
-    let positions: Vec<_> = layer.axes(1).into_iter().filter(|&axis| axis != channels).collect();
-    Ok((gradient.mean(&positions) * layer).sum(&[channels]).relu())
 }
 
 /// An input without a sample axis is shared, and its attribution is divided evenly.

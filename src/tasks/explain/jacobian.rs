@@ -5,8 +5,9 @@ use crate::autodiff::backward;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::objective::one_hot;
+use crate::objective::{Pick, one_hot};
 use crate::passes::batch;
+use crate::search::Budget;
 use crate::session::job::{Job, check_finite, input_methods};
 use crate::tensor::checked_len;
 use crate::{Model, Monitor, Tensor, Tensors};
@@ -16,6 +17,9 @@ const ROWS: usize = 1 << 24;
 
 /// Rows are computed together until they take about this many operations.
 const WORK: u64 = 1 << 32;
+
+/// Larger batches of rows are no faster.
+const BATCH_BYTES: u64 = 1 << 30;
 
 /// The derivatives of one of a model's tensors with respect to its inputs.
 ///
@@ -47,21 +51,31 @@ struct Pullback<'g> {
 }
 
 impl Jacobian {
-    /// The derivatives of `tensor`, which may be an output or any tensor inside the model.
+    /// The derivatives of `tensor`, which may be an output, any tensor inside the model, or a part such as `y[:, 0]`.
     pub fn new(model: &Model, tensor: impl Into<String>) -> Self {
         Self { job: Job::new(model), wrt: Vec::new(), tensor: tensor.into() }
     }
 
     input_methods!();
 
-    /// Adds an input to differentiate by. If there is none, every floating-point input is taken.
+    /// Adds an input, or a tensor inside the model, to differentiate by. If there is none, every floating-point input is taken.
     pub fn wrt(mut self, name: impl Into<String>) -> Self {
         self.wrt.push(name.into());
         self
     }
 
     /// The name and shape of each array that [`run`](Self::run) gives, without computing it.
-    pub(crate) fn shapes(&self) -> Result<Vec<(String, Vec<usize>)>> {
+    #[cfg(feature = "cli")]
+    pub(crate) fn preview(&self) -> Result<Vec<(String, Vec<usize>)>> {
+        self.cut(&Device::cpu())?.shapes()
+    }
+
+    /// The same job, in which the inner tensors among `wrt` are inputs.
+    fn cut(&self, device: &Device) -> Result<Self> {
+        Ok(Self { job: self.job.cut(&self.wrt, device)?, ..self.clone() })
+    }
+
+    fn shapes(&self) -> Result<Vec<(String, Vec<usize>)>> {
         let (graph, feed) = (Graph::new(), self.feed()?);
         let shape = self.pullback(&graph, &feed)?.vector.shape();
         Ok(feed
@@ -78,6 +92,10 @@ impl Jacobian {
 
     /// [`run`](Self::run), with progress in rows. If it is stopped, the rows that are missing hold NaN.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Tensors> {
+        self.cut(device)?.row_by_row(device, monitor)
+    }
+
+    fn row_by_row(&self, device: &Device, monitor: &mut Monitor) -> Result<Tensors> {
         let (graph, feed, shapes) = (Graph::new(), self.feed()?, self.shapes()?);
         let pullback = self.pullback(&graph, &feed)?;
         let rows = pullback.vector.len();
@@ -97,12 +115,10 @@ impl Jacobian {
             }
             graph.check().map(|()| program)
         };
-        let mut together = (WORK / Machine::cost(&program(1)?, device)?.flops.max(1 << 22)).max(4) as usize;
-        together = rows.div_ceil(rows.div_ceil(together).max(1)).max(1);
+        let wanted = (WORK / Machine::cost(&program(1)?, device)?.flops.max(1 << 22)).max(4) as usize;
+        let even = rows.div_ceil(rows.div_ceil(wanted).max(1));
         let bytes = |together| Machine::cost(&program(together)?, device).map(|cost| cost.bytes);
-        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= 1 << 30 && device.fits(bytes)) {
-            together = together.div_ceil(2);
-        }
+        let together = Budget::of(device).at_most(BATCH_BYTES).most(even, bytes);
 
         let mut machine = Machine::compile(&program(together)?, device)?;
         let mut arrays: Vec<Vec<f32>> = lens.iter().map(|&len| Vec::with_capacity(len)).collect();
@@ -126,8 +142,10 @@ impl Jacobian {
 
     /// The vector-Jacobian product for each input, in one backward pass: the gradient of `sum(vector * tensor)`.
     pub fn product(&self, vector: &Tensor, device: &Device) -> Result<Tensors> {
-        let (graph, feed) = (Graph::new(), self.feed()?);
-        let mut pullback = self.pullback(&graph, &feed)?;
+        let cut = self.cut(device)?;
+        let graph = Graph::new();
+        let feed = cut.feed()?;
+        let mut pullback = cut.pullback(&graph, &feed)?;
         let (shape, given) = (pullback.vector.shape(), vector.shape());
         let fits = shape == given || shape == [&[1], given].concat();
         ensure!(fits, Shape, "`{}` has shape {shape:?}, but the vector has {given:?}", self.tensor);
@@ -146,13 +164,18 @@ impl Jacobian {
     }
 
     fn feed(&self) -> Result<Vec<Fed<'_>>> {
-        Ok(feed::checked(&self.job, &[&self.tensor], &self.wrt)?.0)
+        Ok(feed::checked(&self.job, &[self.pick()?.name], &self.wrt)?.0)
+    }
+
+    fn pick(&self) -> Result<Pick<'_>> {
+        Pick::parse(&self.tensor, |name| self.job.model.has_tensor(name))
     }
 
     fn pullback<'g>(&self, graph: &'g Graph, feed: &[Fed]) -> Result<Pullback<'g>> {
         let mut program = Program::new(graph);
         let inputs = feed::bind(&mut program, feed);
-        let tensor = self.job.model.lower(graph, &inputs, &[&self.tensor])?[0];
+        let pick = self.pick()?;
+        let tensor = pick.apply(self.job.model.lower(graph, &inputs, &[pick.name])?[0])?;
         let vector = graph.input(&tensor.shape());
         let products = backward(tensor, vector, &feed::free(feed, &inputs));
         graph.check().map(|()| Pullback { program, vector, products })

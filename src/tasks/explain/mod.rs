@@ -1,18 +1,22 @@
 //! Which parts of an input a prediction rests on, and the derivatives of any tensor.
 
 mod attribute;
+mod cam;
 mod feed;
 mod jacobian;
 mod quadrature;
+mod subject;
 
 use attribute::Batch;
+use cam::Cam;
 use feed::Fed;
 #[cfg(feature = "cli")]
 pub(crate) use feed::joined;
 pub use jacobian::Jacobian;
+use subject::Subject;
 
-use super::vision::Vision;
 use crate::error::{Result, ensure, error};
+use crate::search::Budget;
 use crate::session::job::{Job, check_finite, input_methods};
 use crate::{Device, Model, Monitor, Tensor, Tensors};
 
@@ -58,6 +62,7 @@ pub struct Explain {
     method: Method,
     scores: Option<String>,
     class: Option<usize>,
+    class_axis: Option<usize>,
     layer: Option<String>,
     baselines: Vec<(String, Tensor)>,
     steps: Option<usize>,
@@ -83,21 +88,34 @@ pub struct Explanation {
 }
 
 impl Explain {
-    /// Explains the model's first output by `method`.
+    /// Explains the model's first floating-point output by `method`.
     pub fn new(model: &Model, method: Method) -> Self {
-        let (job, wrt, baselines) = (Job::new(model), Vec::new(), Vec::new());
-        Self { job, wrt, method, scores: None, class: None, layer: None, baselines, steps: None, noise: None, seed: 0 }
+        Self {
+            job: Job::new(model),
+            wrt: Vec::new(),
+            method,
+            scores: None,
+            class: None,
+            class_axis: None,
+            layer: None,
+            baselines: Vec::new(),
+            steps: None,
+            noise: None,
+            seed: 0,
+        }
     }
 
     input_methods!();
 
-    /// Adds an input to share the credit among. If there is none, every floating-point input is taken.
+    /// Adds an input, or a tensor inside the model such as its embeddings, to share the credit among. If there is none,
+    /// every floating-point input is taken.
     pub fn wrt(mut self, name: impl Into<String>) -> Self {
         self.wrt.push(name.into());
         self
     }
 
-    /// The tensor that holds the classes' scores. If a softmax makes it, its logits are used.
+    /// The tensor that holds the classes' scores, or a part of it such as `logits[:, -1]`. If they are probabilities,
+    /// their logits are used.
     pub fn scores(self, tensor: impl Into<String>) -> Self {
         Self { scores: Some(tensor.into()), ..self }
     }
@@ -107,7 +125,13 @@ impl Explain {
         Self { class: Some(class), ..self }
     }
 
-    /// Grad-CAM's layer. By default it is the last one that has a height and a width.
+    /// Says along which axis of the scores the classes lie, where the model leaves that open.
+    pub fn class_axis(self, axis: usize) -> Self {
+        Self { class_axis: Some(axis), ..self }
+    }
+
+    /// Grad-CAM's layer. By default it is the last one that has positions or, in a transformer with a class token, the
+    /// one that its last attention reads.
     pub fn layer(self, layer: impl Into<String>) -> Self {
         Self { layer: Some(layer.into()), ..self }
     }
@@ -140,24 +164,24 @@ impl Explain {
 
     /// [`run`](Self::run) under a monitor. If it is stopped, the result holds the finished samples, or none.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Explanation> {
-        let (model, steps) = (&self.job.model, self.checked_steps()?);
-        let scores = self.scores.as_deref().or(model.outputs().first().map(|output| output.name()));
-        let scores = scores.ok_or_else(|| error!(Model, "{} has no output", model.name()))?;
-        let layer = self.cam_layer()?;
-        let (feed, independent) =
-            feed::checked(&self.job, &Vec::from_iter([scores].into_iter().chain(layer)), &self.wrt)?;
+        let steps = self.checked_steps()?;
+        let job = self.job.cut(&self.wrt, device)?;
+        let model = &job.model;
+        let subject = Subject::new(self, model)?;
+        let wanted = Vec::from_iter([subject.pick.name].into_iter().chain(self.layer.as_deref()));
+        let (feed, independent) = feed::checked(&job, &wanted, &self.wrt)?;
         let baselines = self.checked_baselines(&feed)?;
-        let whole = Batch { explain: self, scores, layer, steps, first: 0, feed, baselines };
+        let cam = (self.method == Method::GradCam).then(|| Cam::find(model, &feed, wanted[0], self.layer.as_deref()));
+        let cam = cam.transpose()?;
+        let whole = Batch { explain: self, model, subject: &subject, cam, steps, first: 0, feed, baselines };
 
         let samples = whole.samples().filter(|_| independent);
-        let mut together = samples.unwrap_or(1);
         let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };
-        let bytes = |together| part(0, together)?.bytes(device);
+        part(0, 1)?.remarks()?.iter().for_each(|remark| monitor.remark(remark));
         part(0, 1)?.check_memory(device)?;
-        while together > 1 && !bytes(together).is_ok_and(|bytes| bytes <= BATCH_BYTES && device.fits(bytes)) {
-            together = together.div_ceil(2);
-        }
-        let (samples, mut parts) = (samples.unwrap_or(1), Vec::new());
+        let samples = samples.unwrap_or(1);
+        let together = Budget::of(device).at_most(BATCH_BYTES).batch_size(samples, |len| part(0, len)?.bytes(device));
+        let mut parts = Vec::new();
         monitor.begin(samples.div_ceil(together) * steps);
         for first in (0..samples).step_by(together) {
             parts.extend(part(first, together.min(samples - first))?.run(device, monitor)?);
@@ -181,18 +205,6 @@ impl Explain {
         ensure!((0.0..=1e6).contains(&noise), Options, "the noise must be from 0 to 1e6, not {noise}");
         ensure!((1..=STEPS).contains(&steps), Options, "there must be 1 to {STEPS} steps, not {steps}");
         Ok(steps)
-    }
-
-    fn cam_layer(&self) -> Result<Option<&str>> {
-        if self.method != Method::GradCam || self.layer.is_some() {
-            return Ok(self.layer.as_deref());
-        }
-        let maps = Vision::new(&self.job.model).and_then(|vision| vision.feature_maps()).unwrap_or_default();
-        let last = maps.iter().rfind(|map| map.trunk).map(|map| Some(map.name));
-        last.ok_or_else(|| {
-            error!(Options, "Grad-CAM finds no layer with a height and a width in {}", self.job.model.name())
-                .hint("name one with --layer, or use another method")
-        })
     }
 
     /// The baseline of each input, with as many axes as the input.

@@ -7,7 +7,9 @@ pub mod files;
 mod inner;
 mod integers;
 mod operators;
-mod sketch;
+mod scores;
+pub mod sketch;
+mod slopes;
 mod timm;
 
 use backdrive::{Device, Tensor};

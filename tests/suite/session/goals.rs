@@ -1,8 +1,9 @@
 //! The goal language, against values worked by hand and finite differences.
 
-use backdrive::{Device, ErrorKind, Gradients, ModelBuilder, Result, Sliding, Tensor};
+use backdrive::{Device, ErrorKind, Gradients, ModelBuilder, Monitor, Result, Sliding, Tensor};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::{assert_close, devices, plain, refusal, tensor};
 
@@ -41,6 +42,16 @@ fn values_are_right_and_gradients_match_finite_differences() {
         ("cross_entropy(x[0], labels[1])", log_sums[0] - 1.0),
         ("cross_entropy(x, soft)", (log_sum + 0.5 + 0.125) / 2.0),
         ("margin(softmax(x), labels)", (2.0 - 3.5) / 2.0),
+        ("sum(x, axis=0) @ [1, 10, 100] + mean(x, 1)[1] + max(x, axis=-1, keepdims=true)[1, 0]", 171.5 + 1.0 + 4.0),
+        ("std(x[0]) + std(x[0], ddof=1)", (38.0f32 / 9.0).sqrt() + (38.0f32 / 6.0).sqrt()),
+        ("norm(x[0]) + norm(x, axis=1, ord=1)[1] + norm(x, ord=inf)", 14f32.sqrt() + 6.0 + 4.0),
+        ("sigmoid(x[0, 0]) + tanh(x[1, 0]) + sin(x[0, 2]) * cos(x[0, 1])", 0.731_058_6 + 0.462_117_2 - 0.058_726_6),
+        ("sum(logsumexp(x, 1)) + log_softmax(x)[0, 0]", log_sums[1] + 1.0),
+        ("softmax(x, axis=0)[0, 0]", 0.622_459_3),
+        ("kl([0.5, 0.5, 0], softmax(x[0]))", 0.5f32.ln() + 0.5 + log_sums[0]),
+        ("sum(clamp(x, -1, 2)) + sum(maximum(x, row - 0.25)) + minimum(x[0, 0], x[1, 0])", 3.5 + 10.25 + 0.5),
+        ("sum((x > 0.75) * x) + sum(x <= -1) + sum(where(x < 0, x ^ 2, 1))", 8.0 + 2.0 + 10.25),
+        ("mse(x[:, :1], [2, 4])", (1.0 + 12.25) / 2.0),
     ];
     for (goal, value) in cases {
         let at = |i: usize, shift: f32| {
@@ -56,6 +67,32 @@ fn values_are_right_and_gradients_match_finite_differences() {
             assert_close(got.get("x").unwrap().data(), &slopes, 1e-2);
         }
     }
+}
+
+#[test]
+fn what_is_detached_has_no_slope() {
+    let got = gradient("x[0, 2] * detach(x[1, 1])", &X, &Device::cpu()).unwrap();
+    assert_eq!((got.value(), got.get("x").unwrap().data()), (12.0, &[0.0, 0.0, 4.0, 0.0, 0.0, 0.0][..]));
+}
+
+#[test]
+fn a_functions_name_is_still_a_tensors_name() {
+    let job = plain(&[3]).gradient("sum(x * std) + std(std)").input("x", tensor(&[1, 3], &X[..3]));
+    assert_eq!(job.input("std", tensor(&[3], &[2.0; 3])).run(&Device::cpu()).unwrap().value(), 4.0);
+}
+
+#[test]
+fn a_broadcast_beyond_both_operands_gets_a_notice() {
+    let notices = |goal: &str| {
+        let mut notices = Vec::new();
+        let mut monitor = Monitor::new().on_notice(|text| notices.push(text.to_owned()));
+        let job = plain(&[3]).gradient(goal).input("x", tensor(&[2, 3], &X));
+        job.run_with(&Device::cpu(), &mut monitor).unwrap();
+        drop(monitor);
+        notices.concat()
+    };
+    assert!(notices("sum((x[:, :1] - x[:, 1]) ^ 2)").contains("[2, 1] and [2] to [2, 2]"));
+    assert_eq!(notices("sum((x - x[0]) ^ 2)"), "");
 }
 
 #[test]
@@ -149,6 +186,19 @@ fn any_goal() -> impl Strategy<Value = String> {
             (inner, index).prop_map(|(a, index)| format!("{a}[{index}]")),
         ]
     })
+}
+
+/// The property below says nothing of goals that are refused, so many must not be.
+#[test]
+fn many_random_goals_have_a_gradient() {
+    let mut runner = TestRunner::deterministic();
+    let has_gradient = |_: &usize| {
+        let goal = any_goal().new_tree(&mut runner).unwrap().current();
+        let job = plain(&[3, 2, 2]).gradient(format!("sum({goal})"));
+        job.input("x", Tensor::full([2, 3, 2, 2], 0.5).unwrap()).run(&Device::cpu()).is_ok()
+    };
+    let accepted = (0..200).filter(has_gradient).count();
+    assert!(accepted >= 50, "only {accepted} of 200 goals were accepted");
 }
 
 proptest! {
