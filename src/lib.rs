@@ -67,5 +67,5 @@ pub use session::{
     Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Monitor, Optimization, Optimized, Progress, Run,
     Side, Tensors,
 };
-pub use tasks::{attack, dream, explain, falsify, style};
+pub use tasks::{attack, design, dream, explain, falsify, style};
 pub use tensor::Tensor;

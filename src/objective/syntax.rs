@@ -260,7 +260,9 @@ impl<'t> Reader<'t> {
             Keyword::Axis => call.axes = Some(self.value(axes, "an axis such as `1`, `-1` or `(2, 3)`")?),
             Keyword::KeepDims => call.keep_dims = self.value(truth, "`true` or `false`")?,
             Keyword::Ddof => call.ddof = self.value(number, "a number")?,
-            Keyword::Order => call.order = self.value(alt((number, "inf".value(f64::INFINITY))), "a number or `inf`")?,
+            Keyword::Order => {
+                call.order = self.value(alt((number, "inf".value(f64::INFINITY))), "a number or `inf`")?
+            }
         }
         Ok(keyword)
     }
@@ -271,7 +273,11 @@ impl<'t> Reader<'t> {
             Function::Max | Function::Min => "; `maximum(a, b)` and `minimum(a, b)` compare two tensors",
             _ => "",
         };
-        self.fault(&format!("`{}` takes {} argument(s), and has no place for this one{other}", signature.usage(), signature.tensors.len()))
+        self.fault(&format!(
+            "`{}` takes {} argument(s), and has no place for this one{other}",
+            signature.usage(),
+            signature.tensors.len()
+        ))
     }
 
     fn value<T>(&mut self, token: impl Parser<&'t str, T, EmptyError>, what: &str) -> Result<T> {

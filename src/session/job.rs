@@ -64,7 +64,7 @@ pub(crate) struct Lowered<'g> {
     /// The inputs that a goal is differentiated for.
     pub wrt: Vec<String>,
     /// The inner tensors among `wrt`, in the model's order. The array of each is zeros that are added to it.
-    probed: Vec<String>,
+    pub(super) probed: Vec<String>,
 }
 
 impl Job {

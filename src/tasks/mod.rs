@@ -1,6 +1,7 @@
 //! Whole jobs. Each gives a search its loss, its starts and its schedule, and presents what it finds.
 
 pub mod attack;
+pub mod design;
 pub mod dream;
 pub mod explain;
 pub mod falsify;

@@ -233,9 +233,7 @@ pub(super) fn is_linear(y: Value) -> bool {
 
 /// Whether the graph shows that `scores` are no probabilities: they sum up a logarithm, or a layer's free results.
 pub(super) fn is_unbounded(scores: Value) -> bool {
-    let passes = |y: Value| {
-        is_linear(y) || matches!(y.op(), Op::MaxPool(_) | Op::Reduce { .. } | Op::Map(Func::Tanh))
-    };
+    let passes = |y: Value| is_linear(y) || matches!(y.op(), Op::MaxPool(_) | Op::Reduce { .. } | Op::Map(Func::Tanh));
     walk(scores, passes, |y, operands: &[bool]| match y.op() {
         _ if y.is_constant() => false,
         Op::Map(Func::Log) | Op::Row(RowFunc::LogSoftmax | RowFunc::Normalize(_)) => true,

@@ -260,7 +260,8 @@ impl<'g> Scores<'g> {
     fn without_log_softmax(mut self, axis: usize) -> Self {
         let exact = mixture::with_exact_logs(self.logits);
         let moves = |effect| matches!(effect, Effect::View | Effect::Shift | Effect::LogSoftmax);
-        let Some(head) = Head::of(exact, Some(axis)).within(moves).back_to(|effect| effect == Effect::LogSoftmax) else {
+        let Some(head) = Head::of(exact, Some(axis)).within(moves).back_to(|effect| effect == Effect::LogSoftmax)
+        else {
             return Self { logits: exact, ..self };
         };
         let was_softmax = self.reading != Reading::AsTheyAre;

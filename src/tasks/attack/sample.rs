@@ -96,8 +96,7 @@ impl Space {
             let (count, shape) = split(need.input, array.shape());
             if need.fixed || !need.input.is_floating() && count != samples {
                 if count > 1 && need.input.shape().is_some_and(|shape| matches!(shape, [None | Some(1), _, ..])) {
-                    let why = if need.fixed
-                    {
+                    let why = if need.fixed {
                         "decides a shape, which all samples share"
                     } else {
                         "is not given for each sample"
@@ -134,7 +133,12 @@ impl Space {
     }
 
     /// The model as a function from one sample to its logits, and how those were found.
-    pub fn classifier<'g>(&self, graph: &'g Graph, model: &Model, axis: Option<usize>) -> Result<(Function<'g>, Remark)> {
+    pub fn classifier<'g>(
+        &self,
+        graph: &'g Graph,
+        model: &Model,
+        axis: Option<usize>,
+    ) -> Result<(Function<'g>, Remark)> {
         let name = &self.scores;
         let pick = Pick::parse(name, |name| model.has_tensor(name))?;
         let (x, whole) = self.signature.lower(graph, model, &[pick.name])?;

@@ -133,7 +133,12 @@ impl Batch<'_> {
         machine.run(1)?;
         let logits = machine.read(port)?;
         let place = if at_baseline { "baseline" } else { "input" };
-        ensure!(!logits.data().iter().any(|x| x.is_nan()), NonFinite, "`{}` is NaN at the {place}", self.subject.pick.text);
+        ensure!(
+            !logits.data().iter().any(|x| x.is_nan()),
+            NonFinite,
+            "`{}` is NaN at the {place}",
+            self.subject.pick.text
+        );
         Ok(logits)
     }
 
@@ -191,7 +196,8 @@ impl Batch<'_> {
         if let (Some(cam), Some((layer, zero))) = (&self.cam, probed.get()) {
             let name = cam.layer;
             let gradient = backward(rows, seed, &[zero])[0];
-            let gradient = gradient.ok_or_else(|| error!(Options, "`{}` does not depend on `{name}`", self.subject.pick.text))?;
+            let gradient =
+                gradient.ok_or_else(|| error!(Options, "`{}` does not depend on `{name}`", self.subject.pick.text))?;
             add(name, cam.map(layer, gradient), true);
         } else {
             let gradients = backward(rows, seed, &free.iter().map(|free| free.1).collect::<Vec<_>>());

@@ -42,7 +42,10 @@ fn an_explanation_is_of_the_logit_and_not_of_a_saturated_probability() {
     }
     let single = model("input x ?,2; z = MatMul x [30.,-5.]@2,1; y = Sigmoid z");
     let explanation = Explain::new(&single, Method::Saliency).input("x", array("[1,1]")).run(&Device::cpu()).unwrap();
-    assert_eq!((&explanation.logits[..], explanation.attributions.get("x").unwrap().data()), (&[25.0][..], &[30.0, 5.0][..]));
+    assert_eq!(
+        (&explanation.logits[..], explanation.attributions.get("x").unwrap().data()),
+        (&[25.0][..], &[30.0, 5.0][..])
+    );
 }
 
 #[track_caller]
@@ -105,7 +108,8 @@ fn an_index_picks_a_part_of_a_tensor() {
 
 #[test]
 fn an_embedding_can_be_explained() {
-    let text = model("integers ids ?,2; e = Gather [1.,2.,3.,4.]@2,2 ids; f = Flatten e; y = MatMul f [1.,-1.,2.,5.]@4,1");
+    let text =
+        model("integers ids ?,2; e = Gather [1.,2.,3.,4.]@2,2 ids; f = Flatten e; y = MatMul f [1.,-1.,2.,5.]@4,1");
     let explain = Explain::new(&text, Method::IntegratedGradients).input("ids", array("[1,0]")).wrt("e");
     let explanation = explain.run(&Device::cpu()).unwrap();
     assert_close(explanation.attributions.get("e").unwrap().data(), &[3.0, -4.0, 2.0, 10.0], 1e-5, "the credit");

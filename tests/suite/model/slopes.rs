@@ -29,7 +29,11 @@ fn a_branch_that_is_dropped_adds_nothing() {
 fn a_norm_has_no_slope_at_zero() {
     check("s = Mul x x; t = ReduceSum s; y = Sqrt t", "[0,0]", &[0.0, 0.0]);
     check("s = Mul x x; t = ReduceSum s; y = Sqrt t", "[3,4]", &[0.6, 0.8]);
-    check("m = ReduceMean x; d = Sub x m; s = Pow d 2.; v = ReduceMean s; u = Mul v 2.; y = Sqrt u", "[1,1]", &[0.0; 2]);
+    check(
+        "m = ReduceMean x; d = Sub x m; s = Pow d 2.; v = ReduceMean s; u = Mul v 2.; y = Sqrt u",
+        "[1,1]",
+        &[0.0; 2],
+    );
     check("a = Abs x; s = Pow a 3.; t = ReduceSum s; y = Pow t 0.333333", "[0,0]", &[0.0, 0.0]);
     check("d = Sub x 1.; c = Clip d 0.; y = Sqrt c", "[1,5]", &[0.0, 0.25]);
 }
