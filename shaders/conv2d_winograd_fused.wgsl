@@ -91,10 +91,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var channel = 0u; channel < CHANNELS; channel += 8u) {
         workgroupBarrier();
         let next = min(channel + 8u, CHANNELS - 8u);
+        // Where there are registers for it, the next slab is on its way while this one is multiplied.
+        {% if fetches_ahead %}
         let pixels = load_patch(window, next);
         {% for i in range(4) %}
         let b_next{{ i }} = load_weights(first_weight, {{ i }}u, next);
         {% endfor %}
+        {% endif %}
         {% for step in range(8) %}
         {
             let b = b_slab[thread / 64u][thread / 16u % 4u][{{ step }}][thread % 8u];
@@ -107,9 +110,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         }
         {% endfor %}
         workgroupBarrier();
-        stage_a(thread, window, pixels);
+        stage_a(thread, window, {% if fetches_ahead %}pixels{% else %}load_patch(window, next){% endif %});
         {% for i in range(4) %}
-        stage_b(thread, {{ i }}u, b_next{{ i }});
+        stage_b(thread, {{ i }}u, {% if fetches_ahead %}b_next{{ i }}{% else %}load_weights(first_weight, {{ i }}u, next){% endif %});
         {% endfor %}
     }
 

@@ -100,6 +100,8 @@ impl Lowered<'_> {
         shader.reads("input", tensor(self.plan, product.input), 1);
         shader.reads("weights", self.transformed_weights(product, shape, FUSED.filters), 4);
         let layout = Layout { width: 4, results: 4, columns, whole_words: columns.is_multiple_of(32) };
+        // Apple's and Intel's integrated GPUs give an invocation 128 registers, of which the sums take half.
+        shader.set("fetches_ahead", !self.profile.integrated);
         shader.set("lends_mask_memory", true).finish_in_rounds(self.plan, Sink::Epilogue(epilogue), layout).build()
     }
 
