@@ -22,6 +22,8 @@ pub(crate) enum Bound {
     Start { span: usize, len: usize },
     /// Whole numbers that single precision tells from their neighbours.
     Exact,
+    /// Flags that are 1 where a value is none of an encoder's categories.
+    KnownCategory,
 }
 
 impl Promise {
@@ -30,6 +32,7 @@ impl Promise {
         match self.bound {
             Bound::Index(len) => [-(len as f64), len as f64 - 1.0],
             Bound::Start { span, len } => [0.0, len as f64 - span as f64],
+            Bound::KnownCategory => [0.0, 0.0],
             Bound::Exact => [1.0 - limits::EXACT as f64, limits::EXACT as f64 - 1.0],
         }
     }
@@ -46,6 +49,8 @@ impl Promise {
                 error!(Shape, "a slice of length {span} from {number} leaves an axis of length {len}")
                     .hint("its shape is fixed when a step is compiled; check the inputs that its start comes from")
             }
+            Bound::KnownCategory => error!(Input, "a value is none of the categories that the encoder was fitted on")
+                .hint("check the input that it comes from"),
             Bound::Exact => error!(Limit, "the integer {number} is past the limit of {high} for exact division")
                 .hint("integers that depend on an input are float32; compute this one outside the model"),
         };

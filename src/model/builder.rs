@@ -99,7 +99,7 @@ impl ModelBuilder {
             _ => name.clone().unwrap_or_else(|| format!("weights:{index}")),
         };
         let names: Vec<_> = tensors.iter().enumerate().map(name).collect();
-        let info = |name: &String, shape| TensorInfo { name: name.clone(), shape, kind: Kind::Float };
+        let info = |name: &String, shape| TensorInfo::new(name.clone(), shape, Kind::Float);
         let mut network = Network { name: self.name.clone(), opset: OPSET, ..Network::default() };
         network.outputs = outputs.into_iter().map(|index| info(&names[index], None)).collect();
         for (name, (_, part)) in names.iter().zip(tensors) {

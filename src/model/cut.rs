@@ -85,7 +85,7 @@ impl Model {
             if let Some(samples) = declared.first_mut() {
                 *samples = matches!(cut, Cut::BySample(_)).then_some(1);
             }
-            network.inputs.push(TensorInfo { name: name.clone(), shape: Some(declared), kind: Kind::Float });
+            network.inputs.push(TensorInfo::new(name.clone(), Some(declared), Kind::Float));
             network.cuts.insert(name.clone(), cut.clone());
         }
         Self { network: Arc::new(network), ..self.clone() }

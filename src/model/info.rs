@@ -12,9 +12,26 @@ pub struct TensorInfo {
     pub(super) name: String,
     pub(super) shape: Option<Vec<Option<usize>>>,
     pub(super) kind: Kind,
+    pub(super) texts: Option<Vec<String>>,
+    pub(super) is_double: bool,
 }
 
 impl TensorInfo {
+    pub(super) fn new(name: String, shape: Option<Vec<Option<usize>>>, kind: Kind) -> Self {
+        Self { name, shape, kind, texts: None, is_double: false }
+    }
+
+    /// For an input of texts, those that the model knows. It is fed each text's place in this list.
+    pub fn texts(&self) -> Option<&[String]> {
+        self.texts.as_deref()
+    }
+
+    /// Whether it is declared as float64, although it is computed in float32.
+    #[allow(dead_code, reason = "not every set of features has a use for it")]
+    pub(crate) fn is_double(&self) -> bool {
+        self.is_double
+    }
+
     /// The name by which inputs and goals refer to the tensor.
     pub fn name(&self) -> &str {
         &self.name

@@ -59,10 +59,9 @@ impl Model {
             // A node that fails leaves its results out of the scope, which is how they are reported.
             self.network.add(&graph, node, &mut scope).ok();
         }
-        let describe = |name: &str| TensorInfo {
-            name: name.into(),
-            shape: scope.get(name).map(|tensor| tensor.value.shape().into_iter().map(Some).collect()),
-            kind: scope.get(name).map_or(Kind::Float, |tensor| tensor.kind),
+        let describe = |name: &str| {
+            let shape = scope.get(name).map(|tensor| tensor.value.shape().into_iter().map(Some).collect());
+            TensorInfo::new(name.into(), shape, scope.get(name).map_or(Kind::Float, |tensor| tensor.kind))
         };
         Ok(self.tensor_names().into_iter().map(describe).collect())
     }

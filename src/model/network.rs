@@ -57,6 +57,7 @@ pub(super) enum Attribute {
     /// One or several integers or floats.
     Numbers(Vec<f64>),
     Text(String),
+    Texts(Vec<String>),
     Tensor(Result<Weight>),
 }
 
@@ -101,6 +102,9 @@ impl Node {
             match attribute {
                 Attribute::Numbers(numbers) => _ = digest.doubles(numbers),
                 Attribute::Text(text) => _ = digest.text(text),
+                Attribute::Texts(texts) => {
+                    _ = texts.iter().fold(digest.number(texts.len()), |digest, text| digest.text(text))
+                }
                 Attribute::Tensor(weight) => weight.iter().for_each(|weight| weight.add_to(digest)),
             }
         }

@@ -7,6 +7,8 @@ const TENSORFLOW_GRAPH: &str = "convert it: python -m tf2onnx.convert --graphdef
 const KERAS: &str = "convert it in Python: model = keras.saving.load_model(FILE); model(example); \
                      model.export(\"model.onnx\", format=\"onnx\")";
 const PYTORCH: &str = "load it in Python and export it: torch.onnx.export(model.eval(), (example,), \"model.onnx\")";
+const SCIKIT_LEARN: &str = "load it in Python and convert it: onnx.save(skl2onnx.to_onnx(model, X[:1].astype(\"float32\")), \
+                            \"model.onnx\")";
 const DATA: &str = "name the model here, and give this file as an input";
 
 /// The error for a file that is no ONNX model and begins with `start`, if it is of a known kind.
@@ -17,6 +19,7 @@ pub(super) fn recognise(start: &[u8]) -> Option<Error> {
         [0x89, b'H', b'D', b'F', ..] => ("a Keras (HDF5) file", KERAS),
         [b'P', b'K', ..] if has("metadata.json") || has("config.json") => ("a Keras file", KERAS),
         [b'P', b'K', ..] if has(".pkl") || has("/data/") || has("archive_format") => ("a PyTorch file", PYTORCH),
+        [0x80, 2..=5, ..] if has("sklearn") => ("a pickle of a scikit-learn model", SCIKIT_LEARN),
         [0x80, 2..=5, ..] => ("a PyTorch file or another pickle", PYTORCH),
         [b'P', b'K', ..] if has(".npy") => ("a file of arrays", DATA),
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => ("an array", DATA),

@@ -221,6 +221,7 @@ fn held(attribute: &Attribute) -> usize {
     match attribute {
         Attribute::Numbers(numbers) => size_of_val(&numbers[..]),
         Attribute::Text(text) => text.len(),
+        Attribute::Texts(texts) => texts.iter().map(|text| size_of::<String>() + text.len()).sum(),
         Attribute::Tensor(_) => 0,
     }
 }

@@ -3,6 +3,7 @@
 mod external;
 mod foreign;
 mod inline;
+mod texts;
 mod weight;
 mod wire;
 
@@ -84,7 +85,9 @@ fn model(wire: &mut Wire, len: u64, folder: Option<&Folder>) -> Result<Network> 
     let Declared { body, inputs, outputs } = self::graph(wire, graph, folder, 0)?;
     let mut network = Network { opset, inputs, outputs, ..Network::default() };
     inline::flatten(&body, &functions, &mut network)?;
-    network.linked()
+    let mut network = network.linked()?;
+    texts::number(&mut network);
+    Ok(network)
 }
 
 /// A graph, with what it says of its inputs and outputs.
@@ -208,6 +211,7 @@ struct Named {
 
 fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<Named> {
     let (mut graph, mut reference) = (None, String::new());
+    let mut texts = Vec::new();
     let (mut name, mut numbers, mut other, mut kind) = (String::new(), Vec::new(), None, 0);
     wire.message(field, |wire, number, field| {
         match number {
@@ -217,6 +221,7 @@ fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<N
             4 => other = Some(Attribute::Text(wire.text(field)?)),
             5 => other = Some(Attribute::Tensor(weight::read(wire, field, folder)?.1)),
             6 => graph = Some(field),
+            9 => texts.push(wire.text(field)?),
             20 => kind = field.integer()?,
             21 => reference = wire.text(field)?,
             _ => {}
@@ -227,11 +232,12 @@ fn attribute(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<N
     if numbers.is_empty() && matches!(kind, 1 | 2) {
         numbers.push(0.0);
     }
+    let other = if texts.is_empty() { other } else { Some(Attribute::Texts(texts)) };
     Ok(Named { name, value: other.unwrap_or(Attribute::Numbers(numbers)), graph, reference })
 }
 
 fn declaration(wire: &mut Wire, field: Field) -> Result<TensorInfo> {
-    let mut info = TensorInfo { name: String::new(), shape: None, kind: Kind::Float };
+    let mut info = TensorInfo::new(String::new(), None, Kind::Float);
     wire.message(field, |wire, number, field| match number {
         1 => wire.text(field).map(|name| info.name = name),
         2 => wire.message(field, |wire, number, field| match number {
@@ -245,7 +251,12 @@ fn declaration(wire: &mut Wire, field: Field) -> Result<TensorInfo> {
 
 fn tensor_type(wire: &mut Wire, field: Field, info: &mut TensorInfo) -> Result<()> {
     wire.message(field, |wire, number, field| match number {
-        1 => field.integer().map(|code| info.kind = Kind::from_onnx(code).unwrap_or(Kind::Float)),
+        1 => field.integer().map(|code| {
+            info.texts = (code == texts::STRING).then(Vec::new);
+            info.kind =
+                if code == texts::STRING { Kind::Integer } else { Kind::from_onnx(code).unwrap_or(Kind::Float) };
+            info.is_double = Element::from_onnx(code) == Some(Element::F64);
+        }),
         2 => {
             let shape = info.shape.insert(Vec::new());
             wire.message(field, |wire, _, field| {

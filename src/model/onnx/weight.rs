@@ -10,7 +10,7 @@ use super::wire::{Field, Span, Wire, damaged};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Data, Shared};
 use crate::model::element::Element;
-use crate::model::network::Weight;
+use crate::model::network::{Kind, Weight};
 use crate::tensor::checked_len;
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ struct Stored {
     /// `raw_data`, or the pieces of `float_data` or `double_data`, which have the same layout.
     bytes: Vec<Span>,
     integers: Vec<f64>,
+    /// How many it holds.
+    texts: usize,
     external: Option<HashMap<String, String>>,
 }
 
@@ -33,6 +35,7 @@ pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Re
             2 => stored.code = field.integer()?,
             4 | 9 | 10 => stored.bytes.push(field.span()?),
             5 | 7 | 11 => wire.integers(field, &mut stored.integers)?,
+            6 => stored.texts += 1,
             8 => stored.name = wire.text(field)?,
             13 => entries.extend([entry(wire, field)?]),
             14 => external = field.integer()? == 1,
@@ -44,6 +47,11 @@ pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Re
     let place = format!("the tensor `{}`", stored.name);
     let weight = match Element::from_onnx(stored.code) {
         Some(element) => Ok(stored.decode(wire, element, folder).map_err(|error| error.at(place))?),
+        // A list of texts names a classifier's classes, and a result then holds a place in it.
+        None if stored.code == super::texts::STRING && stored.dims == [stored.texts as f64] => {
+            let places = Data::Double((0..stored.texts).map(|place| place as f64).collect());
+            Ok(Weight { shape: vec![stored.texts], kind: Kind::Integer, data: Shared::new(places) })
+        }
         None => Err(error!(Unsupported, "{place} has type {}, which is not supported", DataType(stored.code as i32))),
     };
     Ok((stored.name, weight))

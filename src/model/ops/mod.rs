@@ -8,6 +8,7 @@ mod gather;
 mod grid;
 mod index;
 mod math;
+mod ml;
 mod moving;
 mod norm;
 mod pool;
@@ -56,8 +57,9 @@ pub(super) fn check_supported(nodes: &[&Node]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+    let usual = "ask for a tensor before them, or export the model without them; docs/models.md lists the operators";
     Err(error!(Unsupported, "these operators are not supported:{}", missing.iter().map(line).collect::<String>())
-        .hint("ask for a tensor before them, or export the model without them; docs/models.md lists the operators"))
+        .hint(missing.keys().find_map(|op| ml::why_refused(op)).unwrap_or(usual)))
 }
 
 /// The operands whose values must be known to lower `node`, or to know its result's values as well.
@@ -113,12 +115,14 @@ fn check_attributes(operator: &Operator, node: &Node) -> Result<()> {
         let known = operator.attributes.split(' ').any(|known| known == name);
         ensure!(known, Unsupported, "the attribute `{name}` is not supported");
         let wants_text = name.ends_with("mode") && !matches!(name.as_str(), "ceil_mode" | "training_mode")
+            || ml::is_text(name)
             || matches!(
                 name.as_str(),
                 "approximate" | "auto_pad" | "equation" | "keep_aspect_ratio_policy" | "reduction"
             );
         let fits = match value {
             Attribute::Text(_) => wants_text,
+            Attribute::Texts(_) => name.ends_with("_strings"),
             Attribute::Tensor(_) => node.op.starts_with("Constant") && name == "value",
             Attribute::Numbers(_) => !wants_text,
         };

@@ -33,20 +33,20 @@ impl Operator {
         Self { fixed, ..self }
     }
 
-    const fn makes(self, kind: Kind) -> Self {
+    pub const fn makes(self, kind: Kind) -> Self {
         Self { kind: Some(kind), ..self }
     }
 }
 
-const fn unary(name: &'static str, rule: Unary) -> Operator {
+pub(super) const fn unary(name: &'static str, rule: Unary) -> Operator {
     Operator { name, attributes: "", fixed: &[], kind: None, rule: Rule::Unary(rule) }
 }
 
-const fn one(name: &'static str, attributes: &'static str, rule: One) -> Operator {
+pub(super) const fn one(name: &'static str, attributes: &'static str, rule: One) -> Operator {
     Operator { name, attributes, fixed: &[], kind: None, rule: Rule::One(rule) }
 }
 
-const fn many(name: &'static str, attributes: &'static str, rule: Many) -> Operator {
+pub(super) const fn many(name: &'static str, attributes: &'static str, rule: Many) -> Operator {
     Operator { name, attributes, fixed: &[], kind: None, rule: Rule::Many(rule) }
 }
 
@@ -59,7 +59,8 @@ const fn reduction(name: &'static str, rule: One) -> Operator {
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Operator> {
-    OPERATORS.binary_search_by_key(&name, |operator| operator.name).ok().map(|index| &OPERATORS[index])
+    let own = OPERATORS.binary_search_by_key(&name, |operator| operator.name).ok().map(|index| &OPERATORS[index]);
+    own.or_else(|| super::ml::OPERATORS.iter().find(|operator| operator.name == name))
 }
 
 pub(super) static OPERATORS: &[Operator] = &[

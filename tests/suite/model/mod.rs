@@ -7,6 +7,7 @@ pub mod files;
 mod inner;
 mod integers;
 mod operators;
+mod scikit;
 mod scores;
 pub mod sketch;
 mod slopes;

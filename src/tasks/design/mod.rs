@@ -1,0 +1,1 @@
+//! Inverse design and counterfactuals, from a table of variables.
