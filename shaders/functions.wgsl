@@ -2,7 +2,7 @@
 
 fn maximum(a: f32, b: f32) -> f32 { return select(b, a, !is_nan(b) && (a > b || is_nan(a))); }
 fn minimum(a: f32, b: f32) -> f32 { return select(b, a, !is_nan(b) && (a < b || is_nan(a))); }
-fn choose(condition: f32, yes: f32, no: f32) -> f32 { return select(no, yes, condition != 0.0); }
+fn choose(condition: f32, yes: f32, no: f32) -> f32 { return select(yes, no, condition == 0.0); }
 
 fn expm1(x: f32) -> f32 {
     let series = x + x * x * (1.0 / 2 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720 + x / 5040)))));
@@ -64,7 +64,7 @@ fn power(base: f32, exponent: f32) -> f32 {
         }
         size = select(product, divide(1.0, product), exponent < 0.0);
     }
-    if base == 0.0 { size = select(infinity(), 0.0, exponent > 0.0); }
+    if base == 0.0 && !is_nan(exponent) { size = select(infinity(), 0.0, exponent > 0.0); }
     if base < 0.0 && exponent != floor(exponent) { return from_bits(0x7fc00000u); }
     return select(size, -size, (bitcast<u32>(base) >> 31u) == 1u && fract(exponent / 2.0) == 0.5);
 }

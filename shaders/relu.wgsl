@@ -6,4 +6,4 @@
 // −0 to −∞ come before everything else.
 fn relu(x: f32) -> f32 { return select(x, 0.0, bitcast<i32>(x) <= bitcast<i32>(0xff800000u | hidden_zero)); }
 
-fn gate(open: f32, dy: f32) -> f32 { return select(0.0, dy, open != 0.0); }
+fn gate(open: f32, dy: f32) -> f32 { return select(dy, 0.0, open == 0.0); }

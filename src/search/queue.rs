@@ -41,13 +41,14 @@ impl<'s, C: Campaign> Queue<'s, C> {
         Self { serving: vec![None; slots.len()], slots, campaigns: VecDeque::new(), capacity, due: Vec::new() }
     }
 
-    /// Runs the `fresh` campaigns, and gives each to `finish` once it and all before it are over. Each advances the
-    /// monitor by one. If the monitor stops the job, the result holds those that were begun, as far as they came.
+    /// Runs the `fresh` campaigns, each of which advances the monitor by one. Every few steps, `finish` gets those that
+    /// are over and wait for no earlier one, which may be none. If the monitor stops the job, the result holds those
+    /// that were begun, as far as they came.
     pub fn run(
         mut self,
         mut fresh: impl Iterator<Item = Result<C>>,
         monitor: &mut Monitor,
-        mut finish: impl FnMut(C) -> Result<()>,
+        mut finish: impl FnMut(Vec<C>) -> Result<()>,
     ) -> Result<VecDeque<C>> {
         let stride = monitor.total() / 16;
         let mut reported_at = Instant::now();
@@ -55,9 +56,7 @@ impl<'s, C: Campaign> Queue<'s, C> {
         while !monitor.interrupted() && self.refill(&mut fresh)? {
             self.slots.advance()?;
             unreported += self.report(|queue, slot| queue.slots.has_ended(slot))?;
-            while let Some(campaign) = self.pop_finished() {
-                finish(campaign)?;
-            }
+            finish(std::iter::from_fn(|| self.pop_finished()).collect())?;
             if reported_at.elapsed() >= REPORT_INTERVAL || unreported > stride {
                 monitor.advance(std::mem::take(&mut unreported), None);
                 reported_at = Instant::now();

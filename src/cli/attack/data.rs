@@ -137,7 +137,7 @@ impl<'m> Files<'m> {
                 // The message should show the shape that the user knows.
                 self.model.check_shape(input, &column.shape(), false)?;
             }
-            let is_fixed = needs.iter().any(|need| need.constant/*FIXED*/ && need.input.name() == column.name);
+            let is_fixed = needs.iter().any(|need| need.fixed && need.input.name() == column.name);
             let by_sample = input.is_floating() || Some(count) == samples && !is_fixed;
             example.push((column.name.clone(), column.start(if by_sample { one } else { column.shape() })?));
         }

@@ -232,18 +232,19 @@ pub(super) fn is_linear(y: Value) -> bool {
 }
 
 /// Whether the graph shows that `scores` are no probabilities: they sum up a logarithm, or a layer's free results.
-pub(super) fn is_unbounded(scores: Value) -> bool {
+/// Weights of one sign may merely pool the probabilities of several classes, but a `single` score has none to pool.
+pub(super) fn is_unbounded(scores: Value, single: bool) -> bool {
     let passes = |y: Value| is_linear(y) || matches!(y.op(), Op::MaxPool(_) | Op::Reduce { .. } | Op::Map(Func::Tanh));
     walk(scores, passes, |y, operands: &[bool]| match y.op() {
         _ if y.is_constant() => false,
         Op::Map(Func::Log) | Op::Row(RowFunc::LogSoftmax | RowFunc::Normalize(_)) => true,
-        Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } => is_free_layer(y),
+        Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } => is_free_layer(y, single),
         _ => operands.contains(&true),
     })
 }
 
-/// Whether a product has weights of both signs, and does not merely rearrange probabilities.
-fn is_free_layer(y: Value) -> bool {
+/// Whether a product has weights, of both signs unless `any_sign`, and does not merely rearrange probabilities.
+fn is_free_layer(y: Value, any_sign: bool) -> bool {
     let (weights, data): (Vec<_>, Vec<_>) = y.operands().into_iter().partition(|x| x.is_constant());
     let signed = |weights: &Value| match weights.source().op() {
         Op::Constant(stored) => match &*stored {
@@ -252,5 +253,5 @@ fn is_free_layer(y: Value) -> bool {
         },
         _ => false,
     };
-    weights.iter().any(signed) && !data.into_iter().any(is_squashed)
+    weights.iter().any(|weights| any_sign || signed(weights)) && !data.into_iter().any(is_squashed)
 }

@@ -218,7 +218,7 @@ impl<'g> Scores<'g> {
         if let Some(head) = head.clone().ending_in(Effect::Softmax, rescales) {
             return self.behind(&head);
         }
-        if head::is_unbounded(scores) {
+        if head::is_unbounded(scores, false) {
             return self;
         }
         let mixture = Mixture::of(scores);
@@ -279,7 +279,7 @@ impl<'g> Scores<'g> {
         if let Some(odds) = mixture.and_then(Mixture::odds) {
             return self.read_as(Reading::LogOdds, odds);
         }
-        let undecided = !head::is_unbounded(score) && start::within_0_and_1(score, clues);
+        let undecided = !head::is_unbounded(score, true) && start::within_0_and_1(score, clues);
         if undecided { self.read_as(Reading::Undecided, score) } else { self }
     }
 }

@@ -133,8 +133,8 @@ impl Attacker {
         }
         let samples = data.indices().zip(data.read()?).skip(resumed);
         let campaigns = samples.map(|(index, sample)| Ok(Campaign::new(attack, space, safety, index, sample?)));
-        let cut_short = Queue::new(slots, WAITING / space.len()).run(campaigns, monitor, |campaign| {
-            campaign.finish().map_or(Ok(()), |result| journal.push(result))?;
+        let cut_short = Queue::new(slots, WAITING / space.len()).run(campaigns, monitor, |over| {
+            over.into_iter().filter_map(Campaign::finish).try_for_each(|result| journal.push(result))?;
             journal.save_if_due()
         })?;
         journal.save()?;

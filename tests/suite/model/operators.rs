@@ -65,7 +65,7 @@ const ARRANGEMENTS: &[Case] = &[
     (SQUARE, "y = GridSample x [0.5,3.]@1,1,1,2 padding_mode=border align_corners=1", "[3.75]@1,1,1,1"),
     (SQUARE, "y = GridSample x [1.6,-0.4]@1,1,1,2 mode=nearest padding_mode=reflection", "[2]@1,1,1,1"),
     ("[0.2,-0.6]@1,1,1,2", "y = GridSample [1.,2.,3.,5.]@1,1,2,2 x align_corners=1", "[2.12]@1,1,1,1"),
-    ("[0.0]@1,1,1", "y = GridSample [0.,1.,2.,11.]@1,1,4 x mode=cubic", "[0.75]@1,1,1"),
+    ("[0.0]@1,1,1", "y = GridSample [0.,1.,2.,4.]@1,1,4 x mode=cubic", "[1.40625]@1,1,1"),
     ("[1,3,2,0]", "s = ArgMax x; e = Add s 2; y = Slice x s e", "[3,2]"),
     ("[1,3,2,0]", "a = ArgMax x; s = Sub a 5; e = Sub a 2; y = Slice x s e [0] [2]", "[1,2]"),
     ("[1,2,3]", "y = ScatterND x [2,0]@2,1 [9.,8.]", "[8,2,9]"),

@@ -49,7 +49,7 @@ fn outputs_that_cannot_be_computed_are_left_out_with_a_notice() {
     (net.input("a", [1]).relu().named("inner") + net.input("b", [1])).output("y");
     let job = net.build().unwrap().minimize("inner").input("a", tensor(&[1], &[3.0])).optimizer(Sign::new(1.0));
     let (done, notices) = with_notices(&job.steps(1), &Device::cpu());
-    assert!(done.loss == Some(2.0) && done.outputs.iter().count() == 0 && notices.contains("input b"), "{notices}");
+    assert!(done.loss == Some(2.0) && done.outputs.iter().count() == 0 && notices.contains("input `b`"), "{notices}");
 }
 
 #[test]
