@@ -2,33 +2,59 @@
 
 pub(crate) mod constants;
 mod hazards;
+mod loops;
 
 use std::collections::{HashMap, HashSet};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use hazards::{Dropped, is_sum_of_powers};
+use loops::Loops;
 
 use crate::error::error;
-use crate::graph::{Func, Id, Mask, Op, Reduction, RowFunc, Value, ids, inverse};
+use crate::graph::{Func, Graph, Id, Mask, Op, Reduction, RowFunc, Value, ids, inverse};
 use crate::passes::{adjoints, stand_in, with_stand_ins};
 
 /// The gradient of `sum(y · seed)` for each of `wrt`, or `None` where `y` does not depend on it.
 /// `wrt` may name any nodes, and `seed` is broadcast to the shape of `y`.
 pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> Vec<Option<Value<'g>>> {
     let graph = y.graph;
+    let seed = graph.apply(Op::ScaleLoss, &[seed]).broadcast(&y.shape());
+    let slopes = propagate(graph, &[(y, seed)], wrt);
+    // A dependence only through steps, such as a comparison, has slope 0. That differs from no dependence.
+    let reached: HashSet<Id> = graph.reachable(&[y.id]).into_iter().collect();
+    let slope = |(x, slope): (&Value<'g>, Option<Value<'g>>)| match slope {
+        Some(slope) => Some(graph.apply(Op::UnscaleLoss, &[slope])),
+        None => reached.contains(&x.id).then(|| graph.full(&x.shape(), 0.0)),
+    };
+    wrt.iter().zip(slopes).map(slope).collect()
+}
+
+/// Takes `seeds`, each a node with its gradient, back to `wrt`. The gradient is `None` where it is plainly 0.
+fn propagate<'g>(graph: &'g Graph, seeds: &[(Value<'g>, Value<'g>)], wrt: &[Value<'g>]) -> Vec<Option<Value<'g>>> {
     // A stand-in passes by the nodes inside its pattern, and an inner node that is asked for may be one of them.
     let only_inputs = wrt.iter().all(|x| matches!(x.node().op, Op::Input(_)));
-    let order = with_stand_ins(graph, &[y.id], |node| if only_inputs { stand_in(node) } else { None });
+    let roots: Vec<Id> = seeds.iter().map(|(y, _)| y.id).collect();
+    let order = with_stand_ins(graph, &roots, |node| if only_inputs { stand_in(node) } else { None });
     let mut varies: HashSet<Id> = ids(wrt).into_iter().collect();
-    for (node, _) in &order {
+    let mut loops = Loops::default();
+    for &(node, _) in &order {
         if node.node().operands.iter().any(|operand| varies.contains(operand)) {
             varies.insert(node.id);
+            loops.expect(node);
         }
     }
     let mut slopes = Slopes::default();
-    slopes.add(y, graph.apply(Op::ScaleLoss, &[seed]).broadcast(&y.shape()));
+    seeds.iter().for_each(|&(y, dy)| slopes.add(y, dy));
     for &(y, stand_in) in order.iter().rev() {
-        let Some(dy) = slopes.total(y) else { continue };
+        let dy = slopes.total(y);
+        if let Op::Loop(..) = y.node().op {
+            for (x, dx) in loops.take(y, dy, |x| varies.contains(&x.id)) {
+                slopes.add(x, dx);
+                slopes.note(x, Dropped::Never);
+            }
+            continue;
+        }
+        let Some(dy) = dy else { continue };
         let dropped = slopes.dropped.get(&y.id).copied().unwrap_or(Dropped::Never);
         if let Some(stand_in) = stand_in {
             slopes.note(stand_in, dropped);
@@ -51,13 +77,7 @@ pub(crate) fn backward<'g>(y: Value<'g>, seed: Value<'g>, wrt: &[Value<'g>]) -> 
             slopes.note(x, dropped.of_operand(y, index));
         }
     }
-    // A dependence only through steps, such as a comparison, has slope 0. That differs from no dependence.
-    let reached = |x: &&Value| order.iter().any(|(node, _)| node == *x);
-    let slope = |x: &Value| match slopes.sums.get(&x.id) {
-        Some(&slope) => graph.apply(Op::UnscaleLoss, &[slope]),
-        None => graph.full(&x.shape(), 0.0),
-    };
-    wrt.iter().map(|x| Some(x).filter(reached).map(slope)).collect()
+    wrt.iter().map(|x| slopes.sums.get(&x.id).copied()).collect()
 }
 
 /// The gradient `dy` of a slice.
@@ -180,7 +200,7 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
     let slope = |func| y.graph.map(func, &[x]);
     Some(match (func, index) {
         (Func::Neg, _) | (Func::Sub, 1) => -dy,
-        (Func::Add | Func::Sub, _) => dy,
+        (Func::Add | Func::Sub, _) | (Func::StraightThrough, 1) => dy,
         (Func::Abs, _) => dy * x.sign(),
         (Func::Sqrt, _) if is_sum_of_powers(x) => y.gate(dy * 0.5 / y),
         (Func::Sqrt, _) => dy * 0.5 / y,
@@ -214,7 +234,10 @@ fn element_rule<'g>(func: Func, y: Value<'g>, dy: Value<'g>, index: usize) -> Op
         (Func::Select, 2) => a.select(0.0, dy),
         (Func::GeluSlope | Func::GeluTanhSlope | Func::SiluSlope | Func::HardSwishSlope, _)
         | (Func::Moment | Func::AdamDirection, _) => x.misfit(error!(Unsupported, "{func:?} has no gradient")),
-        (Func::Sign | Func::Floor | Func::Round | Func::Random | Func::Gate | Func::Select, _)
+        (
+            Func::Sign | Func::Floor | Func::Round | Func::Random | Func::Gate | Func::Select | Func::StraightThrough,
+            _,
+        )
         | (Func::Quotient | Func::NonFinite | Func::Less | Func::LessOrEqual | Func::Equal, _) => return None,
     })
 }

@@ -52,6 +52,7 @@ pub(crate) enum Remedy {
     NameLayer,
     NameStyleLayers,
     PreprocessOrBound,
+    ScalePixels,
 }
 
 /// A failure. Its text names the file, node or tensor, the cause and, on a second line, the way out.

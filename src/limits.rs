@@ -8,3 +8,6 @@ pub(crate) const RANK: usize = 16;
 
 /// Whole numbers up to this are exact in single precision. It bounds every axis that a step indexes or sorts.
 pub(crate) const EXACT: usize = 1 << 24;
+
+/// Iterations of one loop, times those of the loops around it.
+pub(crate) const ITERATIONS: usize = 1 << 20;

@@ -10,6 +10,7 @@ Start from `load` or `from_torch`. `backdrive.ray` attacks a data set on many ma
 from . import _native
 from ._attack import Attacked, Attacker, Tally
 from ._device import Device, adapters
+from ._keras import from_keras
 from ._model import Model, load
 from ._native import Notice, Progress
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
@@ -34,6 +35,7 @@ __all__ = [
     "Tally",
     "TensorInfo",
     "adapters",
+    "from_keras",
     "from_torch",
     "load",
 ]

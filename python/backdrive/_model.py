@@ -274,5 +274,6 @@ def load(
         mean: Subtracts one number, or one for each channel.
         std: Divides likewise.
         layout: "nchw" or "nhwc", for a model whose input shape leaves that open.
+        seed: Seeds the model's own random operators, if it has any.
     """
     return Model(bytes(source) if isinstance(source, bytes | bytearray | memoryview) else os.fspath(source), preprocess)

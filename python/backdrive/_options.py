@@ -18,6 +18,7 @@ class Preprocess(TypedDict, total=False):
     mean: ArrayLike | None
     std: ArrayLike | None
     layout: Literal["nchw", "nhwc"] | None
+    seed: int | None
 
 
 class Watch(TypedDict, total=False):

@@ -42,8 +42,9 @@ impl Model {
         if let Some(layout) = options.choice("layout", &[("nchw", Layout::Nchw), ("nhwc", Layout::Nhwc)])? {
             preprocess = preprocess.layout(layout);
         }
+        let seed = options.take("seed")?.unwrap_or(0);
         options.finish()?;
-        Ok(Self(model.with_preprocess(preprocess)))
+        Ok(Self(model.with_preprocess(preprocess).with_seed(seed)))
     }
 
     fn name(&self) -> &str {
@@ -70,7 +71,7 @@ fn info(tensor: &TensorInfo) -> Info {
 /// A download cannot be stopped, so it gets a thread of its own, which Ctrl-C leaves behind.
 fn load(py: Python, path: PathBuf) -> PyResult<backdrive::Model> {
     let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || sender.send(backdrive::Model::load(path)))?;
+    thread::Builder::new().spawn(move || drop(sender.send(backdrive::Model::load(path))))?;
     py.detach(move || {
         loop {
             match receiver.recv_timeout(Duration::from_millis(100)) {

@@ -27,6 +27,7 @@ OPENINGS = {
     "scatter_blocks": "The first half of a long scatter-add",
     "softmax": "Softmax of each row",
     "splits": "The second half of a product whose depth was split",
+    "stack": "Puts one iteration's result in its place",
     "tiled": "The product core in its shape for hardware GPUs",
     "unpool": "The backward pass of max pooling",
     "vector": "The product core for a single row",

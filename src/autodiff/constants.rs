@@ -30,7 +30,7 @@ fn elements(x: Value) -> Option<Vec<f64>> {
     let is_cheap = |id| {
         let node = x.graph.node(id);
         let is_product = matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Attention(_));
-        node.len() <= ELEMENTS && !is_product
+        node.len() <= ELEMENTS && !is_product && !matches!(node.op, Op::Loop(..))
     };
     let all_cheap = x.graph.reachable(&[source.id]).into_iter().all(is_cheap);
     all_cheap.then(|| reference::constant(source).ok())?

@@ -95,7 +95,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     args.plot.iter().try_for_each(|path| super::plot::check(path))?;
     let results = Results::new(common.out.as_deref(), args.sheet.as_deref())?;
 
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     let mut files = Files::open(&model, &args.input)?;
     let claims = args.claims(&model, &files)?;
     let attack = args.attack(&model, &mut files)?.eight_bit(results.are_pictures());

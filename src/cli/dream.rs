@@ -52,7 +52,7 @@ fn channels(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
 pub(super) fn run(args: Args) -> Result<()> {
     let out = painting::out(&args.common, "dream")?;
     let photo = args.input.as_ref().map(io::read_picture).transpose()?;
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     painting::claims(&model, &out, &args.common, &args.checkpoint)?.reads("--input", &args.input)?;
     let channels = || args.channel.iter().cloned().flatten();
     let mut dream = Dream::new(&model, &args.layer).channels(channels()).seed(args.common.seed);

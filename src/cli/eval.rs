@@ -29,7 +29,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<()> {
     args.common.check()?;
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?;
     let job = args.tensor.iter().fold(model.evaluate(), Evaluation::tensor).inputs(args.inputs.read(&model)?);
     let (graph, names) = (Graph::new(), job.names());

@@ -67,7 +67,7 @@ enum MethodChoice {
 
 pub(super) fn run(args: Args) -> Result<()> {
     args.common.check()?;
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     let baselines = args.baseline.iter().filter(|baseline| number(baseline).is_none()).map(|file| split(file).1);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?.reads("--baseline", baselines)?;
     let inputs = args.inputs.read(&model)?;

@@ -48,7 +48,7 @@ impl GoalArgs {
 
 pub(super) fn run(args: Args) -> Result<()> {
     args.common.check()?;
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?;
     let given = args.inputs.read(&model)?;
     let job = args.goal.wrt.iter().fold(model.gradient(args.goal.text()), Differentiation::wrt).inputs(given);

@@ -10,6 +10,7 @@ pub(super) fn flags(remedy: &Remedy) -> String {
         Remedy::AllowMemory { mebibytes } => format!("--max-memory {mebibytes}MiB allows that much"),
         Remedy::ListTensors { model } => format!("`backdrive inspect {model}` lists all tensors"),
         Remedy::GiveInput { name } => format!("write --input {name}=FILE"),
+        Remedy::ScalePixels => "--pixel-max 255 does that".into(),
         Remedy::NameScores => "--tensor names the scores".into(),
         Remedy::NameClassAxis => "in `attack` and `explain`, --class-axis names it".into(),
         Remedy::NameLayer => "--layer names it".into(),

@@ -28,7 +28,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<()> {
     args.common.check()?;
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?;
     let jacobian = Jacobian::new(&model, &args.tensor).inputs(args.inputs.read(&model)?);
     let jacobian = args.wrt.iter().fold(jacobian, Jacobian::wrt);

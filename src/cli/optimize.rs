@@ -156,7 +156,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let common = &args.common;
     common.check()?;
     args.plot.iter().try_for_each(|path| plot::check(path))?;
-    let model = args.model.load()?;
+    let model = args.model.load()?.with_seed(args.common.seed);
     args.save_outputs.iter().try_for_each(|path| check_outputs_file(path, &model))?;
     common
         .claims(&model)?

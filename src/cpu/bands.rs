@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::expression::Interpreter;
+use super::lanes::Turn;
 use super::{Routine, Scratch, Stage};
 use crate::plan::product::{Left, Product, Source};
-use crate::plan::{Core, Format, Kernel, Plan, Slot};
+use crate::plan::{Access, Core, Format, Kernel, Plan, Slot};
 
 /// Floats of weights that stay in the second-level cache beside the rows, and floats in a block of the widest tensor.
 const WEIGHTS: usize = 96 << 10;
@@ -37,19 +38,34 @@ struct Use {
 
 /// A band that is being put together.
 #[derive(Clone, Default)]
-struct Draft {
-    rows: usize,
+pub(super) struct Draft {
+    pub rows: usize,
     weights: usize,
     widest: usize,
     uses: HashMap<usize, Use>,
 }
 
 impl Draft {
+    /// An empty band with the rows of the first product among `kernels`.
+    pub fn for_first_product(kernels: &[Kernel]) -> Option<Self> {
+        Some(Self { rows: kernels.iter().find_map(plain_product)?.rows, ..Self::default() })
+    }
+
     /// The band with one more kernel, if that keeps its rows apart.
-    fn with(mut self, kernel: &Kernel, plan: &Plan) -> Option<Self> {
+    pub fn with(mut self, kernel: &Kernel, plan: &Plan) -> Option<Self> {
         let len = kernel.len();
+        let mut views: Vec<&Access> = kernel.epilogue.loads().collect();
         let by_row: Vec<Slot> = match &kernel.core {
             Core::Map => Vec::new(),
+            Core::Concat { axis, parts }
+                if kernel.shape[..*axis].iter().product::<usize>().is_multiple_of(self.rows) =>
+            {
+                views.extend(parts);
+                Vec::new()
+            }
+            // No kernel of a loop writes a sequence that it reads.
+            Core::Gather { sizes, .. } if sizes.by_counter => Vec::new(),
+            Core::Stack { row, .. } => vec![*row],
             Core::Row { operands, .. } if len.is_multiple_of(self.rows * kernel.shape.last()?) => operands.clone(),
             _ => {
                 let product = plain_product(kernel).filter(|product| product.rows == self.rows)?;
@@ -63,15 +79,14 @@ impl Draft {
         for slot in by_row {
             self.note(plan, slot, false, true)?;
         }
-        for load in kernel.epilogue.loads() {
-            let is_whole = load.view.len() == len && load.view.is_whole(plan.tensors[load.slot].len);
-            self.note(plan, load.slot, false, is_whole)?;
+        for access in views {
+            self.note(plan, access.slot, false, access.stays_in_row(self.rows, plan.tensors[access.slot].len))?;
         }
-        let logs: Vec<Slot> = kernel.epilogue.records.iter().map(|record| record.0).collect();
+        let logs = kernel.partly_written();
         for slot in kernel.writes().into_iter().filter(|slot| !logs.contains(slot)) {
             self.note(plan, slot, true, true)?;
         }
-        // Any row may write a log, so nothing else in the band may touch it.
+        // Any row may write a log or a stack, so nothing else in the band may touch it.
         for log in logs {
             let use_ = Use { is_written: true, row_bits: None };
             self.uses.insert(plan.tensors[log].buffer, use_).is_none().then_some(())?;
@@ -114,7 +129,7 @@ fn longest(kernels: &[Kernel], stages: &[Stage], plan: &Plan) -> Option<(usize, 
     let mut draft = Draft { rows: product.rows, ..Draft::default() };
     let mut count = 0;
     for (kernel, stage) in kernels.iter().zip(stages) {
-        let is_row_wise = matches!(&stage.routines[..], [routine] if routine.row_wise().is_some());
+        let is_row_wise = stage.row_wise().is_some() && matches!(stage.turn, Turn::Own);
         match is_row_wise.then(|| draft.clone().with(kernel, plan)).flatten() {
             Some(longer) => draft = longer,
             None => break,
@@ -137,7 +152,7 @@ pub(super) fn join(stages: Vec<Stage>, plan: &Plan, threads: usize) -> Vec<Stage
         };
         let routines = rest.by_ref().take(count).flat_map(|stage| stage.routines).collect();
         let band = Band { routines, rows: draft.rows, block_rows: draft.block_rows() };
-        joined.push(Stage { routines: vec![Box::new(band)], shared: threads > 1 });
+        joined.push(Stage { routines: vec![Box::new(band)], shared: threads > 1, edge: None, turn: Turn::Own });
     }
     joined
 }

@@ -87,6 +87,7 @@ pub(super) unsafe fn apply(func: Func, [x, y, z]: [Operand; 3], out: *mut f32, l
         Func::Less => each!(a = x, b = y => pick(a < b, 1.0, 0.0)),
         Func::LessOrEqual => each!(a = x, b = y => pick(a <= b, 1.0, 0.0)),
         Func::Equal => each!(a = x, b = y => pick(a == b, 1.0, 0.0)),
+        Func::StraightThrough => each!(a = x => a),
         Func::Gate => each!(a = x, b = y => pick(a != 0.0, b, 0.0)),
         Func::Random => each!(a = x, b = y => random(a, b)),
         Func::Select => each!(a = x, b = y, c = z => pick(a != 0.0, b, c)),

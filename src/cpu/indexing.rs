@@ -22,7 +22,7 @@ impl Lines for Gather {
 
     #[inline(always)]
     unsafe fn fill(&self, start: usize, count: usize, mut out: *mut f32) {
-        let Indexing { first, rows, lists, picks, inner } = self.sizes;
+        let Indexing { first, rows, lists, picks, inner, .. } = self.sizes;
         for (line, column, len) in pieces(start, count, inner) {
             let outer = line / picks;
             let row = unsafe { *self.indices.at(outer % lists * picks + line % picks) } - first as f32;
@@ -52,7 +52,7 @@ impl Lines for ScatterAdd {
 
     #[inline(always)]
     unsafe fn fill(&self, start: usize, count: usize, mut out: *mut f32) {
-        let Indexing { first, rows, lists, picks, inner } = self.sizes;
+        let Indexing { first, rows, lists, picks, inner, .. } = self.sizes;
         // The sorted picks that no earlier row has taken, once a row has searched for them.
         let mut ahead: Option<&[f32]> = None;
         for (line, column, len) in pieces(start, count, inner) {

@@ -11,6 +11,7 @@ mod depthwise;
 mod expression;
 mod functions;
 mod indexing;
+mod lanes;
 mod lines;
 mod math;
 mod matvec;
@@ -23,6 +24,7 @@ mod product;
 mod reduce;
 mod rows;
 mod select;
+mod sequences;
 mod sharing;
 mod simd;
 mod transfer;
@@ -41,8 +43,9 @@ pub(crate) use simd::Vectors;
 
 use crate::error::Result;
 use crate::host::Pool;
-use crate::plan::{Kernel, Plan, Slot};
+use crate::plan::{Edge, Kernel, Plan, Schedule, Slot};
 use expression::{BLOCK, Interpreter, Registers};
+use lanes::Turn;
 use memory::{Buffer, Pointer};
 use packings::Packings;
 use sharing::Workers;
@@ -89,6 +92,8 @@ struct Scratch {
     corners: Vec<product::Corner>,
     stretches: Vec<microkernel::Stretch>,
     upcoming: Upcoming,
+    /// In a lane: where its loop's counter would stand.
+    position: Option<usize>,
     _memory: Buffer,
 }
 
@@ -127,11 +132,15 @@ fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>
 struct Stage {
     routines: Vec<Box<dyn Routine>>,
     shared: bool,
+    edge: Option<Edge>,
+    turn: Turn,
 }
 
 pub(crate) struct Executor {
     setup: Vec<Stage>,
     step: Vec<Stage>,
+    /// Those of the set-up and of the step.
+    schedules: [Schedule; 2],
     workers: Workers,
     addresses: Vec<Pointer>,
     _buffers: Vec<Buffer>,
@@ -140,6 +149,12 @@ pub(crate) struct Executor {
 /// The memory that [`Executor::new`] takes, apart from a few megabytes of scratch for each thread.
 pub(crate) fn bytes(plan: &Plan, vectors: Vectors) -> usize {
     plan.buffers.iter().sum::<usize>() + select::Packed::new(plan, vectors).bytes
+}
+
+/// The loops of a step that run in lanes.
+#[cfg(test)]
+pub(crate) fn loops_in_lanes(plan: &Plan, vectors: Vectors) -> usize {
+    Executor::new(plan, vectors).unwrap().step.iter().filter(|stage| matches!(stage.turn, Turn::Leads(_))).count()
 }
 
 /// The types of the routines that run a step.
@@ -169,10 +184,12 @@ impl Executor {
         let stage = |kernel: &Kernel| {
             let shared = kernel.flops() + 8 * kernel.bytes(plan) >= SHARED_WORK && tensors.threads > 1;
             let tensors = Tensors { threads: if shared { tensors.threads } else { 1 }, ..tensors };
-            Ok(Stage { routines: select::routines(kernel, &tensors)?, shared })
+            Ok(Stage { routines: select::routines(kernel, &tensors)?, shared, edge: kernel.edge(), turn: Turn::Own })
         };
         let setup: Vec<_> = plan.setup.iter().map(stage).collect::<Result<_>>()?;
-        let step = bands::join(plan.step.iter().map(stage).collect::<Result<_>>()?, plan, tensors.threads);
+        let mut step: Vec<_> = plan.step.iter().map(stage).collect::<Result<_>>()?;
+        lanes::mark(&mut step, &tensors);
+        let step = bands::join(step, plan, tensors.threads);
         let routines = || setup.iter().chain(&step).flat_map(|stage| &stage.routines);
         let most = |part: usize| {
             routines().flat_map(|routine| routine.expressions()).map(|e| e.needs()[part]).max().unwrap_or(0)
@@ -189,10 +206,20 @@ impl Executor {
                 corners: Vec::with_capacity(BLOCK),
                 stretches: Vec::with_capacity(BLOCK),
                 upcoming: Upcoming::new(),
+                position: None,
                 _memory: memory,
             })
         });
-        Ok(Self { workers: Workers::new(scratch.collect::<Result<_>>()?), setup, step, addresses, _buffers: buffers })
+        let own_edge = |stage: &Stage| stage.edge.filter(|_| matches!(stage.turn, Turn::Own));
+        let schedules = [&setup, &step].map(|stages| stages.iter().map(own_edge).collect());
+        Ok(Self {
+            workers: Workers::new(scratch.collect::<Result<_>>()?),
+            setup,
+            step,
+            schedules,
+            addresses,
+            _buffers: buffers,
+        })
     }
 
     /// `data` must be as long as the tensor.
@@ -208,19 +235,22 @@ impl Executor {
     }
 
     pub fn run(&mut self, setup: bool, steps: usize) {
-        let setup = if setup { &self.setup[..] } else { &[] };
-        let stages = setup.iter().chain(std::iter::repeat_n(&self.step, steps).flatten());
-        if setup.iter().chain(&self.step).any(|stage| stage.shared) {
+        let [setup_schedule, step_schedule] = &self.schedules;
+        // Each stage comes with those after it.
+        let stages = setup_schedule.order(usize::from(setup)).map(|index| &self.setup[index..]);
+        let stages = stages.chain(step_schedule.order(steps).map(|index| &self.step[index..]));
+        if self.setup.iter().filter(|_| setup).chain(&self.step).any(|stage| stage.shared) {
             // From inside the pool, the other threads stay awake between kernels.
             let pool = Pool::current();
-            pool.enter(|| stages.for_each(|stage| stage.run(pool, &mut self.workers)));
+            pool.enter(|| stages.for_each(|stages| stages[0].run(&stages[1..], pool, &mut self.workers)));
         } else {
-            let routines = stages.flat_map(|stage| &stage.routines);
+            let routines = stages.flat_map(|stages| &stages[0].routines);
             simd::without_subnormals(|| routines.for_each(|routine| self.workers.run_alone(&**routine)));
         }
     }
 
-    /// Takes one step, and gives the seconds of each of its kernels. For that, a band's kernels run one after the other.
+    /// Takes one step, and gives the seconds of each of its kernels. For that, the kernels of a band or of a loop in
+    /// lanes run one after the other.
     #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Vec<f64> {
         let pool = Pool::current();
@@ -230,20 +260,31 @@ impl Executor {
             start.elapsed().as_secs_f64()
         };
         pool.enter(|| {
-            let mut seconds = Vec::new();
-            for stage in &self.step {
-                match stage.routines.first().and_then(|routine| routine.kernels()) {
-                    Some(kernels) => seconds.extend(kernels.chunks(1).map(|routines| time(routines, stage.shared))),
-                    None => seconds.push(time(&stage.routines, stage.shared)),
-                }
+            let mut seconds = vec![Vec::new(); self.step.len()];
+            for index in self.step.iter().map(|stage| stage.edge).collect::<Schedule>().order(1) {
+                let stage = &self.step[index];
+                let kernels = match stage.routines.first().and_then(|routine| routine.kernels()) {
+                    Some(kernels) => kernels.chunks(1).collect(),
+                    None => vec![&stage.routines[..]],
+                };
+                seconds[index].resize(kernels.len(), 0.0);
+                seconds[index].iter_mut().zip(kernels).for_each(|(sum, routines)| *sum += time(routines, stage.shared));
             }
-            seconds
+            seconds.concat()
         })
     }
 }
 
 impl Stage {
-    fn run(&self, pool: &Pool, workers: &mut Workers) {
-        self.routines.iter().for_each(|routine| workers.run(&**routine, self.shared.then_some(pool)));
+    fn run(&self, after: &[Stage], pool: &Pool, workers: &mut Workers) {
+        match self.turn {
+            Turn::Own => self.routines.iter().for_each(|routine| workers.run(&**routine, self.shared.then_some(pool))),
+            Turn::Leads(lanes) => workers.run(&lanes.routine(after), Some(pool)),
+            Turn::Follows => {}
+        }
+    }
+
+    fn row_wise(&self) -> Option<&dyn bands::RowWise> {
+        if let [routine] = &self.routines[..] { routine.row_wise() } else { None }
     }
 }

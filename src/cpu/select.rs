@@ -14,6 +14,7 @@ use super::packings::{Layout, Packing};
 use super::phases::Phases;
 use super::product::Blocked;
 use super::rows::Rows;
+use super::sequences::{Access, AtCounter};
 use super::simd::Vectors;
 use super::transfer::Strided;
 use super::windows::{Fold, Pool, Taps, Unpool};
@@ -29,6 +30,9 @@ pub(super) fn routines(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn
     let (shape, at) = (&kernel.shape, |slot| tensors.at(slot));
     let channels = shape.last().copied().unwrap_or(1);
     let after = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+    let at_counter = |sequence, counter, access| {
+        Box::new(AtCounter { sequence: at(sequence), counter: at(counter), len: kernel.len(), access })
+    };
     macro_rules! lines {
         ($core:expr) => {
             InLines::routine($core, kernel.len(), epilogue(), tensors.vectors)
@@ -47,6 +51,11 @@ pub(super) fn routines(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn
         }
         Core::Attention(core) => return attention::routines(&core, tensors),
         Core::Chain(_) => unreachable!("the CPU path asks for no chains"),
+        Core::Edge { .. } => return Ok(Vec::new()),
+        Core::Stack { row, counter, stack } => at_counter(stack, counter, Access::Write(at(row))),
+        Core::Gather { table, indices, sizes } if sizes.by_counter => {
+            at_counter(table, indices, Access::Read(epilogue()))
+        }
         Core::Map => lines!(Nothing),
         Core::Fold { input, window } => lines!(Fold::new(at(input), window, channels)),
         Core::Pool { input, window, index } => {

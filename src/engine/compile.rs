@@ -27,7 +27,11 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
         Processor::Gpu(gpu) => (gpu.profile.bindings, gpu.profile.binding_bytes / 4 / 16 * 15),
     };
     let (half, [scaled, optimized, cut]): (_, [Graph; 3]) = (device.precision() == Precision::F16, Default::default());
-    let program = &promises::logged(program);
+    let program = &mut promises::logged(program);
+    let steps = program.graph.steps_taken();
+    if program.graph.reachable(&program.roots()).contains(&steps.id) {
+        program.update(steps, steps + 1.0);
+    }
     program.graph.check()?;
     let has_core = |sizes: AttentionSizes| match &device.processor {
         Processor::Cpu(vectors) => cpu::has_attention(*vectors, sizes),
@@ -40,7 +44,7 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
     };
     let (program, parts) = passes::split(&program, &cut, elements)?;
     let chains = device.fuse && matches!(device.processor, Processor::Gpu(_));
-    let plan = Plan::new(&program, Target { bindings, fuse: device.fuse, half, chains })?;
+    let plan = Plan::new(&program, Target { bindings, fuse: device.fuse, half, chains, has_attention: &has_core })?;
     #[cfg(test)]
     let plan = if device.poisons { plan.poisoned() } else { plan };
     Ok((plan, parts))
@@ -49,9 +53,9 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
 impl Cost {
     pub(super) fn new(plan: &Plan, device: &Device) -> Result<Self> {
         let (bytes, kernels) = match &device.processor {
-            Processor::Cpu(vectors) => (cpu::bytes(plan, *vectors), plan.step.len()),
+            Processor::Cpu(vectors) => (cpu::bytes(plan, *vectors), plan.step_total(|_, _| 1) as usize),
             Processor::Gpu(gpu) => gpu::cost(plan, &gpu.profile)?,
         };
-        Ok(Self { bytes: bytes as u64, flops: plan.step.iter().map(|kernel| kernel.flops()).sum(), kernels })
+        Ok(Self { bytes: bytes as u64, flops: plan.step_total(|_, kernel| kernel.flops()), kernels })
     }
 }

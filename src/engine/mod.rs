@@ -28,7 +28,7 @@ pub(crate) use state::State;
 use crate::error::{Result, ensure, error};
 #[cfg(feature = "cli")]
 pub(crate) use crate::gpu::take_notice;
-use crate::graph::{Port, Program};
+use crate::graph::{Port, Program, STEPS_TAKEN};
 use crate::host::ProcessBound;
 use crate::passes::LOSS_SCALE;
 use crate::plan::Slot;
@@ -127,16 +127,19 @@ impl Machine {
         let piece = |port: &Port| (plan.ports[port].0, plan.ports[port].1.iter().product());
         let place = |(ports, shape): (Vec<Port>, _)| Place { shape, pieces: ports.iter().map(piece).collect() };
         #[cfg(feature = "cli")]
-        let kernels = plan.step.iter().map(|kernel| KernelTime {
-            name: kernel.to_string(),
-            seconds: 0.0,
-            flops: kernel.flops(),
-            bytes: kernel.bytes(&plan),
-        });
+        let kernels =
+            plan.step.iter().zip(crate::plan::schedule(&plan.step).repeats()).map(|(kernel, repeats)| KernelTime {
+                name: kernel.to_string(),
+                seconds: 0.0,
+                flops: repeats as u64 * kernel.flops(),
+                bytes: repeats as u64 * kernel.bytes(&plan),
+            });
+        let steps = Some(Port::Input(STEPS_TAKEN)).filter(|port| parts.contains_key(port));
+        let names = program.names.iter().cloned().chain(steps.map(|port| ("model/steps_taken".into(), port))).collect();
         let mut machine = Self {
             executor,
             ports: parts.into_iter().map(|(port, parts)| (port, place(parts))).collect(),
-            names: program.names.clone(),
+            names,
             setup_reads: plan.setup.iter().flat_map(|kernel| kernel.reads()).collect(),
             stale: true,
             unscaled: true,

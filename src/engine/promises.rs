@@ -2,6 +2,7 @@
 //!
 //! No kernel can fail. A step writes a number that breaks a promise into a log, which is read before any result is.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -55,5 +56,8 @@ pub(super) fn logged<'g>(program: &Program<'g>) -> Program<'g> {
 
 fn promised<'g>(program: &Program<'g>) -> Vec<(Value<'g>, Arc<Promise>)> {
     let nodes = program.graph.reachable(&program.roots()).into_iter().map(|id| program.graph.value(id));
+    let nodes: Vec<_> = nodes.flat_map(|node| [vec![node], node.inner_promises()].concat()).collect();
+    let mut seen = HashSet::new();
+    let nodes = nodes.into_iter().filter(|node| seen.insert(node.id));
     nodes.filter_map(|node| if let Op::Promised(promise) = node.op() { Some((node, promise)) } else { None }).collect()
 }

@@ -10,12 +10,14 @@ use super::pipeline::{Launch, Pipelines};
 use super::shader::Resource;
 use super::tuner::{Candidate, Tuner};
 use crate::error::{Remedy, Result, error};
-use crate::plan::{Format, Plan, Slot};
+use crate::plan::{Edge, Format, Plan, Schedule, Slot, schedule};
 
 /// The launches of one kernel.
 struct Stage {
     launches: Vec<Launch>,
     load: Load,
+    /// Whether a submit may always end behind it: at the end of a step or of an iteration.
+    is_last: bool,
 }
 
 /// A submit that has not been seen to end.
@@ -32,6 +34,9 @@ pub(crate) struct Executor {
     tensors: Vec<wgpu::Buffer>,
     setup: Vec<Stage>,
     step: Vec<Stage>,
+    /// Those of the set-up and of the step.
+    schedules: [Schedule; 2],
+    step_load: Load,
     pace: Pace,
     latest: Option<InFlight>,
     pipelines: Pipelines,
@@ -123,11 +128,24 @@ impl Executor {
                     tuner.pending.push(Candidate { dispatch, buffers, place, work: load.work });
                 }
             }
-            stages.push(Stage { launches, load });
+            let is_last = kernel.edge() == Some(Edge::End) || stages.len() + 1 == plan.setup.len() + plan.step.len();
+            stages.push(Stage { launches, load, is_last });
         }
         let step = stages.split_off(plan.setup.len());
-        let tensors = buffers.tensors;
-        Ok(Self { gpu: gpu.clone(), tensors, setup: stages, step, pace: Pace::new(), latest: None, pipelines, tuner })
+        let schedules = [schedule(&plan.setup), schedule(&plan.step)];
+        let loads = step.iter().zip(schedules[1].repeats()).map(|(stage, repeats)| stage.load.times(repeats));
+        Ok(Self {
+            gpu: gpu.clone(),
+            tensors: buffers.tensors,
+            step_load: loads.fold(Load::default(), Load::plus),
+            setup: stages,
+            step,
+            schedules,
+            pace: Pace::new(),
+            latest: None,
+            pipelines,
+            tuner,
+        })
     }
 
     pub fn buffer(&self, slot: Slot) -> &wgpu::Buffer {
@@ -171,14 +189,14 @@ impl Executor {
         self.tune(Tuner::is_due)?;
         let gpu = &self.gpu;
         let start = Instant::now();
-        let step_load = self.step.iter().map(|stage| stage.load).fold(Load::default(), Load::plus);
         // With each stage, whether a submit may always end behind it.
-        let setup = self.setup.iter().filter(|_| setup).map(|stage| (stage, !gpu.is_software()));
-        let step = self.step.iter().enumerate().map(|(index, stage)| (stage, index + 1 == self.step.len()));
-        let mut stages = setup.chain(std::iter::repeat_n(step, steps).flatten()).peekable();
+        let setup = self.schedules[0].order(usize::from(setup)).map(|index| &self.setup[index]);
+        let setup = setup.map(|stage| (stage, stage.is_last || !gpu.is_software()));
+        let step = self.schedules[1].order(steps).map(|index| (&self.step[index], self.step[index].is_last));
+        let mut stages = setup.chain(step).peekable();
         while stages.peek().is_some() {
             // No watchdog watches a software adapter.
-            let cuts_steps = self.pace.cuts(step_load) && !gpu.is_software();
+            let cuts_steps = self.pace.cuts(self.step_load) && !gpu.is_software();
             let mut load = Load::default();
             let index = gpu.guarded(|| {
                 let mut encoder = gpu.encoder();
@@ -209,7 +227,11 @@ impl Executor {
     /// Takes one step with a pass for each kernel, and gives their seconds: from timestamps where the adapter has them.
     #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Result<Vec<f64>> {
-        self.step.iter().map(|stage| self.gpu.time(&stage.launches)).collect()
+        let mut seconds = vec![0.0; self.step.len()];
+        for index in self.schedules[1].order(1).filter(|&index| !self.step[index].launches.is_empty()) {
+            seconds[index] += self.gpu.time(&self.step[index].launches)?;
+        }
+        Ok(seconds)
     }
 }
 

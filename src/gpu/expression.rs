@@ -156,6 +156,7 @@ fn call(func: Func, operands: &[String]) -> String {
         Func::Less => return format!("f32({})", operands.join(" < ")),
         Func::LessOrEqual => return format!("f32({})", operands.join(" <= ")),
         Func::Equal => return format!("f32({})", operands.join(" == ")),
+        Func::StraightThrough => return operands[0].clone(),
         Func::Neg => "-",
         Func::Abs => "abs",
         Func::Sign => "sign",

@@ -72,7 +72,7 @@ impl Lowered<'_> {
     }
 
     fn indexing(&self, file: &'static str, len: usize, [input, indices]: [Slot; 2], sizes: Indexing) -> Shader {
-        let Indexing { first, rows, lists, picks, inner } = sizes;
+        let Indexing { first, rows, lists, picks, inner, .. } = sizes;
         let mut shader = self.each(file, len, width(&[inner]));
         shader.number("FIRST_ROW", first).number("TABLE_ROWS", rows).number("INNER", inner);
         shader.number("LISTS", lists).number("PICKS", picks);

@@ -183,6 +183,12 @@ impl<'a> Lowered<'a> {
                 let mut shader = self.rows(*func, len / channels, channels)?;
                 shader.row_function(plan, *func, operands, *loss).finish(plan, &kernel.epilogue, 1).clone()
             }
+            Core::Edge { .. } => return Ok(Vec::new()),
+            &Core::Stack { row, counter, stack } => {
+                let mut shader = self.each("stack.wgsl", len, width(&[len]));
+                shader.reads("row", tensor(plan, row), width(&[len])).reads("counter", tensor(plan, counter), 1);
+                shader.writes("store_stack", tensor(plan, stack), width(&[len])).clone()
+            }
             Core::Chain(chain) => return Ok(vec![self.chain(chain)?]),
         };
         Ok(vec![shader.build()?])

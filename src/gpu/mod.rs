@@ -77,7 +77,8 @@ pub(crate) struct Cooperative {
 /// The memory that a plan takes, and the dispatches in one step.
 pub(crate) fn cost(plan: &Plan, profile: &Profile) -> Result<(usize, usize)> {
     let lowered = lower::Lowered::new(plan, profile)?;
-    Ok((lowered.buffers().sum(), lowered.kernels[plan.setup.len()..].iter().map(Vec::len).sum()))
+    let dispatches = plan.step_total(|index, _| lowered.kernels[plan.setup.len() + index].len() as u64);
+    Ok((lowered.buffers().sum(), dispatches as usize))
 }
 
 /// The source of each dispatch of a plan, under a file name that starts with the numbers of its kernel and its own.

@@ -36,6 +36,10 @@ impl Load {
         Self { work: (flops + 10 * bytes) as f64 + LAUNCH_WORK * launches as f64, launches }
     }
 
+    pub fn times(self, count: usize) -> Self {
+        Self { work: self.work * count as f64, launches: self.launches * count }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self { work: self.work + other.work, launches: self.launches + other.launches }
     }

@@ -22,7 +22,7 @@ pub(super) const FILES: &[(&str, &str)] = &files!(
     conv2d_depthwise conv2d_winograd_fused conv2d_winograd_input conv2d_winograd_output cross_entropy dense each exact
     functions gather map masks module native normalize phases pool pool_backward product product_cooperative
     product_results product_splits product_tiled product_uniform product_vector reduce relu resample rounds row
-    scatter_add scatter_blocks sine softmax team warp window window_backward
+    scatter_add scatter_blocks sine softmax stack team warp window window_backward
 );
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {

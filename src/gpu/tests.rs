@@ -97,7 +97,11 @@ fn convolution() -> (Plan, Tensor) {
     let mut program = Program::new(&graph);
     let x = program.zeros(start.shape());
     program.output(x.conv(graph.constant(&noise(&[5, 5, 12, 124])), Window::square([16; 2], 5, 1, 2), 1).relu());
-    (Plan::new(&program, Target { bindings: 8, fuse: true, half: false, chains: true }).unwrap(), start)
+    (
+        Plan::new(&program, Target { bindings: 8, fuse: true, half: false, chains: true, has_attention: &|_| false })
+            .unwrap(),
+        start,
+    )
 }
 
 fn hardware_shapes() -> Gpu {

@@ -57,7 +57,7 @@ impl<'g> Value<'g> {
     unary!(sin Sin, cos Cos, atan Atan, tanh Tanh, erf Erf, sigmoid Sigmoid, softplus Softplus, relu Relu);
     unary!(non_finite NonFinite);
     binary!(max Max, min Min, less Less, less_or_equal LessOrEqual, equal Equal, gate Gate, random Random);
-    binary!(quotient Quotient);
+    binary!(quotient Quotient, straight_through StraightThrough);
 
     pub fn greater(self, other: impl Operand<'g>) -> Self {
         other.value(self.graph).less(self)

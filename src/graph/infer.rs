@@ -103,6 +103,7 @@ fn result_shape(op: &Op, operands: &[Vec<usize>]) -> Result<Vec<usize>> {
         (Op::Warp(size) | Op::WarpBackward(size), [x, m]) if x.len() == 4 && m[..] == [x[0], 6] => {
             vec![x[0], size[0], size[1], x[3]]
         }
+        (Op::Loop(body, result), _) if operands.len() == body.operands => body.shape_of(*result),
         _ => return Err(misfit()),
     })
 }

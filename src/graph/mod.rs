@@ -8,6 +8,7 @@ mod attention;
 mod indexing;
 mod infer;
 mod layers;
+mod loops;
 mod movement;
 mod op;
 mod program;
@@ -21,6 +22,7 @@ use std::rc::Rc;
 
 pub(crate) use attention::{Attention, AttentionSizes, Mask};
 pub(crate) use indexing::{Bound, Promise};
+pub(crate) use loops::{Body, Closed, Loop, LoopKey, Yield};
 pub(crate) use movement::inverse;
 pub(crate) use op::{Bits, Data, Func, GELU_CUBIC, GELU_RATE, Op, Reduction, RowFunc, Shared};
 pub(crate) use program::{Port, Program, Record};
@@ -33,6 +35,9 @@ use crate::tensor::{Tensor, checked_len};
 
 /// A node's place in its graph. Operands always come before their readers.
 pub(crate) type Id = usize;
+
+/// The slot of [`Graph::steps_taken`]. No other input has one near it.
+pub(crate) const STEPS_TAKEN: usize = usize::MAX / 8;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Node {
@@ -78,6 +83,11 @@ impl Graph {
     pub fn input(&self, shape: &[usize]) -> Value<'_> {
         let slot = self.nodes.borrow().len();
         self.leaf(Op::Input(slot), shape)
+    }
+
+    /// The steps that the machine has taken, from which a model's random numbers follow. The oracle takes it as 0.
+    pub fn steps_taken(&self) -> Value<'_> {
+        self.leaf(Op::Input(STEPS_TAKEN), &[])
     }
 
     pub fn scalar(&self, value: f64) -> Value<'_> {

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::{Attention, Promise, Table, Window};
+use super::{Attention, Body, Promise, Table, Window, Yield};
 
 /// The constants of [`Func::GeluTanh`]. The rate is √(2/π).
 pub(crate) const GELU_RATE: f64 = std::f64::consts::FRAC_2_SQRT_PI * std::f64::consts::FRAC_1_SQRT_2;
@@ -95,6 +95,9 @@ pub(crate) enum Op {
     Warp([usize; 2]),
     /// The adjoint of `Warp`, to a picture of this height and width.
     WarpBackward([usize; 2]),
+
+    /// One result of a loop. See [`Body`] for its operands.
+    Loop(Shared<Body>, Yield),
 }
 
 impl Op {
@@ -160,6 +163,8 @@ pub(crate) enum Func {
     Gate,
     /// `(key, counter)`: a uniform number in (0, 1) that depends only on the operands' `f32` bits.
     Random,
+    /// `(value, carrier)`: the value, whose gradient goes to the carrier as if that were the result.
+    StraightThrough,
 
     /// `(condition, yes, no)`
     Select,
@@ -174,7 +179,8 @@ impl Func {
         use Func::*;
         match self {
             Select | Moment | AdamDirection => 3,
-            Add | Sub | Mul | Div | Quotient | Pow | Max | Min | Less | LessOrEqual | Equal | Gate | Random => 2,
+            Add | Sub | Mul | Div | Quotient | Pow | Max | Min | Less | LessOrEqual | Equal | Gate | Random
+            | StraightThrough => 2,
             _ => 1,
         }
     }

@@ -119,7 +119,7 @@ impl ModelBuilder {
                         inputs,
                         outputs,
                         attributes,
-                        guard: None,
+                        ..Node::default()
                     });
                 }
             }

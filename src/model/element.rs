@@ -45,6 +45,8 @@ impl Element {
 
     pub fn kind(self) -> Kind {
         match self {
+            Element::Signed(bytes @ ..=2) => Kind::Narrow { bits: 8 * bytes as u8, signed: true },
+            Element::Unsigned(bytes @ ..=2) => Kind::Narrow { bits: 8 * bytes as u8, signed: false },
             Element::Signed(_) | Element::Unsigned(_) => Kind::Integer,
             Element::Bool => Kind::Boolean,
             _ => Kind::Float,
@@ -89,10 +91,12 @@ impl Element {
         }
     }
 
-    /// Floats of any width become `f32`, and integers `f64`, which holds more of them exactly.
+    /// Floats of any width and narrow integers become `f32`, and other integers `f64`, which holds more of them exactly.
     pub fn collect(self, numbers: impl Iterator<Item = f64>) -> Data {
         match self.kind() {
-            Kind::Float => Data::Single(numbers.map(|number| number as f32).collect::<Vec<_>>().into()),
+            Kind::Float | Kind::Narrow { .. } => {
+                Data::Single(numbers.map(|number| number as f32).collect::<Vec<_>>().into())
+            }
             _ => Data::Double(numbers.collect()),
         }
     }
@@ -104,7 +108,8 @@ impl Kind {
         match code {
             // Floats of eight and four bits: a cast to one changes nothing, though weights in one cannot be read.
             17..=20 | 23 | 24 => Some(Kind::Float),
-            21 | 22 => Some(Kind::Integer),
+            21 | 22 => Some(Kind::Narrow { bits: 4, signed: code == 22 }),
+            25 | 26 => Some(Kind::Narrow { bits: 2, signed: code == 26 }),
             _ => Element::from_onnx(code).map(Element::kind),
         }
     }

@@ -14,11 +14,13 @@ pub struct TensorInfo {
     pub(super) kind: Kind,
     pub(super) texts: Option<Vec<String>>,
     pub(super) is_double: bool,
+    /// Whether it is a picture that is declared as bytes.
+    pub(super) is_bytes: bool,
 }
 
 impl TensorInfo {
     pub(super) fn new(name: String, shape: Option<Vec<Option<usize>>>, kind: Kind) -> Self {
-        Self { name, shape, kind, texts: None, is_double: false }
+        Self { name, shape, kind, texts: None, is_double: false, is_bytes: false }
     }
 
     /// For an input of texts, those that the model knows. It is fed each text's place in this list.
@@ -42,7 +44,8 @@ impl TensorInfo {
         self.shape.as_deref()
     }
 
-    /// Whether the elements are floating-point numbers, rather than integers or truth values.
+    /// Whether the elements are floating-point numbers, rather than integers or truth values. A picture that is
+    /// declared as bytes counts as floating-point, since it can be optimised.
     pub fn is_floating(&self) -> bool {
         self.kind == Kind::Float
     }

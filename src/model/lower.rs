@@ -1,9 +1,10 @@
 //! Turns the nodes that a request needs into primitives.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
-use super::network::{Kind, Network, Node, Origin};
-use super::ops::{self, Typed};
+use super::network::{Inside, Kind, Network, Node, Origin};
+use super::ops::{self, Context, Typed};
 use super::{Model, TensorInfo};
 use crate::error::{Result, error};
 use crate::graph::Graph;
@@ -55,9 +56,10 @@ impl Model {
                 scope.insert(input.name(), Typed { value, kind: input.kind });
             }
         }
+        let spent = Cell::new(0);
         for node in &self.network.nodes {
             // A node that fails leaves its results out of the scope, which is how they are reported.
-            self.network.add(&graph, node, &mut scope).ok();
+            self.network.add(&graph, node, &mut scope, &Context::new(self.seed, &spent)).ok();
         }
         let describe = |name: &str| {
             let shape = scope.get(name).map(|tensor| tensor.value.shape().into_iter().map(Some).collect());
@@ -85,8 +87,10 @@ impl Model {
         mut scope: Scope<'m, 'g>,
         wanted: &[&str],
     ) -> Result<Vec<Typed<'g>>> {
+        let spent = Cell::new(0);
+        let context = Context::new(self.seed, &spent);
         for node in self.nodes_for(wanted, &scope)? {
-            self.network.add(graph, node, &mut scope).map_err(|error| error.at(node).at(self.name()))?;
+            self.network.add(graph, node, &mut scope, &context).map_err(|error| error.at(node).at(self.name()))?;
         }
         let find = |name: &&str| self.network.find(graph, name, &scope);
         wanted.iter().map(find).collect::<Result<_>>().map_err(|error| error.at(self.name()))
@@ -115,7 +119,11 @@ impl Model {
 
 /// The tensors whose values `nodes` need while they are lowered.
 pub(super) fn fixed_tensors<'m>(network: &Network, nodes: &[&'m Node]) -> HashSet<&'m str> {
-    let mut fixed = HashSet::new();
+    with_fixed_tensors(network, nodes, HashSet::new())
+}
+
+/// The same, if the values of `fixed` are needed in any case.
+fn with_fixed_tensors<'m>(network: &Network, nodes: &[&'m Node], mut fixed: HashSet<&'m str>) -> HashSet<&'m str> {
     for node in nodes.iter().rev() {
         let result_is_fixed = node.outputs.iter().any(|name| fixed.contains(name.as_str()));
         fixed.extend(ops::fixed_operands(network, node, result_is_fixed));
@@ -123,19 +131,58 @@ pub(super) fn fixed_tensors<'m>(network: &Network, nodes: &[&'m Node]) -> HashSe
     fixed
 }
 
+impl Inside {
+    /// The operands of `node` whose values its body needs: for a shape or, if they are integers, for a Loop's end.
+    pub fn fixed_operands(&self, outer: &Network, node: &Node) -> Vec<usize> {
+        let body = &self.network;
+        let nodes: Vec<_> = body.nodes.iter().collect();
+        let condition = body.outputs.first().filter(|_| node.op == "Loop").map(TensorInfo::name);
+        let fixed = with_fixed_tensors(body, &nodes, condition.into_iter().collect());
+        let is_integer_input =
+            |name: &String| outer.inputs.iter().any(|input| input.name == *name && !input.is_floating());
+        let operands = body.inputs.iter().zip(&node.inputs).enumerate();
+        // A float that is fixed could not be optimised, so a loop that needs one is refused instead.
+        let is_fixed = |input: &TensorInfo, operand| {
+            fixed.contains(input.name()) && (!input.is_floating() || is_integer_input(operand))
+        };
+        operands.filter(|(_, (input, operand))| is_fixed(input, operand)).map(|(index, _)| index).collect()
+    }
+}
+
 impl Network {
-    fn add<'m, 'g>(&self, graph: &'g Graph, node: &'m Node, scope: &mut Scope<'m, 'g>) -> Result<()> {
+    /// The outputs of a loop's body, from its inputs.
+    pub fn call<'g>(
+        &self,
+        graph: &'g Graph,
+        inputs: &[Typed<'g>],
+        context: &Context<'_, 'g>,
+    ) -> Result<Vec<Typed<'g>>> {
+        let mut scope: Scope = self.inputs.iter().map(TensorInfo::name).zip(inputs.iter().copied()).collect();
+        for node in &self.nodes {
+            self.add(graph, node, &mut scope, context).map_err(|error| error.at(node))?;
+        }
+        self.outputs.iter().map(|output| self.find(graph, output.name(), &scope)).collect()
+    }
+
+    fn add<'m, 'g>(
+        &self,
+        graph: &'g Graph,
+        node: &'m Node,
+        scope: &mut Scope<'m, 'g>,
+        context: &Context<'_, 'g>,
+    ) -> Result<()> {
         // A branch that is known not to be taken may not even fit the shapes, so its tensors stay out of the scope.
         let guard = match node.guard.as_deref().map(|name| scope.get(name)) {
             Some(None) => return Ok(()),
             Some(Some(guard)) if ops::decided(guard.value)? == Some(false) => return Ok(()),
             guard => guard.flatten().map(|guard| guard.value).filter(|guard| !guard.is_constant()),
         };
+        let guard = guard.into_iter().chain(context.guard).reduce(|own, outer| own * outer);
         let is_skipped = |name: &str| node.op == "If" && !scope.contains_key(name) && self.is_guarded(name);
         let operand =
             |name: &String| (!name.is_empty() && !is_skipped(name)).then(|| self.find(graph, name, scope)).transpose();
         let operands = node.inputs.iter().map(operand).collect::<Result<_>>()?;
-        for (name, result) in node.outputs.iter().zip(ops::lower(graph, node, self.opset, operands, guard)?) {
+        for (name, result) in node.outputs.iter().zip(ops::lower(graph, node, self.opset, operands, guard, context)?) {
             scope.entry(name).or_insert(result);
         }
         Ok(())

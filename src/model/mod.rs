@@ -1,6 +1,7 @@
 //! Trained networks. Every source yields the same plain list of nodes and weights, which one lowering reads.
 
 mod builder;
+mod bytes;
 mod cut;
 mod element;
 #[cfg(feature = "hub")]
@@ -52,6 +53,7 @@ mod hub {
 pub struct Model {
     network: Arc<Network>,
     preprocess: Preprocess,
+    seed: u64,
     origin: Origin,
 }
 
@@ -110,7 +112,16 @@ impl Model {
     }
 
     fn new(network: Network) -> Self {
-        Self { network: Arc::new(network), preprocess: Preprocess::default(), origin: Origin::default() }
+        let mut origin = Origin::default();
+        if network.uses(&ops::ROUNDING) || network.inputs.iter().any(|input| input.is_bytes) {
+            origin.notices.push("the model rounds to integers; a gradient passes straight through the rounding".into());
+        }
+        if network.uses(&ops::DRAWING) {
+            origin
+                .notices
+                .push("the model draws random numbers; they follow from the seed, and are new in each step".into());
+        }
+        Self { network: Arc::new(network), preprocess: Preprocess::default(), seed: 0, origin }
     }
 
     fn read_from(mut self, files: Vec<PathBuf>) -> Self {
@@ -172,10 +183,19 @@ impl Model {
         Self { preprocess, ..self }
     }
 
+    /// Sets the seed of the model's own random operators, which is 0 at first.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
     /// Adds the network and the preprocessing to a job's identity. The model's name and place do not count.
     pub(crate) fn identify(&self, identity: &mut Identity) {
         identity.set("model", self.network.digest());
         self.preprocess.identify(identity);
+        if self.network.uses(&ops::DRAWING) {
+            identity.option("model_seed", self.seed, 0);
+        }
     }
 
     /// Whether `name` is an input, a weight or a computed tensor.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::sync::Arc;
 
 use super::TensorInfo;
 use crate::error::{Result, ensure, error};
@@ -17,7 +18,24 @@ pub(super) const NODES: usize = 1_000_000;
 pub(super) enum Kind {
     Float,
     Integer,
+    /// An integer of up to 16 bits, to whose range a quantised value saturates.
+    Narrow {
+        bits: u8,
+        signed: bool,
+    },
     Boolean,
+}
+
+impl Kind {
+    pub const BYTE: Self = Self::Narrow { bits: 8, signed: false };
+
+    /// The least and the greatest value of a narrow integer.
+    pub fn range(self) -> Option<[f64; 2]> {
+        let Self::Narrow { bits, signed } = self else { return None };
+        let count = f64::from(1u32 << bits);
+        let least = if signed { -count / 2.0 } else { 0.0 };
+        Some([least, least + count - 1.0])
+    }
 }
 
 #[derive(Clone)]
@@ -72,6 +90,14 @@ pub(super) struct Node {
     pub attributes: Vec<(String, Attribute)>,
     /// In a branch of an If: the truth value that says whether that branch is taken.
     pub guard: Option<String>,
+    pub inside: Option<Arc<Inside>>,
+}
+
+/// The body of a Loop or a Scan.
+pub(super) struct Inside {
+    pub network: Network,
+    /// How many tensors it reads from outside. They are the last of its inputs, and of the node's operands.
+    pub captured: usize,
 }
 
 impl Node {
@@ -159,6 +185,23 @@ pub(super) struct Network {
 impl Network {
     pub fn origin(&self, name: &str) -> Option<Origin> {
         self.origins.get(name).copied()
+    }
+
+    /// The node that makes the tensor `name`.
+    pub fn maker(&self, name: &str) -> Option<&Node> {
+        if let Origin::Node(index) = self.origin(name)? { Some(&self.nodes[index]) } else { None }
+    }
+
+    /// Whether this output is this input, unchanged.
+    pub fn hands_on(&self, input: usize, output: usize) -> bool {
+        let copied = |name: &&String| self.maker(name).filter(|node| node.op == "Identity")?.inputs.first();
+        std::iter::successors(Some(&self.outputs[output].name), copied).any(|name| *name == self.inputs[input].name)
+    }
+
+    /// Whether any node, in a loop's body too, has one of these operators.
+    pub fn uses(&self, operators: &[&str]) -> bool {
+        let is_inside = |node: &Node| node.inside.as_ref().is_some_and(|inside| inside.network.uses(operators));
+        self.nodes.iter().any(|node| operators.contains(&node.op.as_str()) || is_inside(node))
     }
 
     /// Tells the network from all others: by its files or, if it was built, by its layers and weights.

@@ -16,7 +16,7 @@ use crate::identity::Identity;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Preprocess {
-    pixel_max: Option<f32>,
+    pub(super) pixel_max: Option<f32>,
     bgr: bool,
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,

@@ -146,7 +146,8 @@ impl Model {
     fn feed<'m, 'g>(&self, given: &[(&'m TensorInfo, Value<'g>)], samples: Option<usize>) -> Result<Feed<'m, 'g>> {
         let mut feed = Feed { samples, shared: Scope::new(), stacked: Vec::new() };
         for &(input, value) in given {
-            let (name, kind, len) = (input.name(), input.kind, value.dim(0));
+            let Typed { value, kind } = input.entering(value)?;
+            let (name, len) = (input.name(), value.dim(0));
             let declared = batch_axis(input);
             let one_sample = match self.network.cuts.get(name) {
                 Some(Cut::BySample(shape)) => Some(shape.clone()),

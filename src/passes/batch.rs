@@ -1,5 +1,6 @@
 //! Makes a graph that was built for one sample take many.
 
+use super::loops::Batched;
 use crate::error::error;
 use crate::graph::{Op, Value, ids};
 
@@ -11,6 +12,7 @@ pub(crate) fn batch<'g>(roots: &[Value<'g>], pairs: &[(Value<'g>, Value<'g>)]) -
     let Some(&(_, first)) = pairs.first() else { return roots.to_vec() };
     let (graph, samples) = (first.graph, first.dim(0));
     let stacked = |shape: &[usize]| [&[samples], shape].concat();
+    let mut loops = Batched::default();
     graph.rewrite(&ids(roots), |old, operands: &[Value<'g>]| {
         if let Some(&(_, many)) = pairs.iter().find(|(one, _)| *one == old) {
             return many;
@@ -18,6 +20,9 @@ pub(crate) fn batch<'g>(roots: &[Value<'g>], pairs: &[(Value<'g>, Value<'g>)]) -
         let single = old.operands();
         if operands == single {
             return old;
+        }
+        if let Op::Loop(..) = old.node().op {
+            return loops.result(old, operands, samples);
         }
         let all: Vec<_> = operands.iter().zip(&single).map(|(x, one)| x.broadcast(&stacked(&one.shape()))).collect();
         let (x, shape) = (all[0], stacked(&old.shape()));

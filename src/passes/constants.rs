@@ -81,6 +81,7 @@ fn is_cheap(node: Value) -> bool {
         }
         Op::Conv { .. } | Op::ConvTranspose { .. } => operands[1].len() / node.dim(3),
         Op::MaxPool(window) | Op::PoolIndex(window) => window.taps(),
+        Op::Loop(..) => return false,
         _ => 0,
     };
     node.len() <= room && operands.iter().all(|operand| operand.len() <= room) && node.len() * depth <= WORK

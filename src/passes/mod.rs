@@ -8,6 +8,7 @@ mod batch;
 mod causal;
 mod constants;
 mod layout;
+mod loops;
 mod loss_scale;
 mod patterns;
 mod projections;
@@ -18,6 +19,7 @@ mod weights;
 
 pub(crate) use batch::batch;
 pub(crate) use constants::elements;
+pub(crate) use loops::hoist;
 pub(crate) use loss_scale::{STATE as LOSS_SCALE, scale_losses};
 pub(crate) use patterns::stand_in;
 pub(crate) use split::{Parts, split};

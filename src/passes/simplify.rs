@@ -5,7 +5,7 @@ use crate::graph::{Func, Graph, Op, Value};
 pub(super) fn rule<'h>(graph: &'h Graph, old: Value, operands: &[Value<'h>]) -> Value<'h> {
     let is = |index: usize, number: f64| operands[index].as_scalar() == Some(number);
     match old.op() {
-        Op::Detach | Op::ScaleLoss | Op::UnscaleLoss | Op::Promised(_) => operands[0],
+        Op::Detach | Op::ScaleLoss | Op::UnscaleLoss | Op::Promised(_) | Op::Map(Func::StraightThrough) => operands[0],
         Op::Map(Func::Mul | Func::Div) if is(1, 1.0) => operands[0],
         Op::Map(Func::Add | Func::Sub) if is(1, 0.0) => operands[0],
         Op::Map(Func::Mul | Func::Gate | Func::Select) if is(0, 1.0) => operands[1],

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Format, Plan};
+use super::{Format, Plan, schedule};
 
 const FOREVER: usize = usize::MAX;
+const SMALL_BYTES: usize = 1 << 22;
 
 pub(super) fn assign(plan: &mut Plan) {
     // The first and the last kernel that touch each tensor.
@@ -14,6 +15,18 @@ pub(super) fn assign(plan: &mut Plan) {
     for (time, kernel) in plan.kernels().enumerate() {
         for slot in kernel.writes().into_iter().chain(kernel.reads()) {
             lives[slot].get_or_insert((time, time)).1 = time;
+        }
+    }
+    // What enters or leaves a loop must outlast all its iterations. Small tensors inside it share no buffer either, so
+    // that threads can take their rows through the loop without waiting for each other.
+    for (kernels, _) in schedule(plan.kernels()).loops() {
+        let (begin, end) = (kernels.start, kernels.end - 1);
+        for (tensor, life) in plan.tensors.iter().zip(&mut lives) {
+            let Some((first, last)) = life else { continue };
+            let [begins_inside, ends_inside] = [&*first, &*last].map(|time| kernels.contains(time));
+            if begins_inside != ends_inside || begins_inside && tensor.bytes() <= SMALL_BYTES {
+                (*first, *last) = (begin.min(*first), end.max(*last));
+            }
         }
     }
     let ports: BTreeSet<usize> = plan.ports.values().map(|port| port.0).collect();

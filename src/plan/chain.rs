@@ -48,7 +48,9 @@ impl Joiner<'_> {
     fn grow(&mut self, first: Kernel, waiting: &mut VecDeque<Kernel>) -> Kernel {
         let (Core::Dense(..), &[.., rows, _]) = (&first.core, &first.shape[..]) else { return first };
         let (mut stages, mut overtaken) = (vec![first], 0);
-        while let Some(next) = waiting.get(overtaken).filter(|_| overtaken <= OVERTAKEN && stages.len() < LONGEST) {
+        while let Some(next) = waiting.get(overtaken).filter(|_| overtaken <= OVERTAKEN && stages.len() < LONGEST)
+            && next.edge().is_none()
+        {
             let longer: Vec<_> = stages.iter().chain([next]).collect();
             if self.is_chain(&longer, rows) && waiting.range(..overtaken).all(|other| commute(other, next)) {
                 stages.extend(waiting.remove(overtaken));
@@ -73,10 +75,7 @@ impl Joiner<'_> {
             return false;
         };
         let written: BTreeSet<_> = stages.iter().flat_map(|stage| stage.writes()).collect();
-        let stays_in_row = |Access { slot, view }: &Access| {
-            let row_stride = view.reshaped(&[rows, view.len() / rows]).map(|view| view.strides[0]);
-            rows == 1 || row_stride.is_some_and(|stride| stride * rows as isize == self.tensors[*slot].len as isize)
-        };
+        let stays_in_row = |access: &Access| access.stays_in_row(rows, self.tensors[access.slot].len);
         let all: BTreeSet<_> = stages.iter().flat_map(|stage| touched(stage)).collect();
         // The shader has names for one function of rows, and the weights take one binding.
         stages.iter().filter(|stage| matches!(stage.core, Core::Row { .. })).count() <= 1

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{Core, Kernel, Plan, Step};
+use super::{Core, Edge, Kernel, Plan, Step};
 use crate::graph::{AttentionSizes, Mask};
 
 impl Kernel {
@@ -32,7 +32,15 @@ impl Kernel {
         if let Core::Chain(chain) = &self.core {
             return chain.stages.iter().map(|stage| stage.bytes(plan)).sum();
         }
-        let logs: Vec<_> = self.epilogue.records.iter().map(|record| record.0).collect();
+        match self.core {
+            Core::Edge { .. } => return 0,
+            // These touch as much as they make, however large the table or the stack.
+            Core::Gather { .. } | Core::Stack { .. } => {
+                return 4 * (self.len() * (self.reads().len() + self.writes().len() - 1)) as u64;
+            }
+            _ => {}
+        }
+        let logs = self.partly_written();
         let slots = BTreeSet::from_iter(self.reads()).into_iter().chain(self.writes());
         let tensors: usize = slots.filter(|slot| !logs.contains(slot)).map(|slot| plan.tensors[slot].bytes()).sum();
         let weights = match &self.core {
@@ -75,6 +83,9 @@ impl fmt::Display for Kernel {
             Core::Argsort { .. } => "argsort".into(),
             Core::Warp { backward, .. } => if *backward { "warp backward" } else { "warp" }.into(),
             Core::Chain(chain) => format!("chain of {}", chain.stages.len()),
+            Core::Edge { edge: Edge::Begin(count), .. } => return write!(f, "loop of {count}"),
+            Core::Edge { edge: Edge::End, .. } => return write!(f, "end of loop"),
+            Core::Stack { .. } => "stack".into(),
         };
         write!(f, "{name} {:?}", self.shape)?;
         let funcs: Vec<String> = (self.epilogue.steps.iter())

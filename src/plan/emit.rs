@@ -6,15 +6,24 @@ use super::attention::AttentionCore;
 use super::fuse::{Group, Groups};
 use super::items::{Index, Items, Kind};
 use super::walks::Read;
-use super::{Access, Conv, Core, Expression, Format, Indexing, Kernel, Plan, Slot, Step, Storage, Target};
+use super::{Access, Conv, Core, Expression, Format, Indexing, Kernel, Plan, Slot, Step, Storage, Target, loops};
+use crate::error::Result;
 use crate::graph::{Op, Port, View};
 use crate::tensor::around;
 
-pub(super) fn emit(items: &Items, groups: &Groups, target: Target) -> Plan {
-    let mut emitter = Emitter::new(items, groups);
+/// The plan's tensors come after `tensors`, among which the inputs in `given` are already.
+pub(super) fn emit(
+    items: &Items,
+    groups: &Groups,
+    target: Target,
+    tensors: Vec<Storage>,
+    given: &BTreeMap<Port, Slot>,
+) -> Result<Plan> {
+    let mut emitter = Emitter { tensors, ..Emitter::new(items, groups) };
     let mut ports = BTreeMap::new();
     for (index, item) in items.list.iter().enumerate() {
         if let Kind::Input(port) = item.kind {
+            emitter.slots.extend(given.get(&port).map(|&slot| (index, slot)));
             ports.insert(port, (emitter.slot(index), item.shape.clone()));
         }
     }
@@ -36,6 +45,10 @@ pub(super) fn emit(items: &Items, groups: &Groups, target: Target) -> Plan {
     let (mut setup, mut step, mut previous) = (Vec::<Kernel>::new(), Vec::new(), None::<&Group>);
     for group in groups.order.iter().map(|&group| &groups.list[group]) {
         let kernels = if group.varies { &mut step } else { &mut setup };
+        if let Some(core) = group.core.filter(|core| items.loops.contains_key(core)) {
+            kernels.extend(emitter.loop_kernels(core, target)?);
+            continue;
+        }
         let mut kernel = emitter.kernel(group);
         let fits =
             |before: &Group| before.varies == group.varies && before.bindings() + group.bindings() <= target.bindings;
@@ -51,7 +64,7 @@ pub(super) fn emit(items: &Items, groups: &Groups, target: Target) -> Plan {
     }
     step.extend(copies);
     step.retain(|kernel| kernel.len() > 0);
-    Plan { buffers: Vec::new(), tensors: emitter.tensors, ports, setup, step }
+    Ok(Plan { buffers: Vec::new(), tensors: emitter.tensors, ports, setup, step })
 }
 
 /// When each item is last read: twice the kernel's rank, plus one if that kernel reads more than the element at hand.
@@ -69,13 +82,20 @@ fn last_uses(items: &Items, groups: &Groups) -> HashMap<Index, usize> {
 }
 
 /// An expression that reads a whole tensor, and stores it if there is somewhere to.
-fn load(slot: Slot, len: usize, to: Option<Slot>) -> Expression {
+pub(super) fn load(slot: Slot, len: usize, to: Option<Slot>) -> Expression {
     let steps = vec![Step::Load(Access { slot, view: View::whole(&[len]) })];
     Expression { steps, stores: to.map(|to| (to, 0)).into_iter().collect(), records: Vec::new() }
 }
 
 fn indexing(first: usize, table: &[usize], indices: &Access) -> Indexing {
-    Indexing { first, rows: table[1], inner: table[2], lists: indices.view.shape[0], picks: indices.view.shape[1] }
+    Indexing {
+        first,
+        rows: table[1],
+        inner: table[2],
+        lists: indices.view.shape[0],
+        picks: indices.view.shape[1],
+        by_counter: false,
+    }
 }
 
 /// Lets a reduction compute its terms itself, if the kernel `before` it does only that.
@@ -132,6 +152,16 @@ impl<'a> Emitter<'a> {
 
     fn access(&mut self, read: &Read) -> Access {
         Access { slot: self.slot(read.item), view: read.view.clone() }
+    }
+
+    fn loop_kernels(&mut self, index: Index, target: Target) -> Result<Vec<Kernel>> {
+        let item = &self.items.list[index];
+        let Kind::Core(Op::Loop(body, _), _) = &item.kind else { return Ok(Vec::new()) };
+        let operands: Vec<Slot> = item.reads.iter().map(|read| self.slot(read.item)).collect();
+        let (results, sides): (Vec<_>, Vec<Index>) = self.items.loops[&index].iter().copied().unzip();
+        let (kernels, slots) = loops::kernels(body, &operands, &results, &mut self.tensors, target)?;
+        self.slots.extend(sides.into_iter().zip(slots));
+        Ok(kernels)
     }
 
     fn kernel(&mut self, group: &Group) -> Kernel {

@@ -33,7 +33,7 @@ pub(super) struct Group {
 
 pub(super) struct Groups<'a> {
     items: &'a Items,
-    target: Target,
+    target: Target<'a>,
     pub list: Vec<Group>,
     /// The groups in the order of execution.
     pub order: Vec<usize>,
@@ -51,7 +51,7 @@ impl Group {
 }
 
 impl<'a> Groups<'a> {
-    pub fn new(items: &'a Items, target: Target) -> Self {
+    pub fn new(items: &'a Items, target: Target<'a>) -> Self {
         let count = items.list.len();
         let results = || items.updates.iter().map(|update| update.1).chain(items.outputs.iter().map(|output| output.0));
         let (mut readers, mut needed) = (vec![0; count], vec![!target.fuse; count]);
@@ -164,9 +164,10 @@ impl<'a> Groups<'a> {
     fn can_join(&self, group: usize, members: &[Index]) -> bool {
         let items = || members.iter().map(|&index| &self.items.list[index]);
         let mut inside = items().flat_map(|item| &item.reads).filter(|read| self.home[read.item] == Some(group));
-        // Attention needs all of a small GPU's bindings for itself.
+        // Attention needs all of a small GPU's bindings for itself, and a loop is many kernels.
+        let is_closed = |core: Index| self.items.attention.contains_key(&core) || self.items.loops.contains_key(&core);
         self.target.fuse
-            && self.list[group].core.is_none_or(|core| !self.items.attention.contains_key(&core))
+            && !self.list[group].core.is_some_and(is_closed)
             && items().all(|item| (item.len(), item.varies) == (self.list[group].len, self.list[group].varies))
             && inside.all(|read| self.items.is_whole(read) && !matches!(self.items.list[read.item].kind, Kind::Side(_)))
     }

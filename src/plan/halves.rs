@@ -17,13 +17,15 @@ pub(super) fn choose(plan: &mut Plan) {
         _ => None,
     });
     // A half tells only 2,048 positions apart.
-    let indices = plan.kernels().flat_map(|kernel| match kernel.core {
+    let singles = plan.kernels().flat_map(|kernel| match kernel.core {
         Core::Gather { indices, .. } | Core::ScatterAdd { indices, .. } => vec![indices],
         Core::Argsort { .. } => kernel.writes(),
+        // What a loop carries would be rounded again in each iteration.
+        Core::Edge { .. } => kernel.reads(),
         _ => Vec::new(),
     });
-    let indices: HashSet<_> = indices.collect();
-    for slot in layers.filter(|slot| !indices.contains(slot)) {
+    let singles: HashSet<_> = singles.collect();
+    for slot in layers.filter(|slot| !singles.contains(slot)) {
         let tensor = &mut plan.tensors[slot];
         if tensor.len >= LEAST && tensor.contents.is_none() && plan.ports.values().all(|port| port.0 != slot) {
             tensor.format = Format::F16;

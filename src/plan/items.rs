@@ -7,7 +7,7 @@ use super::Weights;
 use super::attention::Results;
 use super::walks::{self, Read};
 use crate::error::Result;
-use crate::graph::{Attention, Func, Id, Op, Port, Program, RowFunc, Value, View};
+use crate::graph::{Attention, Func, Id, Op, Port, Program, RowFunc, Value, View, Yield};
 use crate::passes;
 
 /// An index into [`Items::list`].
@@ -22,7 +22,7 @@ pub(super) enum Kind {
     /// Writes to this log.
     Record(Index),
     Core(Op, Option<Weights>),
-    /// The second result of this core: a pool's index, or the loss beside cross-entropy's slope.
+    /// A further result of this core: a pool's index, the loss beside cross-entropy's slope, or one of a loop's.
     Side(Index),
 }
 
@@ -50,6 +50,8 @@ pub(super) struct Items {
     pub updates: Vec<(Index, Index)>,
     /// Where each attention core puts its results.
     pub attention: HashMap<Index, Results>,
+    /// The results of each loop that are read.
+    pub loops: HashMap<Index, Vec<(Yield, Index)>>,
     /// Each node's elements, by a [walk](walks).
     nodes: HashMap<Id, Read>,
     /// Which gradients of each attention are read, by the operands of its backward pass.
@@ -136,6 +138,12 @@ impl Items {
             Op::Row(RowFunc::CrossEntropy) => {
                 let core = self.core(Op::Row(RowFunc::CrossEntropySlope), value, value.operand(0).shape())?;
                 self.side(core, value.shape())
+            }
+            Op::Loop(body, result) => {
+                let core = self.core(Op::Loop(body.clone(), Yield::Last(0)), value, Vec::new())?;
+                let side = self.side(core, value.shape());
+                self.loops.entry(core).or_default().push((*result, side));
+                side
             }
             op => self.core(op.clone(), value, value.shape())?,
         };

@@ -11,9 +11,11 @@ mod emit;
 mod fuse;
 mod halves;
 mod items;
+mod loops;
 #[cfg(test)]
 mod poison;
 pub(crate) mod product;
+mod schedule;
 mod walks;
 pub(crate) mod winograd;
 
@@ -22,16 +24,17 @@ use std::sync::Arc;
 
 use attention::AttentionCore;
 pub(crate) use chain::Chain;
+pub(crate) use schedule::{Edge, Schedule};
 
 use crate::error::Result;
-use crate::graph::{Func, Port, Program, Reduction, RowFunc, Shared, Table, View, Window};
+use crate::graph::{AttentionSizes, Func, Port, Program, Reduction, RowFunc, Shared, Table, View, Window};
 
 /// An index into [`Plan::tensors`].
 pub(crate) type Slot = usize;
 
 /// What a back end allows and wants.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Target {
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
     /// Tensors that one kernel may touch.
     pub bindings: usize,
     /// Off, every element-wise function is a kernel of its own. Tests compare the two.
@@ -40,6 +43,8 @@ pub(crate) struct Target {
     pub half: bool,
     /// Whether narrow kernels are joined into chains.
     pub chains: bool,
+    /// Whether there is a core for attention of these sizes.
+    pub has_attention: &'a dyn Fn(AttentionSizes) -> bool,
 }
 
 pub(crate) struct Plan {
@@ -56,7 +61,7 @@ impl Plan {
     pub fn new(program: &Program, target: Target) -> Result<Self> {
         let items = items::Items::new(program)?;
         let groups = fuse::Groups::new(&items, target);
-        let mut plan = emit::emit(&items, &groups, target);
+        let mut plan = emit::emit(&items, &groups, target, Vec::new(), &BTreeMap::new())?;
         if target.half {
             halves::choose(&mut plan);
         }
@@ -70,6 +75,16 @@ impl Plan {
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.setup.iter().chain(&self.step)
     }
+
+    /// The sum of `measure` over all that one step runs. It gets each kernel with its index.
+    pub fn step_total(&self, measure: impl Fn(usize, &Kernel) -> u64) -> u64 {
+        let repeats = schedule(&self.step).repeats();
+        self.step.iter().enumerate().map(|(index, kernel)| repeats[index] as u64 * measure(index, kernel)).sum()
+    }
+}
+
+pub(crate) fn schedule<'a>(kernels: impl IntoIterator<Item = &'a Kernel>) -> Schedule {
+    kernels.into_iter().map(Kernel::edge).collect()
 }
 
 #[derive(Clone)]
@@ -109,6 +124,14 @@ impl Storage {
 pub(crate) struct Access {
     pub slot: Slot,
     pub view: View,
+}
+
+impl Access {
+    /// Whether, with the view and its tensor of `len` elements both taken as this many rows, each row reads its own.
+    pub fn stays_in_row(&self, rows: usize, len: usize) -> bool {
+        let matrix = self.view.len().is_multiple_of(rows).then(|| self.view.reshaped(&[rows, self.view.len() / rows]));
+        rows == 1 || matrix.flatten().is_some_and(|matrix| matrix.strides[0] * rows as isize == len as isize)
+    }
 }
 
 /// A constant that a back end packs once, in the order in which its kernel reads it.
@@ -197,6 +220,17 @@ pub(crate) enum Core {
     },
     /// Only a GPU has chains. The stages have the expressions.
     Chain(Chain),
+    /// No work, but the beginning or the end of a loop's body. The end names the tensors that the loop carries.
+    Edge {
+        edge: Edge,
+        carried: Vec<Slot>,
+    },
+    /// Copies `row` to the place in `stack` that `counter` holds. It has no expression.
+    Stack {
+        row: Slot,
+        counter: Slot,
+        stack: Slot,
+    },
 }
 
 /// Indices `[lists, picks]` into a table `[outer, rows, inner]`, whose rows are numbered from `first`.
@@ -207,6 +241,8 @@ pub(crate) struct Indexing {
     pub lists: usize,
     pub picks: usize,
     pub inner: usize,
+    /// Whether the one index is the counter of the loop around the kernel.
+    pub by_counter: bool,
 }
 
 #[derive(Clone)]
@@ -252,6 +288,16 @@ impl Kernel {
         self.shape.iter().product()
     }
 
+    pub fn edge(&self) -> Option<Edge> {
+        if let Core::Edge { edge, .. } = self.core { Some(edge) } else { None }
+    }
+
+    /// The tensors that it writes only a part of.
+    pub fn partly_written(&self) -> Vec<Slot> {
+        let stack = if let Core::Stack { stack, .. } = self.core { Some(stack) } else { None };
+        self.epilogue.records.iter().map(|record| record.0).chain(stack).collect()
+    }
+
     pub fn reads(&self) -> Vec<Slot> {
         let mut slots = match &self.core {
             Core::Map => Vec::new(),
@@ -272,6 +318,8 @@ impl Kernel {
             Core::Row { operands, .. } => operands.clone(),
             Core::Concat { parts, .. } => parts.iter().map(|part| part.slot).collect(),
             Core::Chain(chain) => chain.outside(Self::reads),
+            Core::Edge { carried, .. } => carried.clone(),
+            Core::Stack { row, counter, .. } => vec![*row, *counter],
         };
         slots.extend(self.epilogue.loads().map(|access| access.slot));
         slots
@@ -282,6 +330,7 @@ impl Kernel {
             Core::Pool { index: side, .. } | Core::Row { loss: side, .. } => side.iter().copied().collect(),
             Core::Reduce { prologue, .. } => prologue.writes().collect(),
             Core::Chain(chain) => chain.outside(Self::writes),
+            Core::Stack { stack, .. } => vec![*stack],
             _ => Vec::new(),
         };
         self.epilogue.writes().chain(side).collect()

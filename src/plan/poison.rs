@@ -8,7 +8,7 @@ impl Plan {
     /// The plan with NaN written all over each buffer, just before a kernel of the step is to fill it.
     pub fn poisoned(mut self) -> Self {
         for kernel in std::mem::take(&mut self.step) {
-            let logs = kernel.epilogue.records.iter().map(|record| record.0);
+            let logs = kernel.partly_written();
             let kept: Vec<_> = kernel.reads().into_iter().chain(logs).map(|slot| self.tensors[slot].buffer).collect();
             let buffers: BTreeSet<_> = kernel.writes().into_iter().map(|slot| self.tensors[slot].buffer).collect();
             for buffer in buffers.into_iter().filter(|buffer| !kept.contains(buffer)) {

@@ -54,6 +54,7 @@ pub(crate) fn element(func: Func, [a, b, c]: [f64; 3]) -> f64 {
         Func::Less => truth(a < b),
         Func::LessOrEqual => truth(a <= b),
         Func::Equal => truth(a == b),
+        Func::StraightThrough => a,
         Func::Gate => pick(a != 0.0, b, 0.0),
         Func::Random => random(a as f32, b as f32).into(),
         Func::Select => pick(a != 0.0, b, c),

@@ -3,6 +3,7 @@
 mod attention;
 mod functions;
 mod indexing;
+mod loops;
 mod pictures;
 
 use std::collections::HashMap;
@@ -10,7 +11,7 @@ use std::collections::HashMap;
 pub(crate) use functions::{element, random};
 
 use crate::error::{Result, ensure, error};
-use crate::graph::{Func, Id, Node, Op, Reduction, Value, View, ids};
+use crate::graph::{Func, Id, Node, Op, Reduction, STEPS_TAKEN, Value, View, ids};
 use crate::tensor::around;
 
 /// The elements of `roots`, given those of the inputs that they depend on. Any node may be given.
@@ -56,6 +57,7 @@ struct Array<'a> {
 fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
     let each = |element: &dyn Fn(usize) -> f64| (0..node.len()).map(element).collect();
     Ok(match &node.op {
+        Op::Input(STEPS_TAKEN) => vec![0.0],
         Op::Input(_) => return Err(error!(Input, "a value that must be known in advance depends on an input")),
         Op::Scalar(bits) => vec![bits.get()],
         Op::Constant(data) => data.to_f64(),
@@ -116,5 +118,6 @@ fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
         Op::Unpool(window) => pictures::unpool(window, operands[0], operands[1], &node.shape),
         Op::Warp(_) => pictures::warp(operands[0], operands[1], &node.shape, true),
         Op::WarpBackward(_) => pictures::warp(operands[0], operands[1], &node.shape, false),
+        Op::Loop(body, result) => loops::run(body, *result, operands)?,
     })
 }

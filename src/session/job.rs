@@ -8,7 +8,7 @@ use super::Monitor;
 use crate::engine::Machine;
 use crate::error::{Error, Remedy, Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
-use crate::model::{Inner, Lowering, Model, TensorInfo, suggestion};
+use crate::model::{Inner, Lowering, Model, suggestion};
 use crate::objective::{Goal, Scope};
 use crate::tensor::Tensor;
 
@@ -172,7 +172,7 @@ impl Job {
             if let Ok(input) = model.input(name) {
                 model.check_shape(input, tensor.shape(), false)?;
                 tensor = tensor.reshape(input.with_batch_axis(tensor.shape()))?;
-                check_whole(input, &tensor)?;
+                model.check_numbers(input, tensor.data())?;
             }
             let value = if constant { graph.constant(&tensor) } else { graph.input(tensor.shape()) };
             given.insert(name.clone(), Given { tensor, port: (!constant).then(|| value.port()) });
@@ -279,7 +279,7 @@ impl Inputs {
         let fits = new == old || self.model.input(name).is_ok_and(|input| input.with_batch_axis(new) == old);
         ensure!(fits, Shape, "the job was compiled for `{name}` of shape {old:?}, but was given {new:?}");
         check_finite(name, &tensor)?;
-        self.model.input(name).map_or(Ok(()), |input| check_whole(input, &tensor))?;
+        self.model.input(name).map_or(Ok(()), |input| self.model.check_numbers(input, tensor.data()))?;
         let mut changed = self.clone();
         changed.given.insert(name.into(), Given { tensor: tensor.reshape(old)?, port: *port });
         self.goal.iter().try_for_each(|goal| goal.check_labels(|name| changed.tensor(name)))?;
@@ -304,15 +304,6 @@ fn missing(model: &Model, name: &str) -> Error {
     error!(Input, "no array was given for the input {shown} of {}", model.name())
         .hint("give it under that name")
         .remedy(Remedy::GiveInput { name: name.into() })
-}
-
-fn check_whole(input: &TensorInfo, tensor: &Tensor) -> Result<()> {
-    match tensor.data().iter().find(|value| !input.is_floating() && value.fract() != 0.0) {
-        Some(value) => {
-            Err(error!(Input, "the input `{}` takes whole numbers, but its array holds {value}", input.name()))
-        }
-        None => Ok(()),
-    }
 }
 
 pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {

@@ -3,6 +3,8 @@
 //! Every node is followed from the batched inputs on. Constants stay as they are, so a mean over the batch keeps
 //! its divisor, and the parts of a goal add up to the whole.
 
+mod loops;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -75,10 +77,11 @@ impl<'g> Lowered<'g> {
                 return None;
             }
         }
+        let mut loops = loops::Parts::default();
         let roots = self.graph.rewrite(&ids(&self.roots), |old, operands: &[Option<Part>]| {
             let (value, role) = match batched.get(&old.id) {
                 Some(&value) => (value, Role::Along(0)),
-                None => cut.node(old, &operands.iter().copied().collect::<Option<Vec<_>>>()?)?,
+                None => cut.any(old, operands, &mut loops)?,
             };
             found(old.id, role);
             Some((value, role))
@@ -95,6 +98,14 @@ impl Cut {
         let mut shape = whole.to_vec();
         shape[axis] = whole[axis] / self.all * self.range.len();
         shape
+    }
+
+    fn any<'g>(&self, old: Value<'g>, operands: &[Option<Part<'g>>], loops: &mut loops::Parts<'g>) -> Option<Part<'g>> {
+        let operands = operands.iter().copied().collect::<Option<Vec<_>>>()?;
+        match old.node().op {
+            Op::Loop(..) if operands.iter().any(|part| part.1 != Role::Shared) => loops.result(self, old, &operands),
+            _ => self.node(old, &operands),
+        }
     }
 
     fn node<'g>(&self, old: Value<'g>, operands: &[Part<'g>]) -> Option<Part<'g>> {

@@ -18,7 +18,7 @@ fn all_functions() -> Vec<Func> {
     Vec::from(every!(
         Neg Abs Sign Floor Round Sqrt Exp Expm1 Log Log1p Sin Cos Atan Tanh Erf Sigmoid Softplus Gelu GeluTanh Silu
         HardSwish GeluSlope GeluTanhSlope SiluSlope HardSwishSlope Relu NonFinite Add Sub Mul Div Quotient Pow Max Min
-        Less LessOrEqual Equal Gate Random Select Moment AdamDirection
+        Less LessOrEqual Equal Gate Random StraightThrough Select Moment AdamDirection
     ))
 }
 

@@ -7,6 +7,7 @@ mod growth;
 mod indexing;
 mod kernels;
 mod large;
+mod loops;
 mod random;
 mod rewrites;
 mod shapes;

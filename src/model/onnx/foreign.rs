@@ -4,8 +4,8 @@ use crate::error::{Error, error};
 
 const TENSORFLOW_GRAPH: &str = "convert it: python -m tf2onnx.convert --graphdef FILE.pb --inputs INPUT:0 \
                                 --outputs OUTPUT:0 --output model.onnx";
-const KERAS: &str = "convert it in Python: model = keras.saving.load_model(FILE); model(example); \
-                     model.export(\"model.onnx\", format=\"onnx\")";
+const KERAS: &str = "in Python, backdrive.from_keras(FILE) loads it; or keras.saving.load_model(FILE).export('saved') \
+                     and then python -m tf2onnx.convert --saved-model saved --output model.onnx convert it";
 const PYTORCH: &str = "load it in Python and export it: torch.onnx.export(model.eval(), (example,), \"model.onnx\")";
 const SCIKIT_LEARN: &str = "load it in Python and convert it: onnx.save(skl2onnx.to_onnx(model, X[:1].astype(\"float32\")), \
                             \"model.onnx\")";

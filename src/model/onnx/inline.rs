@@ -1,13 +1,16 @@
 //! Flattens local functions and the branches of If into the one list of nodes that a network is.
 //!
-//! A tensor inside either is named after the first result of the node that holds it: `y/then/sum`, `y/sum`.
+//! The body of a loop becomes a network of its own. A tensor inside any of them is named after the first result
+//! of the node that holds it: `y/then/sum`, `y/sum`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::error::{Result, ensure, error};
-use crate::model::network::{Attribute, NODES, Network, Node, Weight};
+use crate::model::TensorInfo;
+use crate::model::network::{Attribute, Inside, Kind, NODES, Network, Node, Weight};
 
-/// The limit on branches and functions within each other.
+/// The limit on branches, loops and functions within each other.
 pub(super) const NESTING: usize = 32;
 
 /// The limit on the bytes of names and attributes that are copied. A small file can call a function very often.
@@ -20,8 +23,13 @@ pub(super) struct Written {
     pub overload: String,
     /// Attributes that take the value of one of the enclosing function's: `(own name, that one's name)`.
     pub references: Vec<(String, String)>,
-    /// Those of an If.
-    pub branches: Option<Box<[Body; 2]>>,
+    pub nested: Option<Box<Nested>>,
+}
+
+pub(super) enum Nested {
+    Branches([Body; 2]),
+    /// With the body's inputs.
+    Loop(Vec<TensorInfo>, Body),
 }
 
 /// The inside of a graph or a function.
@@ -30,6 +38,14 @@ pub(super) struct Body {
     pub nodes: Vec<Written>,
     pub weights: Vec<(String, Result<Weight>)>,
     pub outputs: Vec<String>,
+}
+
+impl Body {
+    /// The tensors that it makes or stores.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let made = self.nodes.iter().flat_map(|written| &written.node.outputs);
+        made.chain(self.weights.iter().map(|weight| &weight.0)).map(String::as_str)
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +83,7 @@ impl Frame<'_> {
     }
 
     fn deeper(&self) -> Result<usize> {
-        ensure!(self.depth < NESTING, Limit, "branches and functions are nested past the limit of {NESTING}");
+        ensure!(self.depth < NESTING, Limit, "branches, loops and functions are nested past the limit of {NESTING}");
         Ok(self.depth + 1)
     }
 }
@@ -93,8 +109,9 @@ impl Inliner<'_> {
             let node = self.resolved(written, frame)?;
             self.count(frame, bytes(&node))?;
             let function = self.functions.get(&(node.op.clone(), written.overload.clone()));
-            match (&written.branches, function) {
-                (Some(branches), _) => self.branch(node, branches, frame)?,
+            match (written.nested.as_deref(), function) {
+                (Some(Nested::Branches(branches)), _) => self.branch(node, branches, frame)?,
+                (Some(Nested::Loop(inputs, body)), _) => self.repeat(node, inputs, body, frame)?,
                 (None, Some(function)) => self.call(node, function, frame)?,
                 (None, None) => self.network.nodes.push(node),
             }
@@ -142,10 +159,9 @@ impl Inliner<'_> {
                 let both = format!("{guard}:taken");
                 self.add("And", vec![std::mem::replace(&mut guard, both.clone()), around.clone()], both, outer)?;
             }
-            let made = body.nodes.iter().flat_map(|written| &written.node.outputs);
             let frame = Frame {
                 prefix,
-                own: made.chain(body.weights.iter().map(|weight| &weight.0)).map(String::as_str).collect(),
+                own: body.names().collect(),
                 outer: Some(outer),
                 attributes: outer.attributes,
                 guard: Some(guard),
@@ -157,6 +173,39 @@ impl Inliner<'_> {
                 node.inputs.push(self.resolve(&frame, result)?);
             }
         }
+        self.network.nodes.push(node);
+        Ok(())
+    }
+
+    /// The Loop or Scan stays, with what its body reads from outside as further operands.
+    fn repeat(&mut self, mut node: Node, inputs: &[TensorInfo], body: &Body, outer: &Frame) -> Result<()> {
+        let frame = Frame {
+            prefix: format!("{}/", first_result(&node)),
+            own: body.names().chain(inputs.iter().map(TensorInfo::name)).collect(),
+            outer: Some(outer),
+            attributes: outer.attributes,
+            depth: outer.deeper()?,
+            ..Frame::default()
+        };
+        let mut network = Network { opset: self.network.opset, ..Network::default() };
+        for input in inputs {
+            network.inputs.push(TensorInfo::new(self.resolve(&frame, input.name())?, None, input.kind));
+        }
+        for output in &body.outputs {
+            network.outputs.push(TensorInfo::new(self.resolve(&frame, output)?, None, Kind::Float));
+        }
+        let mut inner = Inliner { functions: self.functions, network: &mut network, copied_bytes: self.copied_bytes };
+        inner.body(body, &frame)?;
+        self.copied_bytes = inner.copied_bytes;
+
+        let declared = network.inputs.iter().map(|input| &input.name).chain(network.weights.keys());
+        let own: HashSet<_> = network.nodes.iter().flat_map(|node| &node.outputs).chain(declared).collect();
+        let read = network.nodes.iter().flat_map(Node::reads).chain(network.outputs.iter().map(|output| &output.name));
+        let captured: BTreeSet<_> = read.filter(|name| !name.is_empty() && !own.contains(name)).cloned().collect();
+        network.inputs.extend(captured.iter().map(|name| TensorInfo::new(name.clone(), None, Kind::Float)));
+        let network = network.linked().map_err(|error| error.at(&node))?;
+        node.inside = Some(Arc::new(Inside { network, captured: captured.len() }));
+        node.inputs.extend(captured);
         self.network.nodes.push(node);
         Ok(())
     }
@@ -201,6 +250,7 @@ impl Inliner<'_> {
             outputs: node.outputs.iter().map(|name| self.resolve(frame, name)).collect::<Result<_>>()?,
             attributes,
             guard: frame.guard.clone(),
+            inside: None,
         })
     }
 }

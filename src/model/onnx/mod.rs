@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use external::Folder;
 pub(super) use foreign::saved_model;
-use inline::{Body, Function, Functions, NESTING, Written};
+use inline::{Body, Function, Functions, NESTING, Nested, Written};
 use wire::{Field, Stream, Wire, damaged};
 
 use super::TensorInfo;
@@ -74,7 +74,8 @@ fn model(wire: &mut Wire, len: u64, folder: Option<&Folder>) -> Result<Network> 
         match number {
             1 => drop(field.integer()?),
             7 => graph = Some(field),
-            8 => opset = own_opset(wire, field)?.or(opset),
+            // A model that imports only other sets has no operator whose version would matter.
+            8 => opset = own_opset(wire, field)?.or(opset).or(Some(0)),
             25 => functions.extend([function(wire, field, folder)?]),
             _ => {}
         }
@@ -87,6 +88,7 @@ fn model(wire: &mut Wire, len: u64, folder: Option<&Folder>) -> Result<Network> 
     inline::flatten(&body, &functions, &mut network)?;
     let mut network = network.linked()?;
     texts::number(&mut network);
+    super::bytes::adopt(&mut network);
     Ok(network)
 }
 
@@ -100,7 +102,7 @@ struct Declared {
 
 /// `depth` counts the graphs around this one.
 fn graph(wire: &mut Wire, field: Field, folder: Option<&Folder>, depth: usize) -> Result<Declared> {
-    ensure!(depth <= NESTING, Limit, "branches and functions are nested past the limit of {NESTING}");
+    ensure!(depth <= NESTING, Limit, "branches, loops and functions are nested past the limit of {NESTING}");
     let mut graph = Declared::default();
     wire.message(field, |wire, number, field| {
         match number {
@@ -189,15 +191,16 @@ fn node(wire: &mut Wire, field: Field, folder: Option<&Folder>, depth: usize) ->
         Ok(())
     })?;
     written.node.op = qualified(&domain, std::mem::take(&mut written.node.op));
+    let mut inner = |wanted: &str| {
+        let found = graphs.iter().position(|(name, _)| name == wanted).map(|at| graphs.swap_remove(at).1);
+        graph(wire, found.ok_or_else(|| error!(Model, "{} has no `{wanted}`", written.node))?, folder, depth + 1)
+    };
     // The graphs of other operators are never entered.
-    if written.node.op == "If" {
-        let mut branch = |wanted: &str| {
-            let found = graphs.iter().position(|(name, _)| name == wanted).map(|at| graphs.swap_remove(at).1);
-            let field = found.ok_or_else(|| error!(Model, "{} has no `{wanted}`", written.node))?;
-            graph(wire, field, folder, depth + 1).map(|graph| graph.body)
-        };
-        written.branches = Some(Box::new([branch("then_branch")?, branch("else_branch")?]));
-    }
+    written.nested = match written.node.op.as_str() {
+        "If" => Some(Box::new(Nested::Branches([inner("then_branch")?.body, inner("else_branch")?.body]))),
+        "Loop" | "Scan" => Some(Box::new(inner("body").map(|graph| Nested::Loop(graph.inputs, graph.body))?)),
+        _ => None,
+    };
     Ok(written)
 }
 

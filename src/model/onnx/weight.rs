@@ -45,14 +45,17 @@ pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Re
     })?;
     stored.external = external.then_some(entries);
     let place = format!("the tensor `{}`", stored.name);
-    let weight = match Element::from_onnx(stored.code) {
-        Some(element) => Ok(stored.decode(wire, element, folder).map_err(|error| error.at(place))?),
+    let weight = match (Element::from_onnx(stored.code), Kind::from_onnx(stored.code)) {
+        (Some(element), _) => Ok(stored.decode(wire, element, folder).map_err(|error| error.at(place))?),
+        (None, Some(Kind::Narrow { bits, signed })) => {
+            Ok(stored.unpack(wire, bits, signed, folder).map_err(|error| error.at(place))?)
+        }
         // A list of texts names a classifier's classes, and a result then holds a place in it.
-        None if stored.code == super::texts::STRING && stored.dims == [stored.texts as f64] => {
+        _ if stored.code == super::texts::STRING && stored.dims == [stored.texts as f64] => {
             let places = Data::Double((0..stored.texts).map(|place| place as f64).collect());
             Ok(Weight { shape: vec![stored.texts], kind: Kind::Integer, data: Shared::new(places) })
         }
-        None => Err(error!(Unsupported, "{place} has type {}, which is not supported", DataType(stored.code as i32))),
+        _ => Err(error!(Unsupported, "{place} has type {}, which is not supported", DataType(stored.code as i32))),
     };
     Ok((stored.name, weight))
 }
@@ -74,11 +77,29 @@ fn entry(wire: &mut Wire, field: Field) -> Result<(String, String)> {
 }
 
 impl Stored {
-    fn decode(&self, wire: &mut Wire, element: Element, folder: Option<&Folder>) -> Result<Weight> {
-        if self.dims.iter().any(|&len| len < 0.0) {
-            return Err(damaged("an axis has a negative length"));
+    fn shape(&self) -> Result<Vec<usize>> {
+        match self.dims.iter().any(|&len| len < 0.0) {
+            true => Err(damaged("an axis has a negative length")),
+            false => Ok(self.dims.iter().map(|&len| len as usize).collect()),
         }
-        let shape: Vec<_> = self.dims.iter().map(|&len| len as usize).collect();
+    }
+
+    /// Integers of less than a byte lie in bytes, low bits first.
+    fn unpack(&mut self, wire: &mut Wire, bits: u8, signed: bool, folder: Option<&Folder>) -> Result<Weight> {
+        let shape = self.shape()?;
+        let (len, each) = (checked_len(&shape)?, usize::from(8 / bits));
+        self.dims = vec![len.div_ceil(each) as f64];
+        let bytes = self.decode(wire, Element::Unsigned(1), folder)?.data.to_f32();
+        let number = |i: usize| {
+            let at_top = (bytes[i / each] as i32 as u8) << (8 - bits - (i % each) as u8 * bits);
+            if signed { f32::from(at_top as i8 >> (8 - bits)) } else { f32::from(at_top >> (8 - bits)) }
+        };
+        let data = Shared::new(Data::Single((0..len).map(number).collect::<Vec<_>>().into()));
+        Ok(Weight { shape, kind: Kind::Narrow { bits, signed }, data })
+    }
+
+    fn decode(&self, wire: &mut Wire, element: Element, folder: Option<&Folder>) -> Result<Weight> {
+        let shape = self.shape()?;
         let len = checked_len(&shape)?;
         let bytes: u64 = self.bytes.iter().map(|span| span.end - span.start).sum();
         let (wanted, listed) = (len as u64 * element.bytes() as u64, self.integers.len());

@@ -1,6 +1,6 @@
 //! A node with its operands, and checked access to both.
 
-use super::Typed;
+use super::{Context, Typed};
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Bound, Graph, Promise, Table, Value};
 use crate::model::network::{Attribute, Kind, Node};
@@ -17,9 +17,16 @@ pub(super) struct Call<'a, 'g> {
     pub operands: Vec<Option<Typed<'g>>>,
     /// Whether the node's branch is taken, if only a step can tell.
     pub guard: Option<Value<'g>>,
+    pub context: &'a Context<'a, 'g>,
 }
 
 impl<'a, 'g> Call<'a, 'g> {
+    /// The node over other operands, which are floats, for a formula that it shares with another operator.
+    pub fn with(&self, operands: &[Option<Value<'g>>]) -> Self {
+        let typed = |operand: &Option<Value<'g>>| operand.map(|value| Typed { value, kind: Kind::Float });
+        Self { operands: operands.iter().map(typed).collect(), ..*self }
+    }
+
     pub fn optional(&self, index: usize) -> Option<Value<'g>> {
         Some(self.operands.get(index)?.as_ref()?.value)
     }

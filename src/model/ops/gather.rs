@@ -43,13 +43,26 @@ pub(super) fn top_k<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
 /// `indices` into an axis of length `len`, counted from its start. One that lies outside is an error: at once if it
 /// is constant, and else from the step that meets it.
 pub(super) fn places<'g>(c: &Call<'_, 'g>, indices: Value<'g>, len: usize) -> Result<Value<'g>> {
+    places_from(c, 1, indices, len)
+}
+
+/// The rows of the matrix `table` that operand `index` names.
+pub(super) fn rows_at<'g>(c: &Call<'_, 'g>, table: Value<'g>, index: usize) -> Result<Value<'g>> {
+    let indices = c.operand(index)?;
+    ensure!(table.rank() == 2, Shape, "shape {:?} is no table of rows", table.shape());
+    let rows = take(table, 0, places_from(c, index, indices, table.dim(0))?)?;
+    Ok(rows.reshape(&[indices.shape(), vec![table.dim(1)]].concat()))
+}
+
+/// [`places`], for indices that come from this operand.
+fn places_from<'g>(c: &Call<'_, 'g>, operand: usize, indices: Value<'g>, len: usize) -> Result<Value<'g>> {
     if !indices.is_constant() {
         ensure!(len > 0 || indices.len() == 0, Shape, "no index lies within an empty axis");
-        let indices = c.promised(indices, 1, Bound::Index(len));
+        let indices = c.promised(indices, operand, Bound::Index(len));
         return Ok(indices.less(0.0).select(indices + len as f64, indices));
     }
     let mut numbers = call::known(indices)?;
-    let promise = Promise { place: format!("`{}`", c.node.inputs[1]), bound: Bound::Index(len) };
+    let promise = Promise { place: format!("`{}`", c.node.inputs[operand]), bound: Bound::Index(len) };
     for number in &mut numbers {
         promise.check(*number)?;
         *number = number.trunc().rem_euclid(len as f64);

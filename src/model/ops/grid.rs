@@ -1,6 +1,6 @@
-//! GridSample: a weighted sum of gathered pixels. Both gradients follow from those of its parts.
+//! Grids. GridSample is a weighted sum of gathered pixels. Both gradients follow from those of its parts.
 
-use super::call::Call;
+use super::call::{self, Call};
 use super::gather::positions;
 use crate::error::{Result, ensure};
 use crate::graph::Value;
@@ -74,4 +74,26 @@ fn taps<'g>(c: &Call<'_, 'g>, coordinate: Value<'g>, len: usize) -> Result<Taps<
         }
     };
     Ok(Taps { pixels, weights: c.graph.concat(&weights, 1) })
+}
+
+/// The grid that moves pictures of the given size by the affine maps `[samples, axes, axes + 1]`.
+pub(super) fn affine<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let maps = c.operand(0)?;
+    let lens = call::shape(&c.required("size", 1)?)?;
+    let size = lens.get(2..).unwrap_or_default();
+    let axes = size.len();
+    let fits = axes > 0 && maps.rank() == 3 && maps.shape()[1..] == [axes, axes + 1];
+    ensure!(fits, Shape, "maps of shape {:?} do not fit pictures of shape {lens:?}", maps.shape());
+    let column =
+        |index: usize| maps.narrow(2, index, 1).reshape(&[vec![maps.dim(0)], vec![1; axes], vec![axes]].concat());
+    let mut grid = column(axes);
+    for (axis, &len) in size.iter().enumerate() {
+        let pixel = positions(c, len, axis + 1, axes + 2)?;
+        let coordinate = match c.flag("align_corners") {
+            true => pixel * (2.0 / (len.max(2) - 1) as f64) - 1.0,
+            false => (2.0 * pixel + 1.0) / len as f64 - 1.0,
+        };
+        grid = grid + coordinate * column(axes - 1 - axis);
+    }
+    Ok(grid)
 }

@@ -68,12 +68,25 @@ pub(super) fn parametric_relu<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 }
 
 pub(super) fn gelu<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let by_tanh = c.choice("approximate", &["none", "tanh"])? == "tanh";
+    c.operand(0).map(if by_tanh { gelu_by_tanh } else { gelu_by_erf })
+}
+
+pub(super) fn gelu_by_erf(x: Value) -> Value {
+    0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())
+}
+
+pub(super) fn gelu_by_tanh(x: Value) -> Value {
+    0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())
+}
+
+pub(super) fn shrink<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let x = c.operand(0)?;
-    let step = match c.choice("approximate", &["none", "tanh"])? {
-        "tanh" => (FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh(),
-        _ => (x * FRAC_1_SQRT_2).erf(),
-    };
-    Ok(0.5 * x * (1.0 + step))
+    Ok(x.abs().greater(c.float("lambd", 0.5)).gate(c.settle(x - x.sign() * c.float("bias", 0.0))))
+}
+
+pub(super) fn is_nan(x: Value) -> Value {
+    x.non_finite() - x.abs().greater(f64::from(f32::MAX))
 }
 
 pub(super) fn clip<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
@@ -101,8 +114,8 @@ pub(super) fn cast<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
     let kind = c.optional(1).map(|_| c.kind(1)).or(Kind::from_onnx(code));
     let kind = kind.ok_or_else(|| error!(Unsupported, "a cast to type {code} is not supported"))?;
     let value = match (c.kind(0), kind) {
-        (Kind::Float, Kind::Integer) => truncate(x),
-        (Kind::Float | Kind::Integer, Kind::Boolean) => 1.0 - x.equal(0.0),
+        (Kind::Float, Kind::Integer | Kind::Narrow { .. }) => truncate(x),
+        (Kind::Float | Kind::Integer | Kind::Narrow { .. }, Kind::Boolean) => 1.0 - x.equal(0.0),
         _ => x,
     };
     Ok(vec![Typed { value, kind }])

@@ -1,5 +1,6 @@
 //! ONNX's operators as formulas over the primitives.
 
+mod attention;
 mod branch;
 mod call;
 mod conv;
@@ -7,27 +8,38 @@ mod einsum;
 mod gather;
 mod grid;
 mod index;
+mod loops;
+mod loss;
 mod math;
 mod ml;
 mod moving;
 mod norm;
 mod pool;
+mod quantized;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod runtime;
 mod scatter;
 mod shape;
+mod spectrum;
 mod table;
 mod window;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 pub(super) use branch::decided;
 use call::Call;
+pub(super) use quantized::{ROUNDING, rounded};
+pub(super) use random::DRAWING;
 use table::{Operator, Rule};
 
 use super::network::{Attribute, Kind, Network, Node};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Value};
+use crate::limits;
 
 /// Constants up to this size are computed at once, which keeps shape arithmetic shallow.
 const FOLDED: usize = 4096;
@@ -39,11 +51,50 @@ pub(super) struct Typed<'g> {
     pub kind: Kind,
 }
 
+/// What a node's formula depends on, beside its operands.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a, 'g> {
+    /// That of the model's random numbers.
+    pub seed: u64,
+    /// In the body of a loop: whether the branch that holds the loop is taken, if only a step can tell.
+    pub guard: Option<Value<'g>>,
+    /// The iteration of each loop around the node.
+    pub iterations: &'a [Value<'g>],
+    spent: &'a Cell<usize>,
+}
+
+impl<'a> Context<'a, '_> {
+    /// That of a model's own nodes. `spent` must start at 0.
+    pub fn new(seed: u64, spent: &'a Cell<usize>) -> Self {
+        Self { seed, guard: None, iterations: &[], spent }
+    }
+
+    /// Counts work on loops whose iterations are followed while they are lowered, and says whether it is within the
+    /// limit. The unit is one iteration of a few counters.
+    fn spend(&self, work: usize) -> bool {
+        self.spent.set(self.spent.get().saturating_add(work));
+        self.spent.get() <= 2 * limits::ITERATIONS
+    }
+}
+
+/// The operators whose result has a shape that depends on its operands' values.
+const SHAPED_BY_VALUES: [&str; 4] = ["Compress", "NonMaxSuppression", "NonZero", "Unique"];
+
 /// Fails with every unsupported operator among `nodes`. One in a branch fails only if that is lowered.
 pub(super) fn check_supported(nodes: &[&Node]) -> Result<()> {
     const NAMED: usize = 5;
+    let is_missing = |node: &&&Node| node.guard.is_none() && table::find(&node.op).is_none();
+    if let Some(node) = nodes.iter().find(is_missing).filter(|node| SHAPED_BY_VALUES.contains(&node.op.as_str())) {
+        let before = node.inputs.first().map_or("", String::as_str);
+        return Err(error!(
+            Unsupported,
+            "the shape of its result depends on values, and shapes are fixed when a step is compiled"
+        )
+        .at(node)
+        .hint(format_args!("`{before}` is the last tensor before it that a goal can read")));
+    }
     let mut missing: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
-    for node in nodes.iter().filter(|node| node.guard.is_none() && table::find(&node.op).is_none()) {
+    for node in nodes.iter().filter(is_missing) {
         missing.entry(&node.op).or_default().push(node);
     }
     let line = |(op, nodes): (&&str, &Vec<&Node>)| {
@@ -70,8 +121,9 @@ pub(super) fn fixed_operands<'m>(
 ) -> impl Iterator<Item = &'m str> + use<'m> {
     let listed = table::find(&node.op).map_or(&[][..], |operator| operator.fixed);
     let listed = if network.is_moving_slice(node) { &[3, 4] } else { listed };
-    let unread = |index| matches!((node.op.as_str(), index), ("Shape" | "Size", _) | ("CastLike", 1));
-    let fixed = move |index| listed.contains(&index) || result_is_fixed && !unread(index);
+    let unread = |index| matches!((node.op.as_str(), index), ("Shape" | "Size" | "EyeLike", _) | ("CastLike", 1));
+    let by_body = node.inside.as_ref().map(|inside| inside.fixed_operands(network, node)).unwrap_or_default();
+    let fixed = move |index| listed.contains(&index) || by_body.contains(&index) || result_is_fixed && !unread(index);
     node.inputs.iter().enumerate().filter(move |(index, _)| fixed(*index)).map(|(_, name)| name.as_str())
 }
 
@@ -82,10 +134,11 @@ pub(super) fn lower<'g>(
     opset: i64,
     operands: Vec<Option<Typed<'g>>>,
     guard: Option<Value<'g>>,
+    context: &Context<'_, 'g>,
 ) -> Result<Vec<Typed<'g>>> {
     let operator = table::find(&node.op).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
     check_attributes(operator, node)?;
-    let call = Call { graph, node, opset, operands, guard };
+    let call = Call { graph, node, opset, operands, guard, context };
     let typed = |value| vec![Typed { value, kind: operator.kind.unwrap_or(call.kind(0)) }];
     let results = match operator.rule {
         Rule::Unary(rule) => call.operand(0).map(rule).map(typed),
@@ -114,15 +167,16 @@ fn check_attributes(operator: &Operator, node: &Node) -> Result<()> {
     for (name, value) in node.attributes.iter().filter(|(name, _)| !is_hint(name)) {
         let known = operator.attributes.split(' ').any(|known| known == name);
         ensure!(known, Unsupported, "the attribute `{name}` is not supported");
-        let wants_text = name.ends_with("mode") && !matches!(name.as_str(), "ceil_mode" | "training_mode")
+        let wants_text = name.ends_with("mode")
+            && !matches!(name.as_str(), "ceil_mode" | "qk_matmul_output_mode" | "training_mode")
             || ml::is_text(name)
             || matches!(
                 name.as_str(),
-                "approximate" | "auto_pad" | "equation" | "keep_aspect_ratio_policy" | "reduction"
+                "approximate" | "auto_pad" | "direction" | "equation" | "keep_aspect_ratio_policy" | "reduction"
             );
         let fits = match value {
             Attribute::Text(_) => wants_text,
-            Attribute::Texts(_) => name.ends_with("_strings"),
+            Attribute::Texts(_) => name.ends_with("_strings") || name == "activations",
             Attribute::Tensor(_) => node.op.starts_with("Constant") && name == "value",
             Attribute::Numbers(_) => !wants_text,
         };

@@ -4,7 +4,7 @@ use super::call::Call;
 use super::gather::positions;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Bound, Func, Id, Op, Value};
-use crate::model::network::{Attribute, Kind, Network, Node, Origin};
+use crate::model::network::{Attribute, Kind, Network, Node};
 use crate::tensor::around;
 
 /// How many operators may lie between a slice and the number that both its start and its end follow.
@@ -137,9 +137,5 @@ impl Network {
             _ => self.weights.get(name)?,
         };
         weight.as_ref().ok().filter(|weight| weight.kind == Kind::Integer).map(|weight| weight.data.to_f64())
-    }
-
-    fn maker(&self, name: &str) -> Option<&Node> {
-        if let Origin::Node(index) = self.origin(name)? { Some(&self.nodes[index]) } else { None }
     }
 }

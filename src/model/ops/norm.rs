@@ -95,3 +95,16 @@ fn as_rows(x: Value, first: usize) -> Value {
     let shape = x.shape();
     x.reshape(&[&shape[..first], &[around(&shape, first..shape.len())[1]]].concat())
 }
+
+pub(super) fn standardize<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let x = c.operand(0)?;
+    let axes = super::call::axes(&c.ints("axes").unwrap_or(vec![0, 2, 3]), x.rank())?;
+    let centred = x - x.mean(&axes);
+    Ok(centred / (centred.square().mean(&axes).safe_sqrt() + 1e-9))
+}
+
+/// 1 at the first maximum along `axis`, and 0 elsewhere.
+pub(super) fn hardmax(x: Value, axis: usize) -> Value {
+    let places = x.graph.range(x.dim(axis)).reshape(&along(x.dim(axis), axis, x.rank()));
+    places.equal(x.equal(x.maximum(&[axis])).select(places, x.dim(axis) as f64).minimum(&[axis]))
+}

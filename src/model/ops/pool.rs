@@ -1,11 +1,14 @@
-//! Pooling.
+//! Pooling, and the operators that undo it.
 
 use super::Typed;
-use super::call::{Call, along, budget, missing, resample, size};
-use super::window::{Slide, channels_first, channels_last, slides, window};
+use super::call::{Call, along, budget, missing, resample, shape, size};
+use super::gather::places;
+use super::scatter::scatter;
+use super::window::{Slide, channels_first, channels_last, declared, slides, window};
 use crate::error::{Result, ensure};
-use crate::graph::{Op, Value, Window};
+use crate::graph::{Op, Table, Value, Window};
 use crate::model::network::Kind;
+use crate::tensor::checked_len;
 
 fn pool_slides(c: &Call, x: Value) -> Result<Vec<Slide>> {
     let kernel = c.ints("kernel_shape").ok_or_else(|| missing("kernel_shape"))?;
@@ -82,4 +85,65 @@ pub(super) fn global_max<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let whole = Window { size, output: [1; 2], ..Window::square(size, 1, 1, 0) };
     let pooled = channels_last(x.reshape(&[n, channels, size[0], size[1]])).max_pool(whole);
     Ok(channels_first(pooled, 4).reshape(&[vec![n, channels], vec![1; rest.len()]].concat()))
+}
+
+/// `(Σ |x|ᵖ)^(1/p)`, where `sum` takes the sums.
+fn norms<'g>(c: &Call<'_, 'g>, sum: impl FnOnce(Value<'g>) -> Result<Value<'g>>) -> Result<Value<'g>> {
+    let p = c.float("p", 2.0);
+    ensure!(p > 0.0, Model, "`p` must be above 0, not {p}");
+    let sums = sum(with_channels(c)?.abs().pow(p))?;
+    Ok(sums.gate(sums.equal(0.0).select(1.0, sums).pow(1.0 / p)))
+}
+
+pub(super) fn global_norm<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    norms(c, |powers| Ok(powers.sum(&powers.axes(2))))
+}
+
+pub(super) fn norm<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    norms(c, |powers| {
+        let sum = |x, (i, s): (usize, Slide)| Ok(Value::resample(x, i + 2, taps(s)?));
+        pool_slides(c, powers)?.into_iter().enumerate().try_fold(powers, sum)
+    })
+}
+
+/// The sum over each window along one axis.
+fn taps(s: Slide) -> Result<Table> {
+    budget(s.output, s.size)?;
+    Ok(Table::new(s.input, (0..s.output).map(|at| (0..s.size).filter_map(move |tap| Some((s.place(at, tap)?, 1.0))))))
+}
+
+/// Puts each value at its index into the whole result, which is what MaxPool gives. The last of equal indices wins.
+pub(super) fn unpool<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let (x, indices) = (c.operand(0)?, c.operand(1)?);
+    ensure!(x.shape() == indices.shape(), Shape, "the indices have shape {:?}, not {:?}", indices.shape(), x.shape());
+    let kernel = shape(&c.ints("kernel_shape").ok_or_else(|| missing("kernel_shape"))?)?;
+    let (slides, _) = declared(c, x, &kernel)?;
+    let len = |s: &Slide| (s.input.saturating_sub(1) * s.stride + s.size).saturating_sub(s.before + s.after);
+    let usual = x.shape()[..2].iter().copied().chain(slides.iter().map(len)).collect();
+    let whole = c.list("output_shape", 2)?.map_or(Ok(usual), |lens| shape(&lens))?;
+    let len = checked_len(&whole)?;
+    let rows = places(c, indices, len)?.reshape(&[1, x.len()]);
+    Ok(scatter(c, c.graph.full(&[1, len, 1], 0.0), rows, x.reshape(&[1, x.len(), 1]))?.reshape(&whole))
+}
+
+/// Adds blocks `[samples, channels × taps, blocks]` back into pictures.
+pub(super) fn col2im<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let x = c.operand(0)?;
+    let (size, block) = (shape(&c.required("image_shape", 1)?)?, shape(&c.required("block_shape", 2)?)?);
+    let channels = x.dim(1) / block.iter().product::<usize>().max(1);
+    let like = c.graph.full(&[&[x.dim(0), channels], &size[..]].concat(), 0.0);
+    let slides = slides(c, like, &block)?;
+    // One axis at a time, its taps and its blocks become neighbours, and then the picture's axis.
+    let mut lens = [&[x.dim(0) * channels], &block[..], &slides.iter().map(|s| s.output).collect::<Vec<_>>()].concat();
+    let mut y = x.reshape(&lens);
+    for (axis, s) in slides.iter().enumerate() {
+        budget(s.output, s.size)?;
+        y = y.move_axis(1 + slides.len(), axis + 2);
+        lens = y.shape();
+        c.graph.check()?;
+        lens.splice(axis + 1..axis + 3, [s.size * s.output]);
+        let picks = Table::gather(s.input, (0..s.size * s.output).map(|i| s.place(i % s.output, i / s.output)));
+        y = y.reshape(&lens).resample(axis + 1, picks.transposed());
+    }
+    Ok(y.reshape(&like.shape()))
 }

@@ -49,7 +49,12 @@ pub(super) fn scatter_nd<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 }
 
 /// `table` with `updates` brought into its `rows` as the node's reduction says. The shapes are those of a gather.
-fn scatter<'g>(c: &Call<'_, 'g>, table: Value<'g>, rows: Value<'g>, updates: Value<'g>) -> Result<Value<'g>> {
+pub(super) fn scatter<'g>(
+    c: &Call<'_, 'g>,
+    table: Value<'g>,
+    rows: Value<'g>,
+    updates: Value<'g>,
+) -> Result<Value<'g>> {
     let reduction = c.choice("reduction", &["none", "add", "mean", "mul", "max", "min"])?;
     if updates.len() == 0 {
         return Ok(table);

@@ -2,6 +2,7 @@
 
 use super::Typed;
 use super::call::{self, Call, budget, missing, size};
+use super::gather::positions;
 use crate::error::{Result, ensure, error};
 use crate::graph::Value;
 use crate::limits;
@@ -144,4 +145,11 @@ fn blocks<'g>(c: &Call<'_, 'g>) -> Result<(Value<'g>, usize, [usize; 4])> {
     let x = c.operand(0)?;
     let shape = x.shape().try_into().map_err(|shape| error!(Shape, "shape {shape:?} is no batch of pictures"))?;
     Ok((x, c.count("blocksize")?, shape))
+}
+
+pub(super) fn eye<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
+    let x = c.operand(0)?;
+    ensure!(x.rank() == 2, Shape, "shape {:?} is no matrix", x.shape());
+    let value = (positions(c, x.dim(0), 0, 2)? + c.float("k", 0.0)).equal(positions(c, x.dim(1), 1, 2)?);
+    Ok(vec![Typed { value, kind: Kind::from_onnx(c.int("dtype", 0)).unwrap_or(c.kind(0)) }])
 }

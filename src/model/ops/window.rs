@@ -19,6 +19,11 @@ pub(super) struct Slide {
 impl Slide {
     pub const NONE: Self = Self { input: 1, output: 1, size: 1, stride: 1, dilation: 1, before: 0, after: 0 };
 
+    /// Where in the input this tap of the window `at` lies, unless it is in the padding.
+    pub fn place(&self, at: usize, tap: usize) -> Option<usize> {
+        (at * self.stride + tap * self.dilation).checked_sub(self.before).filter(|&place| place < self.input)
+    }
+
     pub fn span(&self) -> usize {
         (self.size - 1) * self.dilation + 1
     }

@@ -26,6 +26,7 @@ pub(super) fn stored(node: Value, region: &Region) -> usize {
 
 pub(super) fn can_cut(node: Value, axis: usize) -> bool {
     match node.op() {
+        Op::Loop(..) => false,
         Op::Row(_) | Op::Argsort { .. } => axis + 1 < node.rank(),
         Op::Attention(_) | Op::AttentionBackward(..) => axis + 2 < node.rank(),
         Op::Warp(_) | Op::WarpBackward(_) => axis == 0,
@@ -56,6 +57,7 @@ pub(super) fn restrict(node: Value, region: &Region, summed: &Region) -> (Op, Ve
             needs[0][*axis] = first..end;
             *table = Shared::new(Table::new(end - first, region[*axis].clone().map(row)));
         }
+        Op::Loop(..) => needs = (0..operands.len()).map(all).collect(),
         Op::Reduce { axes, .. } => needs[0][axes.clone()].clone_from_slice(summed),
         Op::Gather { first } => {
             *first += summed[0].start;

@@ -190,7 +190,7 @@ impl Attacker {
     fn check(&self, sample: &Sample) -> Result<()> {
         let (label, last) = (sample.label.unwrap_or(0), self.classes - 1);
         ensure!(label <= last, Input, "the label is {label}, but the model's classes are 0 to {last}");
-        self.space.check(&sample.values)
+        self.space.check(&self.model, &sample.values)
     }
 }
 

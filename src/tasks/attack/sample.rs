@@ -174,19 +174,18 @@ impl Space {
     }
 
     /// Fails unless every value is finite and, but for rounding, within its bounds.
-    pub fn check(&self, values: &[f32]) -> Result<()> {
+    pub fn check(&self, model: &Model, values: &[f32]) -> Result<()> {
         for field in self.fields() {
             let name = field.input.name();
             for (x, low, high) in field.place.clone().map(|at| (values[at], self.low[at], self.high[at])) {
                 ensure!(x.is_finite(), Input, "`{name}` holds {x}, which is not finite");
-                let is_valid = field.input.is_floating() || x.fract() == 0.0;
-                ensure!(is_valid, Input, "`{name}` takes whole numbers, but holds {x}");
                 if x < low - ROUNDING * low.abs().max(1.0) || x > high + ROUNDING * high.abs().max(1.0) {
                     return Err(error!(Input, "`{name}` holds {x}, outside its bounds {low}..{high}")
                         .hint("if the data is normalised, give the raw values and their preprocessing, or other bounds")
                         .remedy(Remedy::PreprocessOrBound));
                 }
             }
+            model.check_numbers(&field.input, &values[field.place.clone()])?;
         }
         Ok(())
     }

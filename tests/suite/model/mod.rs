@@ -4,13 +4,18 @@ mod branches;
 mod builder;
 mod feeding;
 pub mod files;
+mod fused;
 mod inner;
 mod integers;
+mod loops;
 mod operators;
+mod quantized;
+mod random;
 mod scikit;
 mod scores;
 pub mod sketch;
 mod slopes;
+mod spectra;
 mod timm;
 
 use backdrive::{Device, Tensor};

@@ -11,7 +11,7 @@ const MATRIX: &str = "[1,2,3,4,5,6]@2,3";
 const SIGNED: &str = "[-2,-0.5,0.25,4]";
 
 /// `(x, the nodes, y)`
-type Case = (&'static str, &'static str, &'static str);
+type Case<'a> = (&'a str, &'a str, &'a str);
 
 const WINDOWS: &[Case] = &[
     (ROW, "y = Conv x [1.,1.,1.]@1,1,3 strides=2 auto_pad=SAME_UPPER", "[6,7]@1,1,2"),
@@ -141,7 +141,7 @@ fn model_for(x: &Tensor, nodes: &str) -> Model {
     sketch::model(&format!("input x {}; {nodes}", shape.join(",")))
 }
 
-fn check(cases: &[Case]) {
+pub(super) fn check(cases: &[Case]) {
     let devices = devices();
     for &(x, nodes, y) in cases {
         let (x, want) = (array(x), array(y));

@@ -1,9 +1,11 @@
 //! Writes ONNX files from a terse text, with `;` between statements.
 //!
 //! - `opset 11` (21 unless said)
-//! - `input x ?,4`, or `integers x 1,2` for an integer input
+//! - `input x ?,4`, or `integers x 1,2` or `bytes x 1,2` for other types
 //! - `y,mask = Dropout x ratio=0.5`: results, operator, operands and attributes. The output is `y`.
-//! - An operand is a name, `_` if left out, or an array: `7`, `[1,2]`, `[1.,2.,3.,4.]@2,2`. A dot makes it float.
+//! - An operand is a name, `_` if left out, or an array: `7`, `[1,2]`, `[1.,2.,3.,4.]@2,2`. A dot makes it float,
+//!   and a `u` or an `i` behind it makes it unsigned or signed bytes.
+//! - An operator may have its domain in front: `com.microsoft.Gelu`.
 
 use backdrive::{Model, Tensor};
 use rten_onnx::onnx::*;
@@ -19,6 +21,7 @@ pub fn proto(text: &str) -> ModelProto {
             ["opset", version] => opset = version.parse().unwrap(),
             ["input", name, shape] => graph.input.push(declare(name, DataType::FLOAT, shape)),
             ["integers", name, shape] => graph.input.push(declare(name, DataType::INT64, shape)),
+            ["bytes", name, shape] => graph.input.push(declare(name, DataType::UINT8, shape)),
             [results, "=", op, ref words @ ..] => {
                 let node = node(&mut graph, results, op, words);
                 graph.node.push(node);
@@ -51,7 +54,8 @@ fn declare(name: &str, kind: DataType, shape: &str) -> ValueInfoProto {
 
 fn node(graph: &mut GraphProto, results: &str, op: &str, words: &[&str]) -> NodeProto {
     let output = results.split(',').map(String::from).collect();
-    let mut node = NodeProto { op_type: Some(op.into()), output, ..Default::default() };
+    let (domain, op) = op.rsplit_once('.').unwrap_or(("", op));
+    let mut node = NodeProto { domain: Some(domain.into()), op_type: Some(op.into()), output, ..Default::default() };
     for &word in words {
         match word.split_once('=') {
             Some(("name", name)) => node.name = Some(name.into()),
@@ -68,8 +72,16 @@ fn node(graph: &mut GraphProto, results: &str, op: &str, words: &[&str]) -> Node
 }
 
 fn stored(text: &str) -> TensorProto {
-    let array = array(text);
+    let array = array(text.trim_end_matches(['u', 'i']));
     let shaped = TensorProto { dims: array.shape().iter().map(|&len| len as i64).collect(), ..Default::default() };
+    if text.ends_with(['u', 'i']) {
+        let data_type = Some(if text.ends_with('u') { DataType::UINT8 } else { DataType::INT8 });
+        return TensorProto {
+            data_type,
+            int32_data: array.data().iter().map(|&value| value as i32).collect(),
+            ..shaped
+        };
+    }
     match text.contains('.') {
         true => TensorProto { data_type: Some(DataType::FLOAT), float_data: array.into_data(), ..shaped },
         false => {
