@@ -52,6 +52,7 @@ fn erf(x: f32) -> f32 {
 // The built-in is undefined for a base that is negative or 0, and inexact for whole numbers.
 fn power(base: f32, exponent: f32) -> f32 {
     if exponent == 0.0 { return 1.0; }
+    if is_nan(exponent) { return select(exponent, 1.0, base == 1.0); }
     let count = abs(exponent);
     var size = pow(abs(base), exponent);
     if count < 32.0 && count == floor(count) {
@@ -64,7 +65,7 @@ fn power(base: f32, exponent: f32) -> f32 {
         }
         size = select(product, divide(1.0, product), exponent < 0.0);
     }
-    if base == 0.0 && !is_nan(exponent) { size = select(infinity(), 0.0, exponent > 0.0); }
+    if base == 0.0 { size = select(infinity(), 0.0, exponent > 0.0); }
     if base < 0.0 && exponent != floor(exponent) { return from_bits(0x7fc00000u); }
     return select(size, -size, (bitcast<u32>(base) >> 31u) == 1u && fract(exponent / 2.0) == 0.5);
 }

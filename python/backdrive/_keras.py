@@ -59,7 +59,7 @@ def _save(source: "keras.Model | Path", folder: str) -> None:
         raise ValueError(f"{model.name} does not know its inputs\n  start it with a keras.Input, or wrap it in one")
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, name=tensor.name) for tensor in model.inputs]
     names = getattr(model, "output_names", None) or [model.layers[-1].name]
-    structure = getattr(model, "input", model.inputs)
+    structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
 
     def call(*given: object) -> dict[str, object]:
         results = model(keras.tree.pack_sequence_as(structure, list(given)), training=False)

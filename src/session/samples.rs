@@ -19,6 +19,8 @@ pub(crate) enum Role {
     Shared,
     /// This axis is made of equal blocks, one for each sample and computed from that sample alone.
     Along(usize),
+    /// The same in each of `runs` equal parts of the axis, as where a dense layer takes `[time, samples]` as its rows.
+    Interleaved { axis: usize, runs: usize },
     /// It is a sum with a term for each sample.
     Total,
 }
@@ -89,7 +91,7 @@ impl<'g> Lowered<'g> {
         self.graph.check().ok()?;
         let roles;
         (part.roots, roles) = roots.into_iter().collect::<Option<(Vec<_>, Vec<_>)>>()?;
-        roles.iter().all(|role| !matches!(role, Role::Along(1..))).then_some((part, roles))
+        roles.iter().all(|role| !matches!(role, Role::Along(1..) | Role::Interleaved { .. })).then_some((part, roles))
     }
 }
 
@@ -112,6 +114,15 @@ impl Cut {
         if operands.iter().any(|part| part.1 == Role::Total) {
             return self.total(old, operands);
         }
+        match (old.op(), operands) {
+            (Op::Reshape(_), &[(x, Role::Along(axis))]) => return self.reshaped(old, x, axis, 1),
+            (Op::Reshape(_), &[(x, Role::Interleaved { axis, runs })]) => return self.reshaped(old, x, axis, runs),
+            (Op::MatMul, &[(rows, role @ Role::Interleaved { axis: 0, .. }), (weights, Role::Shared)]) if rows.rank() == 2 => {
+                return Some((rows.matmul(weights), role));
+            }
+            _ if operands.iter().any(|part| matches!(part.1, Role::Interleaved { .. })) => return None,
+            _ => {}
+        }
         let along =
             |(index, part): (usize, &Part)| if let Role::Along(axis) = part.1 { Some((index, axis)) } else { None };
         let Some((index, axis)) = operands.iter().enumerate().find_map(along) else {
@@ -124,12 +135,6 @@ impl Cut {
         let others_shared = operands.iter().filter(|part| part.1 != Role::Shared).count() == 1;
         let as_they_are = || copy(&operands.iter().map(|part| part.0).collect::<Vec<_>>());
         let value = match old.op() {
-            Op::Reshape(to) => {
-                let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
-                let holds = |&a: &usize| before(&to, a) == before(&from, axis) && to[a].is_multiple_of(self.all);
-                let axis = (0..to.len()).find(holds)?;
-                return Some((x.reshape(&self.shape(&to, axis)), Role::Along(axis)));
-            }
             Op::Transpose(order) => return Some((copy(&[x]), Role::Along(order.iter().position(|&a| a == axis)?))),
             Op::Reduce { kind, axes } if axes.contains(&axis) => {
                 return (kind == Reduction::Sum).then(|| (copy(&[x]), Role::Total));
@@ -151,6 +156,20 @@ impl Cut {
             _ => return None,
         };
         Some((value, Role::Along(axis)))
+    }
+
+    /// The reshape `old` of `x`, whose samples lie along `axis` in this many `runs`.
+    fn reshaped<'g>(&self, old: Value<'g>, x: Value<'g>, axis: usize, runs: usize) -> Option<Part<'g>> {
+        let to = old.shape();
+        let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
+        let ahead = before(&old.operand(0).shape(), axis) * runs;
+        let holds = |&a: &usize| ahead.is_multiple_of(before(&to, a)) && to[a].is_multiple_of(ahead / before(&to, a) * self.all);
+        let axis = (0..to.len()).find(holds)?;
+        let role = match ahead / before(&to, axis) {
+            1 => Role::Along(axis),
+            runs => Role::Interleaved { axis, runs },
+        };
+        Some((x.reshape(&self.shape(&to, axis)), role))
     }
 
     /// An operand that goes with one whose samples lie along `axis`.

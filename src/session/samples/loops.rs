@@ -25,6 +25,7 @@ impl<'g> Parts<'g> {
             Yield::Last(carried) => (closed.last(carried), nodes[carried]?.1),
             Yield::Each(node) => match nodes[node]? {
                 (value, Role::Along(axis)) => (closed.each(value), Role::Along(axis + 1)),
+                (_, Role::Interleaved { .. }) => return None,
                 (value, role) => (closed.each(value), role),
             },
         })
@@ -37,7 +38,7 @@ fn rewrite<'g>(cut: &Cut, body: &Body, operands: &[Part<'g>]) -> Option<Rewritte
     let mut roles = Vec::new();
     for (index, &(_, role)) in operands.iter().enumerate() {
         roles.push(match role {
-            Role::Total => return None,
+            Role::Total | Role::Interleaved { .. } => return None,
             Role::Along(axis) if body.sequences.contains(&index) => Role::Along(axis.checked_sub(1)?),
             role => role,
         });
