@@ -35,6 +35,8 @@ pub enum ErrorKind {
     NonFinite,
     /// A checkpoint is damaged or belongs to another job.
     Checkpoint,
+    /// No design was found that meets the conditions.
+    Infeasible,
 }
 
 /// The setting or the look-up that a hint points to. The hint is in words that suit every caller, and the command adds

@@ -18,8 +18,8 @@
 //! # Ok::<(), backdrive::Error>(())
 //! ```
 //!
-//! [`attack`], [`falsify`], [`explain`], [`dream`] and [`style`] are whole jobs. Each has a builder that is made from
-//! a model, and ends in `run(&device)`, or in `run_with(&device, &mut monitor)` for progress under a [`Monitor`].
+//! [`design`], [`attack`], [`falsify`], [`explain`], [`dream`] and [`style`] are whole jobs. Each has a builder that is
+//! made from a model, and ends in `run(&device)`, or in `run_with(&device, &mut monitor)` under a [`Monitor`].
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -55,6 +55,7 @@ mod plan;
 mod reference;
 mod search;
 mod session;
+mod table;
 mod tasks;
 mod tensor;
 mod whole;
@@ -67,5 +68,6 @@ pub use session::{
     Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Monitor, Optimization, Optimized, Progress, Run,
     Side, Tensors,
 };
+pub use table::Table;
 pub use tasks::{attack, design, dream, explain, falsify, style};
 pub use tensor::Tensor;

@@ -4,7 +4,7 @@
     done = model.optimize(image, minimize="cross_entropy(probabilities, 3)", bounds={"image": (0, 1)})
     three = done.inputs["image"]
 
-Start from `load` or `from_torch`. `backdrive.ray` attacks a data set on many machines.
+Start from `load` or one of the `from_` functions. `backdrive.ray` attacks a data set on many machines.
 """
 
 from . import _native
@@ -15,6 +15,8 @@ from ._model import Model, load
 from ._native import Notice, Progress
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
 from ._run import Run
+from ._sklearn import from_sklearn
+from ._tables import Designed
 from ._torch import from_torch
 
 __version__: str = _native.VERSION
@@ -23,6 +25,7 @@ __all__ = [
     "Answer",
     "Attacked",
     "Attacker",
+    "Designed",
     "Device",
     "Dreamed",
     "Explanation",
@@ -36,6 +39,7 @@ __all__ = [
     "TensorInfo",
     "adapters",
     "from_keras",
+    "from_sklearn",
     "from_torch",
     "load",
 ]

@@ -1,26 +1,46 @@
 """The forms in which arrays are given and returned."""
 
+import re
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._tables import Frame, columns_of
 
 Array: TypeAlias = NDArray[np.float32]
 Classes: TypeAlias = NDArray[np.int64]
-Inputs: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
+Inputs: TypeAlias = Mapping[str, ArrayLike] | Frame | ArrayLike
 
 
 def by_name(model: _native.Model, inputs: Inputs) -> Mapping[str, ArrayLike]:
-    """Gives a lone array the name of the model's only input."""
-    if isinstance(inputs, Mapping):
-        return inputs
+    """Gives a lone array the name of the model's only input, and a frame's columns to the inputs of their names."""
     names = [name for name, _, _ in model.inputs()]
-    if len(names) != 1:
-        raise ValueError(f"{model.name()} has the inputs {names}\n  give a dictionary of arrays by name")
-    return {names[0]: inputs}
+    if isinstance(inputs, Frame) and len(names) > 1:
+        # skl2onnx spells a column's name with letters, digits and underscores.
+        columns = {re.sub(r"\W", "_", name): column[:, None] for name, column in columns_of(inputs).items()}
+        inputs = {name: columns[name] for name in names if name in columns}
+    if not isinstance(inputs, Mapping):
+        if len(names) != 1:
+            raise ValueError(f"{model.name()} has the inputs {names}\n  give a dictionary of arrays by name")
+        inputs = {names[0]: cast(ArrayLike, inputs)}
+    texts = {name: known for name, known in zip(names, model.texts(), strict=True) if known is not None}
+    if not texts:
+        return inputs
+    return {name: _places(name, array, texts[name]) if name in texts else array for name, array in inputs.items()}
+
+
+def _places(name: str, array: ArrayLike, known: list[str]) -> ArrayLike:
+    """An input of texts takes the place of each among those that the model knows."""
+    given = np.asarray(array)
+    if given.dtype.kind not in "OUT":
+        return given
+    places = {text: place for place, text in enumerate(known)}
+    if unknown := [text for text in given.flat if text not in places]:
+        raise ValueError(f"`{name}` holds {unknown[0]!r}, which is none of {known}")
+    return np.reshape([places[text] for text in given.flat], given.shape)
 
 
 def class_numbers(labels: ArrayLike) -> list[int]:

@@ -12,6 +12,7 @@ from ._attack import Attacked, Attacker
 from ._device import DeviceLike, opened
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
 from ._run import Run
+from ._tables import Designed, Rows, cells, designed, variable_cells
 
 
 class Model:
@@ -130,6 +131,37 @@ class Model:
     def compile(self, inputs: Inputs, *, device: DeviceLike = "auto", **options: Unpack[_options.Compile]) -> Run:
         """Compiles an optimisation to step by hand. It takes the goal, rule and constraints of `optimize`."""
         return Run(_native.Run(self._model, opened(device), self._given(inputs, **options)))
+
+    def design(
+        self,
+        variables: Rows,
+        *,
+        near: Rows | None = None,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Design],
+    ) -> Designed:
+        """Finds the best values of named variables under conditions, or the nearest ones to given rows.
+
+        Args:
+            variables: By name, `(min, max)`, `(min, max, kind)` or a list of texts. Or a table, as a CSV file, a data
+                frame or a list of rows: with the columns name, min, max and kind, or of data to take them from.
+            near: In place of a goal: a table, for each of whose rows the nearest design is wanted.
+
+        Keyword Args:
+            outputs: Names for the elements of the model's result.
+            maximize: A goal to raise, such as "gain - 0.1 * passes". Two goals give a Pareto front.
+            minimize: A goal to lower.
+            subject_to: Conditions, each two expressions joined by "<=", ">=" or "==".
+            fix: The variables that keep each row's values.
+            top: The most designs; 5 by default, or 20 along a front.
+            starts: The fresh starts; 512 by default, or 64 for each row.
+            seed: Seeds them.
+
+        It also takes `progress`. If no design meets the conditions, it raises `ValueError`.
+        """
+        settings = {**options, "near": None if near is None else cells(near)}
+        fields = _native.design(self._model, opened(device), variable_cells(variables), settings)
+        return designed(fields, [near, variables])
 
     def attack(
         self,

@@ -25,6 +25,17 @@ class Watch(TypedDict, total=False):
     progress: Callable[[Progress], object] | None
 
 
+class Design(Watch, total=False):
+    outputs: Names
+    maximize: Names
+    minimize: Names
+    subject_to: Names
+    fix: Names
+    top: int | None
+    starts: int | None
+    seed: int | None
+
+
 class Resume(Watch, total=False):
     checkpoint: str | PathLike[str] | None
 

@@ -3,6 +3,7 @@
 
 mod array;
 mod attack;
+mod design;
 mod device;
 mod errors;
 mod model;
@@ -15,6 +16,8 @@ mod watch;
 mod _native {
     #[pymodule_export]
     use crate::attack::Attacker;
+    #[pymodule_export]
+    use crate::design::design;
     #[pymodule_export]
     use crate::device::{Device, adapters};
     #[pymodule_export]

@@ -59,6 +59,10 @@ impl Model {
         self.0.outputs().iter().map(info).collect()
     }
 
+    fn texts(&self) -> Vec<Option<&[String]>> {
+        self.0.inputs().iter().map(TensorInfo::texts).collect()
+    }
+
     fn tensor_names(&self) -> Vec<&str> {
         self.0.tensor_names()
     }

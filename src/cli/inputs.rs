@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::tables;
 use super::terminal::notice;
 use crate::error::{Result, ensure, error};
 use crate::io::{self, Contents};
@@ -11,7 +12,7 @@ use crate::{Layout, Model, Tensor, TensorInfo};
 
 #[derive(clap::Args)]
 pub(super) struct InputArgs {
-    /// Arrays by name from an .npz file, or one .npy file or picture; repeat it for more
+    /// Arrays by name from an .npz file, a .csv table, one .npy file or picture, or NAME=1,2,3; repeat it for more
     #[arg(long, value_name = "[NAME=]FILE")]
     pub input: Vec<PathBuf>,
 }
@@ -28,7 +29,12 @@ impl InputArgs {
         for argument in &self.input {
             let (name, path) = split(argument);
             let named = || name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path));
-            match (io::read(path)?, name) {
+            let typed = named().ok().map(|name| tables::typed(model, name, path)).transpose()?.flatten();
+            if typed.is_none() && tables::is_table(path) {
+                arrays.extend(tables::read(model, name, path, &[])?);
+                continue;
+            }
+            match (typed.map_or_else(|| io::read(path), |array| Ok(Contents::Array(array)))?, name) {
                 (Contents::Arrays(all), None) => arrays.extend(all),
                 (Contents::Arrays(all), Some(name)) => arrays.push((name.into(), pick(all, name, path)?)),
                 (Contents::Array(array), _) => arrays.push((named()?.into(), array)),
@@ -40,7 +46,8 @@ impl InputArgs {
             }
         }
         let mut names = HashSet::new();
-        for (name, _) in &arrays {
+        for (name, array) in &arrays {
+            tables::check_resolution(model, name, array);
             ensure!(names.insert(name), Options, "--input gives the array `{name}` twice");
         }
         Ok(arrays)

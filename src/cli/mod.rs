@@ -6,6 +6,7 @@ mod claims;
 mod common;
 mod constraints;
 mod demo;
+mod design;
 mod dream;
 mod eval;
 mod explain;
@@ -22,6 +23,7 @@ mod plot;
 mod profile;
 mod sheet;
 mod style;
+mod tables;
 mod terminal;
 
 use std::process::ExitCode;
@@ -53,6 +55,8 @@ enum Command {
     Grad(grad::Args),
     /// Change the inputs so as to lower or raise a goal
     Optimize(optimize::Args),
+    /// Find the best values of named variables under conditions, or the nearest ones to given rows
+    Design(design::Args),
     /// Compute the derivative of every element of a tensor
     Jacobian(jacobian::Args),
     /// Search for adversarial examples and measure robust accuracy
@@ -96,6 +100,7 @@ fn dispatch(command: Option<Command>) -> Result<()> {
         Command::Eval(args) => eval::run(args),
         Command::Grad(args) => grad::run(args),
         Command::Optimize(args) => optimize::run(args),
+        Command::Design(args) => design::run(args),
         Command::Jacobian(args) => jacobian::run(args),
         Command::Attack(args) => attack::run(args),
         Command::Falsify(args) => falsify::run(args),

@@ -19,6 +19,9 @@ pub(super) fn check_fits(path: &Path, model: &Model, shapes: &[(&str, &[usize])]
     if io::extension(path) == "npz" {
         return Ok(());
     }
+    if io::extension(path) == "csv" {
+        return io::check_columns(shapes).map_err(|error| error.at(path.display()));
+    }
     let &[(name, shape)] = shapes else {
         let error = error!(Options, "{} can hold one array, but there are {}", path.display(), shapes.len());
         return Err(error.hint("write an .npz file, or choose one array with --wrt or --tensor"));

@@ -16,6 +16,7 @@
 //! ```
 
 mod arrays;
+mod columns;
 mod heat;
 mod npy;
 mod pictures;
@@ -25,6 +26,8 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 pub(crate) use arrays::{ArrayStream, StoredArray};
+#[cfg(feature = "cli")]
+pub(crate) use columns::check_columns;
 pub use heat::heat_map;
 pub use pictures::fit_picture;
 #[cfg(feature = "cli")]
@@ -87,7 +90,7 @@ pub fn read_picture(path: impl AsRef<Path>) -> Result<Tensor> {
     }
 }
 
-/// Writes named arrays to an `.npz` file, or one array to an `.npy` file, as float32.
+/// Writes named arrays to an `.npz` file or as the columns of a `.csv` table, or one array to an `.npy` file.
 pub fn write_arrays(path: impl AsRef<Path>, arrays: &[(impl AsRef<str>, Tensor)]) -> Result<()> {
     let streams = arrays.iter().map(|(name, array)| ArrayStream {
         name: name.as_ref(),
@@ -101,9 +104,10 @@ pub fn write_arrays(path: impl AsRef<Path>, arrays: &[(impl AsRef<str>, Tensor)]
 pub(crate) fn write_streams(path: &Path, mut arrays: Vec<ArrayStream>) -> Result<()> {
     let written = match (extension(path).as_str(), &mut arrays[..]) {
         ("npz", _) => whole::write(path, |file| arrays::write_npz(file, arrays)),
+        ("csv", all) => columns::write(path, all),
         ("npy", [only]) => whole::write(path, |file| npy::write(file, only.shape, &mut only.values)),
         ("npy", all) => Err(error!(Options, "an .npy file holds one array, not {}", all.len()).hint("use .npz")),
-        _ => Err(error!(Options, "arrays are written to .npz or .npy files")),
+        _ => Err(error!(Options, "arrays are written to .npz, .npy or .csv files")),
     };
     written.map_err(|error| error.at(path.display()))
 }
@@ -116,9 +120,9 @@ pub fn write_picture(path: impl AsRef<Path>, picture: &Tensor) -> Result<()> {
 /// Fails unless arrays or a picture could be written to `path`. Call it before the work starts; it changes nothing.
 pub fn check_output(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    if !is_picture(path) && !matches!(extension(path).as_str(), "npz" | "npy") {
+    if !is_picture(path) && !matches!(extension(path).as_str(), "npz" | "npy" | "csv") {
         let error = error!(Options, "the extension names no format that can be written").at(path.display());
-        return Err(error.hint(format!("use .npz, .npy or a picture: {}", pictures::EXTENSIONS)));
+        return Err(error.hint(format!("use .npz, .npy, .csv or a picture: {}", pictures::EXTENSIONS)));
     }
     check_writable(path)
 }

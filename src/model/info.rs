@@ -29,7 +29,7 @@ impl TensorInfo {
     }
 
     /// Whether it is declared as float64, although it is computed in float32.
-    #[allow(dead_code, reason = "not every set of features has a use for it")]
+    #[cfg(feature = "cli")]
     pub(crate) fn is_double(&self) -> bool {
         self.is_double
     }

@@ -5,10 +5,11 @@ use super::goal::Scope;
 use super::labels::Labels;
 use super::logs::log_sum_exp;
 use super::signatures::{Call, Function};
-use super::syntax::{Operator, excerpt};
+use super::syntax::Operator;
 use super::{Clues, Remark, Scores, channels_last, gram, long_axes, tv};
 use crate::error::{Result, ensure, error};
 use crate::graph::Value;
+use crate::table::excerpt;
 use crate::tensor::broadcast;
 
 /// What `cosine` takes for the length of a vector of zeros, as PyTorch does.

@@ -1,9 +1,10 @@
 //! A tensor's name with indices, as in `logits[:, -1]`.
 
 use super::index::{Index, index};
-use super::syntax::{excerpt, parse_indices};
+use super::syntax::parse_indices;
 use crate::error::{Result, error};
 use crate::graph::Value;
+use crate::table::excerpt;
 
 /// A tensor, or a part of it.
 #[derive(Clone, Debug)]

@@ -21,6 +21,7 @@ use winnow::token::{one_of, take_till, take_while};
 use super::index::Index;
 use super::signatures::{Call, Function, Keyword, SIGNATURES, Signature};
 use crate::error::{Error, Result, ensure, error};
+use crate::table::excerpt;
 
 /// Bytes in a goal.
 pub(crate) const LENGTH_LIMIT: usize = 1 << 20;
@@ -325,11 +326,6 @@ impl<'t> Reader<'t> {
             before.chain(after.chars().take(40)).map(|c| if c.is_whitespace() { ' ' } else { c }).collect();
         error!(Goal, "{message}").hint(format_args!("{line}\n  {:shown$}^", ""))
     }
-}
-
-/// The start of a text that may be too long for a message.
-pub(super) fn excerpt(text: &str) -> String {
-    text.char_indices().nth(80).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 type Token<T> = Result<T, EmptyError>;

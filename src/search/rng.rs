@@ -30,6 +30,11 @@ impl Rng {
         ((self.bits() >> 41) as f32 + 0.5) / (1 << 23) as f32
     }
 
+    /// A number between two positive ones, as likely in one octave as in another.
+    pub fn log_uniform(&mut self, [low, high]: [f32; 2]) -> f32 {
+        low * (high / low).powf(self.uniform())
+    }
+
     /// A standard normal number, by Box and Muller's transform.
     pub fn normal(&mut self) -> f32 {
         (-2.0 * libm::logf(self.uniform())).sqrt() * libm::cosf(TAU * self.uniform())

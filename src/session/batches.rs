@@ -118,7 +118,7 @@ impl Joined {
         match role {
             Role::Shared => {}
             Role::Total => self.data.iter_mut().zip(part.data()).for_each(|(sum, term)| *sum += term),
-            Role::Along(_) => {
+            Role::Along(_) | Role::Interleaved { .. } => {
                 self.shape.iter_mut().zip(part.shape()).take(1).for_each(|(samples, more)| *samples += more);
                 self.data.extend(part.data());
             }

@@ -117,7 +117,9 @@ impl Cut {
         match (old.op(), operands) {
             (Op::Reshape(_), &[(x, Role::Along(axis))]) => return self.reshaped(old, x, axis, 1),
             (Op::Reshape(_), &[(x, Role::Interleaved { axis, runs })]) => return self.reshaped(old, x, axis, runs),
-            (Op::MatMul, &[(rows, role @ Role::Interleaved { axis: 0, .. }), (weights, Role::Shared)]) if rows.rank() == 2 => {
+            (Op::MatMul, &[(rows, role @ Role::Interleaved { axis: 0, .. }), (weights, Role::Shared)])
+                if rows.rank() == 2 =>
+            {
                 return Some((rows.matmul(weights), role));
             }
             _ if operands.iter().any(|part| matches!(part.1, Role::Interleaved { .. })) => return None,
@@ -163,7 +165,9 @@ impl Cut {
         let to = old.shape();
         let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
         let ahead = before(&old.operand(0).shape(), axis) * runs;
-        let holds = |&a: &usize| ahead.is_multiple_of(before(&to, a)) && to[a].is_multiple_of(ahead / before(&to, a) * self.all);
+        let holds = |&a: &usize| {
+            ahead.is_multiple_of(before(&to, a)) && to[a].is_multiple_of(ahead / before(&to, a) * self.all)
+        };
         let axis = (0..to.len()).find(holds)?;
         let role = match ahead / before(&to, axis) {
             1 => Role::Along(axis),

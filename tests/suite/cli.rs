@@ -6,6 +6,7 @@ mod hub;
 mod long_runs;
 mod overwriting;
 mod pictures;
+mod tables;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};

@@ -3,6 +3,7 @@
 mod attack;
 #[cfg(feature = "cli")]
 mod cli;
+mod design;
 mod explain;
 mod falsify;
 #[cfg(target_os = "linux")]
@@ -14,6 +15,7 @@ mod pictures;
 mod session;
 #[cfg(feature = "io")]
 mod stored;
+mod table;
 
 /// The command that cargo built, unless the tests were carried to another machine and are told where it lies there.
 #[cfg(feature = "cli")]

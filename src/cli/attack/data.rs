@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::attack::{DataSet, Sample, sample_count, shape_of, split};
-use crate::cli::inputs;
 use crate::cli::output::as_pictures;
 use crate::cli::terminal::notice;
+use crate::cli::{inputs, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, StoredArray};
 use crate::search::Field;
@@ -43,6 +43,8 @@ impl Shard {
 
 enum Content {
     Array(Box<StoredArray>),
+    /// From a table, or typed.
+    Held(Tensor),
     /// With the first of them as the model takes it.
     Pictures(Vec<PathBuf>, Tensor),
 }
@@ -66,6 +68,15 @@ impl<'m> Files<'m> {
             let (name, path) = inputs::split(argument);
             let only = inputs::only_input(model).map(TensorInfo::name);
             let named = || name.or(only).ok_or_else(|| inputs::nameless(model, path));
+            if let Some(array) = named().ok().map(|name| tables::typed(model, name, path)).transpose()?.flatten() {
+                files.add(named()?, Content::Held(array))?;
+                continue;
+            }
+            if tables::is_table(path) {
+                let arrays = tables::read(model, name, path, &["label"])?;
+                arrays.into_iter().try_for_each(|(name, array)| files.add(&name, Content::Held(array)))?;
+                continue;
+            }
             let Some(arrays) = (if path.is_dir() { None } else { io::list_arrays(path)? }) else {
                 let paths = if path.is_dir() { pictures_in(path)? } else { vec![path.into()] };
                 let first = inputs::fit(model, named()?, &io::read_picture(&paths[0])?, &paths[0]);
@@ -99,7 +110,7 @@ impl<'m> Files<'m> {
     pub fn pictures(&self) -> impl Iterator<Item = &PathBuf> {
         self.columns.iter().flat_map(|column| match &column.content {
             Content::Pictures(paths, _) => &paths[..],
-            Content::Array(_) => &[],
+            Content::Array(_) | Content::Held(_) => &[],
         })
     }
 
@@ -180,6 +191,7 @@ impl Column {
     fn shape(&self) -> Vec<usize> {
         match &self.content {
             Content::Array(array) => array.shape.clone(),
+            Content::Held(array) => array.shape().to_vec(),
             Content::Pictures(paths, first) => match first.shape() {
                 [1, rest @ ..] => [&[paths.len()], rest].concat(),
                 shape if paths.len() > 1 => [&[paths.len()], shape].concat(),
@@ -193,6 +205,7 @@ impl Column {
         let len = checked_len(&shape)?;
         match &mut self.content {
             Content::Array(array) => Tensor::new(shape, array.reader()?.read(len)?),
+            Content::Held(array) => Tensor::new(shape, &array.data()[..len]),
             Content::Pictures(_, first) => first.reshape(shape),
         }
     }
@@ -209,6 +222,9 @@ impl Column {
                 let mut reader = array.reader()?;
                 (0..first).try_for_each(|_| reader.read(len).map(drop))?;
                 Ok(Box::new(std::iter::repeat_with(move || reader.read(len))))
+            }
+            Content::Held(array) => {
+                Ok(Box::new(array.data().chunks(len).cycle().skip(first).map(|sample| Ok(sample.to_vec()))))
             }
             Content::Pictures(paths, like) => Ok(Box::new(paths[first..].iter().map(move |path| {
                 let mut picture = io::read_picture(path)?;
@@ -246,7 +262,7 @@ impl Data<'_> {
     pub fn path(&self, sample: usize) -> Option<&Path> {
         self.columns.iter().find_map(|(_, column)| match &column.content {
             Content::Pictures(paths, _) => paths.get(self.first() + sample).map(PathBuf::as_path),
-            Content::Array(_) => None,
+            Content::Array(_) | Content::Held(_) => None,
         })
     }
 }

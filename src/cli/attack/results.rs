@@ -128,7 +128,7 @@ impl<'a> Out<'a> {
         }
         io::check_output(path)?;
         match io::extension(path).as_str() {
-            "npz" | "npy" => Ok(Self::Arrays(path)),
+            "csv" | "npz" | "npy" => Ok(Self::Arrays(path)),
             "png" | "bmp" | "tif" | "tiff" | "webp" => Ok(Self::Picture(path)),
             _ => Err(error!(Options, "{}: this format changes pixels, which would undo the attack", path.display())
                 .hint("write a .png file")),

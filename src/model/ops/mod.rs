@@ -150,7 +150,12 @@ pub(super) fn lower<'g>(
     let is_small_leaf = |x: Value| x.is_constant() && x.len() <= FOLDED && x.source().operands().is_empty();
     let foldable = call.operands.iter().flatten().all(|operand| is_small_leaf(operand.value));
     let fold = |Typed { value, kind }| {
-        if !foldable || !value.is_constant() || value.len() > FOLDED || value.operands().is_empty() || value.as_scalar().is_some() {
+        if !foldable
+            || !value.is_constant()
+            || value.len() > FOLDED
+            || value.operands().is_empty()
+            || value.as_scalar().is_some()
+        {
             return Ok(Typed { value, kind });
         }
         // The model's own arithmetic is single, and a size such as floor(10 × 0.7) depends on that.

@@ -1,1 +1,203 @@
-//! Inverse design and counterfactuals, from a table of variables.
+//! Inverse design and counterfactuals: the best values of named variables, under conditions.
+//!
+//! The search descends from many starts at once. What it finds is checked in float64, but never proven to be the best.
+//!
+//! ```
+//! use backdrive::design::{Design, Variable};
+//! use backdrive::{Device, ModelBuilder};
+//!
+//! let net = ModelBuilder::new("sum");
+//! net.input("x", [2]).dense(&[1.0, 2.0], &[0.0]).output("y");
+//! let variables = [Variable::real("a", 0.0..=1.0), Variable::integer("b", 0..=5)];
+//! let designed = Design::new(&net.build()?, variables)
+//!     .outputs(["total"])
+//!     .maximize("total")
+//!     .subject_to("a + b <= 3.5")
+//!     .run(&Device::cpu())?;
+//! assert!((designed.designs[0].goals[0] - 6.5).abs() < 1e-3);
+//! # Ok::<(), backdrive::Error>(())
+//! ```
+
+mod aim;
+mod check;
+mod inferred;
+mod outcome;
+mod problem;
+mod search;
+mod select;
+mod space;
+mod step;
+mod variable;
+
+pub use outcome::{Designed, Found, Setting};
+pub use variable::Variable;
+
+use crate::engine::Device;
+use crate::error::{Result, ensure};
+use crate::model::Model;
+use crate::session::Monitor;
+use crate::table::Table;
+
+const VARIABLES: usize = 1000;
+const CONDITIONS: usize = 200;
+const TOP: usize = 1000;
+const STARTS: usize = 100_000;
+const NEAR_ROWS: usize = 100_000;
+
+/// A design problem and its options.
+///
+/// Goals and conditions are written for one design, in the names of variables, outputs and the model's tensors.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Design {
+    model: Model,
+    variables: Variables,
+    outputs: Vec<String>,
+    /// Each with the sign that makes it one to minimise.
+    goals: Vec<(String, f64)>,
+    conditions: Vec<String>,
+    near: Option<Table>,
+    fixed: Vec<String>,
+    top: Option<usize>,
+    starts: Option<usize>,
+    seed: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Variables {
+    Listed(Vec<Variable>),
+    InTable(Table),
+}
+
+impl Design {
+    /// The variables are the model's input features in order or, if it has an input for each, by name.
+    pub fn new(model: &Model, variables: impl IntoIterator<Item = Variable>) -> Self {
+        Self::with(model, Variables::Listed(variables.into_iter().collect()))
+    }
+
+    /// The variables are the rows of a table with the columns `name`, `min`, `max` and `kind`. Any other table is
+    /// taken for data: its columns give the names, ranges and kinds, but for those that are named as outputs.
+    pub fn from_table(model: &Model, table: Table) -> Self {
+        Self::with(model, Variables::InTable(table))
+    }
+
+    fn with(model: &Model, variables: Variables) -> Self {
+        Self {
+            model: model.clone(),
+            variables,
+            outputs: Vec::new(),
+            goals: Vec::new(),
+            conditions: Vec::new(),
+            near: None,
+            fixed: Vec::new(),
+            top: None,
+            starts: None,
+            seed: 0,
+        }
+    }
+
+    /// Names the elements of the model's first floating-point output, which for a classifier are its probabilities.
+    pub fn outputs(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { outputs: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Adds a goal to lower. With two goals, the result lies along their Pareto front.
+    pub fn minimize(mut self, goal: impl Into<String>) -> Self {
+        self.goals.push((goal.into(), 1.0));
+        self
+    }
+
+    /// Adds a goal to raise.
+    pub fn maximize(mut self, goal: impl Into<String>) -> Self {
+        self.goals.push((goal.into(), -1.0));
+        self
+    }
+
+    /// Adds a condition: two expressions joined by `<=`, `>=` or `==`. It holds to 1e-5 × max(1, |right side|).
+    pub fn subject_to(mut self, condition: impl Into<String>) -> Self {
+        self.conditions.push(condition.into());
+        self
+    }
+
+    /// In place of a goal: finds for each row the nearest design that meets the conditions. Distance is the sum of
+    /// each variable's change over its range.
+    pub fn near(self, rows: Table) -> Self {
+        Self { near: Some(rows), ..self }
+    }
+
+    /// Holds a variable at its value in each of the rows of [`near`](Self::near).
+    pub fn fix(mut self, variable: impl Into<String>) -> Self {
+        self.fixed.push(variable.into());
+        self
+    }
+
+    /// Sets the most designs in the result: by default 5 for one goal, and 20 for two.
+    pub fn top(self, designs: usize) -> Self {
+        Self { top: Some(designs), ..self }
+    }
+
+    /// Sets the number of starts: by default 512, or 64 for each row of [`near`](Self::near).
+    pub fn starts(self, starts: usize) -> Self {
+        Self { starts: Some(starts), ..self }
+    }
+
+    /// Sets the seed of the starts.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Searches. If no design meets the conditions, the error is [`Infeasible`](crate::ErrorKind::Infeasible).
+    pub fn run(&self, device: &Device) -> Result<Designed> {
+        self.run_with(device, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run) under a monitor, whose progress counts descents. Its checkpoint is not used.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Designed> {
+        self.check()?;
+        let variables = match &self.variables {
+            Variables::Listed(variables) => variables.clone(),
+            Variables::InTable(table) if variable::lists_variables(table)? => variable::listed_in(table)?,
+            Variables::InTable(table) => inferred::from_data(table, &self.outputs, monitor)?,
+        };
+        ensure!(variables.len() <= VARIABLES, Limit, "{} variables are past the limit of {VARIABLES}", variables.len());
+        select::solve(self, &variables, device, monitor)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { goals, conditions, near, .. } = self;
+        ensure!(
+            goals.len() <= 2,
+            Options,
+            "there may be one goal or two, not {}; make the others conditions",
+            goals.len()
+        );
+        ensure!(!goals.is_empty() || !conditions.is_empty(), Options, "a design needs a goal or a condition");
+        ensure!(
+            goals.is_empty() || near.is_none(),
+            Options,
+            "the nearest designs have their distance as their only goal"
+        );
+        ensure!(
+            self.fixed.is_empty() || near.is_some(),
+            Options,
+            "only given rows can fix a variable; make its limits equal"
+        );
+        ensure!(self.top.is_none() || near.is_none(), Options, "each given row gets one design, so there is no top");
+        ensure!(
+            self.top != Some(0) && self.starts != Some(0),
+            Options,
+            "a search needs at least one design and one start"
+        );
+        let rows = near.as_ref().map_or(0, |rows| rows.rows().len());
+        let counts = [
+            (conditions.len(), CONDITIONS, "conditions"),
+            (self.top.unwrap_or(0), TOP, "designs"),
+            (self.starts.unwrap_or(0), STARTS, "starts"),
+            (rows, NEAR_ROWS, "rows"),
+        ];
+        for (count, limit, what) in counts {
+            ensure!(count <= limit, Limit, "{count} {what} are past the limit of {limit}");
+        }
+        Ok(())
+    }
+}

@@ -86,24 +86,18 @@ impl<'p> Starts<'p> {
             share => between(low, high, share),
         };
         let start = case.low.iter().zip(&case.high).map(coordinate).collect();
-        Trial { case, start, points, rate: log_uniform(rng, FRESH_RATE), focus: log_uniform(rng, FOCUS) }
+        Trial { case, start, points, rate: rng.log_uniform(FRESH_RATE), focus: rng.log_uniform(FOCUS) }
     }
 
     fn near(&mut self, parent: &Trial, points: usize) -> Trial {
         let (case, rng) = (parent.case.clone(), &mut self.rng);
-        let reach = log_uniform(rng, REACH);
+        let reach = rng.log_uniform(REACH);
         let coordinate = |(&x, (&low, &high)): (&f32, (&f32, &f32))| {
             let elsewhere = between(low, high, rng.uniform());
             between(x, elsewhere, reach).clamp(low, high)
         };
         let start = parent.start.iter().zip(case.low.iter().zip(&case.high)).map(coordinate).collect();
-        Trial {
-            case,
-            start,
-            points,
-            rate: reach * log_uniform(rng, CHILD_RATE),
-            focus: log_uniform(rng, FOCUS) / reach,
-        }
+        Trial { case, start, points, rate: reach * rng.log_uniform(CHILD_RATE), focus: rng.log_uniform(FOCUS) / reach }
     }
 }
 
@@ -111,8 +105,4 @@ impl<'p> Starts<'p> {
 fn between(from: f32, to: f32, share: f32) -> f32 {
     let share = f64::from(share);
     (f64::from(from) * (1.0 - share) + f64::from(to) * share) as f32
-}
-
-fn log_uniform(rng: &mut Rng, [low, high]: [f32; 2]) -> f32 {
-    low * (high / low).powf(rng.uniform())
 }

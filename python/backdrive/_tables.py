@@ -1,0 +1,91 @@
+"""Tables as they are given and returned. pandas and polars are used only by those who bring them."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@runtime_checkable
+class Frame(Protocol):
+    """A data frame, such as pandas' or polars'."""
+
+    @property
+    def columns(self) -> Iterable[Any]:
+        """The names of the columns."""
+
+    def __getitem__(self, name: Any, /) -> Any:
+        """A column."""
+
+
+Rows: TypeAlias = Frame | Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str]
+Cells: TypeAlias = tuple[list[str], list[list[str]]]
+
+
+def columns_of(table: Frame | Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """The columns by name. A single value is a column of one row."""
+    names = list(table.columns if isinstance(table, Frame) else table)
+    return {str(name): np.atleast_1d(np.asarray(table[name])) for name in names}
+
+
+def cells(table: Rows) -> Cells | str | os.PathLike[str]:
+    """The table as the extension module takes it: a path, or a header and rows of texts."""
+    if isinstance(table, str | os.PathLike):
+        return table
+    if isinstance(table, Sequence):
+        table = {name: np.array([row.get(name) for row in table], object) for each in table for name in each}
+    columns = columns_of(table)
+    return list(columns), [[_text(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
+
+
+def _text(cell: object) -> str:
+    is_missing = cell is None or (isinstance(cell, float | np.floating) and np.isnan(cell))
+    return "" if is_missing else str(cell)
+
+
+def variable_cells(variables: Rows) -> Cells | str | os.PathLike[str]:
+    """The same, where a mapping has for each variable `(min, max)`, `(min, max, kind)` or a list of texts."""
+    if not isinstance(variables, Mapping):
+        return cells(variables)
+    rows = []
+    for name, values in variables.items():
+        if all(isinstance(value, str) for value in values) and not isinstance(values, str):
+            rows.append([name, "", "", "|".join(values) + "|"])
+        elif isinstance(values, tuple) and (len(values) == 2 or (len(values) == 3 and isinstance(values[2], str))):
+            rows.append([name, *map(_text, values), ""][:4])
+        else:
+            raise ValueError(f"the variable `{name}` must be (min, max), (min, max, kind) or a list of texts")
+    return ["name", "min", "max", "kind"], rows
+
+
+@dataclass(frozen=True, eq=False)
+class Designed:
+    """The result of `Model.design`.
+
+    Attributes:
+        designs: For each design, its variables, outputs and goals by name. The best comes first.
+        active: For each design, the limits that it lies on and the conditions that it only just meets.
+        starts: The fresh starts.
+        reached_best: With one goal, how many of them led to a design as good as the best.
+        frame: The designs as a data frame of the kind that the variables or rows were given in, if they were.
+    """
+
+    designs: list[dict[str, Any]]
+    active: list[list[str]]
+    starts: int
+    reached_best: int | None
+    frame: Any
+
+
+def designed(fields: Mapping[str, Any], given: Iterable[object]) -> Designed:
+    """The result from the extension module's fields."""
+    names = [name for part in fields["names"] for name in part]
+    designs = [dict(zip(names, [*x, *y, *goals], strict=True)) for x, y, goals, _ in fields["designs"]]
+    library = next((type(table).__module__.partition(".")[0] for table in given if isinstance(table, Frame)), None)
+    frame = sys.modules[library].DataFrame(designs) if library in ("pandas", "polars") else None
+    active = [design[3] for design in fields["designs"]]
+    return Designed(designs, active, fields["starts"], fields["reached_best"], frame)

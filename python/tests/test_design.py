@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import backdrive
+
+
+def test_variables_from_a_mapping_and_designs_by_name(product):
+    variables = {"x0": (0, 4), "x1": (1, 1), "y0": (0, 9, "integer"), "y1": (2, 2)}
+    found = product.design(variables, outputs=["area", "other"], maximize="area", subject_to="x0 + y0 <= 5.5", top=1)
+    assert found.designs == [pytest.approx({"x0": 2.5, "x1": 1, "y0": 3, "y1": 2, "area": 7.5, "other": 2}, rel=1e-4)]
+    assert found.active == [["x0 + y0 <= 5.5"]]
+    assert found.frame is None
+    with pytest.raises(ValueError, match="area >= 37"):
+        product.design(variables, outputs=["area", "other"], subject_to="area >= 37")
+
+
+def test_a_pipeline_with_texts_takes_and_gives_frames():
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip("skl2onnx")
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import LinearRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    data = pandas.DataFrame({"wall size": [0.5, 1.5, 2.5, 0.5], "alloy": ["steel", "steel", "brass", "brass"]})
+    strength = 2 * data["wall size"] + 3 * (data["alloy"] == "steel")
+    columns = make_column_transformer((StandardScaler(), ["wall size"]), (OneHotEncoder(), ["alloy"]))
+    model = backdrive.from_sklearn(make_pipeline(columns, LinearRegression()).fit(data, strength), data)
+    np.testing.assert_allclose(model.eval(data)["variable"].ravel(), strength, atol=1e-5)
+    with pytest.warns(backdrive.Notice, match="one of brass|steel"):
+        found = model.design(data, outputs="strength", subject_to="strength >= 5.5", near=data[:1])
+    assert found.frame.iloc[0].tolist() == pytest.approx([1.25, "steel", 5.5, 0.375], rel=1e-3)
+
+
+def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip("skl2onnx")
+    from sklearn.linear_model import LinearRegression
+
+    data = pandas.DataFrame({"a": [0.0, 1, 0], "b": [0.0, 0, 1]})
+    model = backdrive.from_sklearn(LinearRegression().fit(data, [0, 1, 10]))
+    assert model.eval(data[["b", "a"]])["variable"].ravel() == pytest.approx([0, 1, 10], abs=1e-5)
+    plain = backdrive.from_sklearn(LinearRegression().fit(data.to_numpy(), [0, 1, 10]))
+    assert plain.grad("sum(variable)", [[0, 0]])["X"].ravel() == pytest.approx([1, 10])

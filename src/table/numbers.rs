@@ -1,0 +1,79 @@
+//! Numbers with a decimal point or a decimal comma. Where `1,234` could be either of two numbers, it is refused.
+
+use super::excerpt;
+use crate::error::{Result, error};
+
+/// Which mark a table has before its fractions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Marks {
+    Point,
+    Comma,
+    /// Nothing in the table tells, or it has both.
+    Unknown,
+}
+
+impl Marks {
+    /// What the `cells` show. If they show nothing, a table with semicolons stays undecided, and any other has points.
+    pub fn of<'a>(cells: impl Iterator<Item = &'a String> + Clone, has_semicolons: bool) -> Self {
+        let shows = |marks: Self| cells.clone().any(|cell| Self::proven_by(cell) == Some(marks));
+        match (shows(Self::Point), shows(Self::Comma)) {
+            (true, false) => Self::Point,
+            (false, true) => Self::Comma,
+            (false, false) if !has_semicolons => Self::Point,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// The only convention in which a cell is a number.
+    fn proven_by(cell: &str) -> Option<Self> {
+        match [read(cell, '.', ','), read(cell, ',', '.')] {
+            [Some(_), None] => Some(Self::Point),
+            [None, Some(_)] => Some(Self::Comma),
+            _ => None,
+        }
+    }
+
+    pub fn parse(self, cell: &str) -> Result<f64> {
+        let shown = excerpt(cell);
+        let number = match (read(cell, '.', ','), read(cell, ',', '.')) {
+            _ if cell.is_empty() => return Err(error!(Input, "the cell is empty")),
+            (None, None) => return Err(error!(Input, "`{shown}` is no number").hint("write it plainly, with no unit")),
+            (Some(number), None) | (None, Some(number)) => number,
+            (Some(a), Some(b)) if a == b => a,
+            // The mark is taken for the table's decimal mark, but never for a separator of thousands.
+            (Some(number), _) if self == Self::Point && cell.contains('.') => number,
+            (_, Some(number)) if self == Self::Comma && cell.contains(',') => number,
+            (Some(a), Some(b)) => {
+                return Err(error!(Input, "`{shown}` could be {a} or {b}")
+                    .hint("write thousands without a separator, and such a fraction with one more 0"));
+            }
+        };
+        match (number as f32).is_finite() {
+            true => Ok(number),
+            false => Err(error!(Input, "`{shown}` is no finite number in float32")),
+        }
+    }
+}
+
+pub(super) fn is_number(cell: &str) -> bool {
+    read(cell, '.', ',').or(read(cell, ',', '.')).is_some()
+}
+
+/// The number, if the cell is one with this `decimal` mark and this separator of `thousands`.
+fn read(cell: &str, decimal: char, thousands: char) -> Option<f64> {
+    if let Some(truth) = ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)) {
+        return Some(truth as f64);
+    }
+    let cell = cell.replace('\u{2212}', "-");
+    let (whole, fraction) = cell.split_once(decimal).unwrap_or((&cell, ""));
+    let separators = [thousands, ' ', '\u{a0}', '\u{202f}', '\''];
+    if let [first, rest @ ..] = &whole.trim_start_matches(['-', '+']).split(separators).collect::<Vec<_>>()[..]
+        && !rest.is_empty()
+    {
+        let is_group = |group: &&str| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+        ((1..=3).contains(&first.len()) && !first.starts_with('0') && rest.iter().all(is_group)).then_some(())?;
+    }
+    let point = if cell.contains(decimal) { "." } else { "" };
+    fraction.find('.').is_none().then_some(())?;
+    format!("{}{point}{fraction}", whole.replace(separators, "")).parse().ok()
+}

@@ -1,0 +1,127 @@
+//! The model, the goals and the conditions as one function of a design.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::Design;
+use super::space::{Nature, Space};
+use crate::error::{Error, Result, ensure, error};
+use crate::graph::{Graph, Value};
+use crate::model::{Model, suggestion};
+use crate::objective::{Goal, Scope};
+use crate::search::Function;
+use crate::session::Monitor;
+use crate::table::{excerpt, repeated};
+
+/// Without names for them, the outputs are shown only if they are this few.
+const SHOWN: usize = 32;
+
+pub(super) struct Problem<'g> {
+    /// Its result has the four parts below.
+    pub function: Function<'g>,
+    /// Each with the sign that makes it one to minimise.
+    pub goals: Range<usize>,
+    /// By how much each condition fails: at most 0 where an inequality holds, and 0 where an equality does.
+    pub excesses: Range<usize>,
+    pub right_sides: Range<usize>,
+    pub outputs: Range<usize>,
+    pub equalities: Vec<bool>,
+    pub output_names: Vec<String>,
+}
+
+impl<'g> Problem<'g> {
+    pub fn new(graph: &'g Graph, design: &Design, space: &Space, monitor: &mut Monitor) -> Result<Self> {
+        let model = &design.model;
+        let within = |text: &str| {
+            let shown = format!("`{}`", excerpt(text));
+            move |error: Error| error.at(&shown)
+        };
+        let texts: Vec<&str> =
+            design.goals.iter().map(|goal| &goal.0).chain(&design.conditions).map(String::as_str).collect();
+        let mut parsed =
+            texts.iter().map(|text| Goal::parse(text).map_err(within(text))).collect::<Result<Vec<_>>>()?;
+        let own: Vec<&str> =
+            space.axes.iter().map(|axis| &axis.name).chain(&design.outputs).map(String::as_str).collect();
+        if let Some(name) = repeated(own.iter().copied()) {
+            return Err(error!(Options, "`{name}` names more than one variable or output"));
+        }
+        let result = model.outputs().iter().find(|output| output.is_floating());
+        let result = result.ok_or_else(|| error!(Model, "{} has no floating-point output", model.name()))?.name();
+        let mut wanted = vec![result.to_owned()];
+        for (goal, text) in parsed.iter().zip(&texts) {
+            wanted.extend(tensors_in(goal, &own, model, space).map_err(within(text))?);
+        }
+        let wanted: Vec<&str> = wanted.iter().map(String::as_str).collect();
+        let (x, tensors) = space.signature.lower(graph, model, &wanted)?;
+
+        let (named, len) = (design.outputs.len(), tensors[0].len());
+        ensure!(
+            named == 0 || named == len,
+            Options,
+            "{named} outputs are named, but `{result}` has {len} for one design"
+        );
+        let flat = tensors[0].reshape(&[len]);
+        let element = |vector: Value<'g>, index: usize| vector.narrow(0, index, 1).reshape(&[]);
+        let elements = (0..x.len()).map(|index| element(x, index)).chain((0..named).map(|index| element(flat, index)));
+        let known: HashMap<_, _> =
+            wanted.iter().copied().zip(tensors).chain(own.iter().copied().zip(elements)).collect();
+        let scope = Scope { graph, tensors: known, later: &[], start: None };
+
+        let (goals, conditions) = parsed.split_at_mut(design.goals.len());
+        let mut results = Vec::new();
+        for (goal, (text, sign)) in goals.iter_mut().zip(&design.goals) {
+            results.push(goal.lower(&scope).map_err(within(text))? * *sign);
+            goal.remarks().iter().for_each(|remark| monitor.remark(remark));
+        }
+        let lower = |(condition, text): (&Goal, &String)| condition.lower_condition(&scope).map_err(within(text));
+        let conditions = conditions.iter().zip(&design.conditions).map(lower).collect::<Result<Vec<_>>>()?;
+        results.extend(conditions.iter().map(|condition| condition.excess));
+        results.extend(conditions.iter().map(|condition| condition.right));
+        let output_names = match (named, len) {
+            (0, 1) => vec![result.into()],
+            (0, ..=SHOWN) => (0..len).map(|index| format!("{result}[{index}]")).collect(),
+            _ => design.outputs.clone(),
+        };
+        results.push(flat.narrow(0, 0, output_names.len()));
+
+        let [first, second, third] = [0, 1, 2].map(|parts| goals.len() + parts * conditions.len());
+        Ok(Self {
+            function: Function::new(x, &results)?,
+            goals: 0..first,
+            excesses: first..second,
+            right_sides: second..third,
+            outputs: third..third + output_names.len(),
+            equalities: conditions.iter().map(|condition| condition.is_equality).collect(),
+            output_names,
+        })
+    }
+
+    /// By how much each condition fails for these `results`, which is 0 where it holds and infinite for NaN.
+    pub fn shortfalls<'a, T: Copy + Into<f64>>(&'a self, results: &'a [T]) -> impl Iterator<Item = f64> + 'a {
+        let shortfall = |(&excess, &is_equality): (&T, &bool)| match excess.into() {
+            excess if excess.is_nan() => f64::INFINITY,
+            excess if is_equality => excess.abs(),
+            excess => excess.max(0.0),
+        };
+        results[self.excesses.clone()].iter().zip(&self.equalities).map(shortfall)
+    }
+}
+
+/// The names in `goal` that are the model's tensors, and not the `own` ones of the design.
+fn tensors_in(goal: &Goal, own: &[&str], model: &Model, space: &Space) -> Result<Vec<String>> {
+    let mut tensors = Vec::new();
+    for name in goal.names() {
+        let is_text = space.axes.iter().any(|axis| axis.name == name && matches!(axis.nature, Nature::Choice(_)));
+        ensure!(!is_text, Goal, "`{name}` is a text, and has no value to compute with");
+        if own.contains(&name) {
+            continue;
+        }
+        if !model.has_tensor(name) {
+            let guess = suggestion(name, own.iter().copied().chain(model.tensor_names()));
+            return Err(error!(UnknownTensor, "`{name}` is no variable, output or tensor")
+                .hint(format_args!("{guess}the outputs need to be named, and a name with blanks needs quotes")));
+        }
+        tensors.push(name.into());
+    }
+    Ok(tensors)
+}

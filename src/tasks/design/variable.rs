@@ -1,0 +1,123 @@
+//! What may vary, and the table that lists it.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Result, ensure, error};
+use crate::limits;
+use crate::table::{Table, excerpt};
+
+/// One of the model's input features, with the values that it may take. Equal limits freeze it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variable {
+    pub(super) name: String,
+    pub(super) limits: [f64; 2],
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Kind {
+    Real,
+    Integer,
+    /// With the name of its group.
+    OneHot(String),
+    Choice(Vec<String>),
+}
+
+impl Variable {
+    /// Any number in the range.
+    pub fn real(name: impl Into<String>, range: RangeInclusive<f64>) -> Self {
+        Self { name: name.into(), limits: range.into_inner().into(), kind: Kind::Real }
+    }
+
+    /// A whole number in the range.
+    pub fn integer(name: impl Into<String>, range: RangeInclusive<i64>) -> Self {
+        Self { name: name.into(), limits: [*range.start() as f64, *range.end() as f64], kind: Kind::Integer }
+    }
+
+    /// 0 or 1, with exactly one 1 among the variables of `group`.
+    pub fn one_hot(name: impl Into<String>, group: impl Into<String>) -> Self {
+        Self { name: name.into(), limits: [0.0, 1.0], kind: Kind::OneHot(group.into()) }
+    }
+
+    /// One of these texts, for an input that the model encodes itself.
+    pub fn choice(name: impl Into<String>, texts: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { name: name.into(), limits: [0.0; 2], kind: Kind::Choice(texts.into_iter().map(Into::into).collect()) }
+    }
+
+    /// The limits of the values that it can really take.
+    pub(super) fn checked_limits(&self) -> Result<[f64; 2]> {
+        let [low, high] = self.limits;
+        ensure!(
+            [low, high, high - low].iter().all(|&x| (x as f32).is_finite()),
+            Input,
+            "its limits must be finite in float32"
+        );
+        ensure!(low <= high, Input, "its min, {low}, is above its max, {high}");
+        let [least, most] = match self.kind {
+            Kind::Real | Kind::Choice(_) => return Ok(self.limits),
+            Kind::Integer => [low.ceil(), high.floor()],
+            Kind::OneHot(_) => [low.ceil().max(0.0), high.floor().min(1.0)],
+        };
+        ensure!(least <= most, Input, "none of its values lies between {low} and {high}");
+        ensure!(
+            most.max(-least) <= limits::EXACT as f64,
+            Limit,
+            "whole numbers are exact only up to {}",
+            limits::EXACT
+        );
+        Ok([least, most])
+    }
+}
+
+/// Whether a table lists variables, rather than holding data.
+pub(super) fn lists_variables(table: &Table) -> Result<bool> {
+    let has = |name| table.column(name).map(|column| column.is_some());
+    Ok(has("min")? && has("max")? || has("name")? && (has("min")? || has("max")? || has("kind")?))
+}
+
+pub(super) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
+    let required =
+        |name| table.column(name)?.ok_or_else(|| table.at(error!(Input, "the table has no column `{name}`")));
+    let [name, min, max] = [required("name")?, required("min")?, required("max")?];
+    let kind = table.column("kind")?;
+    let is_own = |column: &usize| [Some(name), Some(min), Some(max), kind].contains(&Some(*column));
+    let holds_kinds =
+        |column: &usize| table.rows().iter().any(|row| kind_of(&row[*column]).is_some_and(|kind| kind != Kind::Real));
+    if let (None, Some(other)) = (kind, (0..table.width()).filter(|column| !is_own(column)).find(holds_kinds)) {
+        return Err(table.at(
+            error!(Input, "the column `{}` seems to hold the kinds", table.header()[other]).hint("call it `kind`")
+        ));
+    }
+    let variable = |(row, cells): (usize, &Vec<String>)| {
+        let text = kind.map_or("", |kind| &cells[kind]);
+        let unknown = || {
+            error!(Input, "`{}` is no kind", excerpt(text))
+                .hint("write real, integer, one-hot GROUP or texts such as a|b")
+        };
+        let kind = kind_of(text).ok_or_else(|| table.at_row(unknown(), row))?;
+        let limit = |column: usize, usual: f64| match kind {
+            Kind::Choice(_) => Ok(0.0),
+            Kind::OneHot(_) if cells[column].is_empty() => Ok(usual),
+            _ => table.number(row, column),
+        };
+        match cells[name].is_empty() {
+            true => Err(table.at_row(error!(Input, "the variable has no name"), row)),
+            false => Ok(Variable { name: cells[name].clone(), limits: [limit(min, 0.0)?, limit(max, 1.0)?], kind }),
+        }
+    };
+    table.rows().iter().enumerate().map(variable).collect()
+}
+
+fn kind_of(text: &str) -> Option<Kind> {
+    if text.contains('|') {
+        return Some(Kind::Choice(
+            text.split('|').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect(),
+        ));
+    }
+    match &text.to_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
+        [] | ["real"] => Some(Kind::Real),
+        ["integer"] => Some(Kind::Integer),
+        ["one-hot", group @ ..] if !group.is_empty() => Some(Kind::OneHot(group.join(" "))),
+        _ => None,
+    }
+}
