@@ -55,6 +55,8 @@ pub(crate) enum Remedy {
     NameStyleLayers,
     PreprocessOrBound,
     ScalePixels,
+    Average,
+    NameClasses,
 }
 
 /// A failure. Its text names the file, node or tensor, the cause and, on a second line, the way out.

@@ -55,6 +55,7 @@ mod plan;
 mod reference;
 mod search;
 mod session;
+mod source;
 mod table;
 mod tasks;
 mod tensor;

@@ -8,7 +8,7 @@ Start from `load` or one of the `from_` functions. `backdrive.ray` attacks a dat
 """
 
 from . import _native
-from ._attack import Attacked, Attacker, Tally
+from ._attack import Attacked, Attacker, Fooled, Tally
 from ._device import Device, adapters
 from ._keras import from_keras
 from ._model import Model, load
@@ -29,6 +29,7 @@ __all__ = [
     "Device",
     "Dreamed",
     "Explanation",
+    "Fooled",
     "Model",
     "Notice",
     "Optimized",

@@ -1,6 +1,6 @@
 """A compiled attack, and what it finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import numpy as np
@@ -37,6 +37,8 @@ class Attacked:
         clean: The model's class for each sample as it was given.
         attacked: [samples, radii], the class of the best point within each radius.
         retired: Whether a NaN or an infinity ended the attack on each sample early.
+        fell_to: For each sample, the name of the stage that first made it fall, or None.
+        distances: With `eps="smallest"`, the distance of each sample's nearest wrong point, or infinity.
     """
 
     clean_correct: int
@@ -46,6 +48,27 @@ class Attacked:
     clean: Classes
     attacked: Classes
     retired: NDArray[np.bool_]
+    fell_to: list[str | None] = field(default_factory=list)
+    distances: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Fooled:
+    """The result of `Model.attack_averaged`. Its shares count every pixel of every draw of every sample.
+
+    Attributes:
+        draws: The fresh random draws on which each sample was judged.
+        clean_accuracy: The share that is right without the change.
+        accuracy: The share that is right with it.
+        on_target: In a targeted attack, the share that is on target.
+        found: The patch, the universal change that is added to a sample, or else the changed samples.
+    """
+
+    draws: int
+    clean_accuracy: float
+    accuracy: float
+    on_target: float | None
+    found: Array
 
 
 class Attacker:
@@ -78,4 +101,6 @@ class Attacker:
             clean=np.array(found["clean"], np.int64),
             attacked=np.array(found["attacked"], np.int64).reshape(-1, len(results)),
             retired=np.array(found["retired"], np.bool_),
+            fell_to=found["fell_to"],
+            distances=np.array(found["distances"], np.float32),
         )

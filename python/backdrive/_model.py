@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from . import _native, _options
 from ._arrays import Array, Inputs, by_name
-from ._attack import Attacked, Attacker
+from ._attack import Attacked, Attacker, Fooled
 from ._device import DeviceLike, opened
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
 from ._run import Run
@@ -179,12 +179,15 @@ class Model:
         `labels` has a class number for each sample. Without it, the model's own answers are taken as right.
 
         Keyword Args:
-            eps: A radius or several, in the inputs' own units.
-            norm: "linf" (the default) or "l2".
-            method: "auto" (the default), "fgsm", "pgd" or "apgd".
+            eps: A radius or several, in the inputs' own units. "smallest" finds each sample's nearest wrong point.
+            norm: "linf" (the default), "l2" or "l1".
+            method: "auto" (the default), "fgsm", "pgd", "apgd" or "square".
             steps: The steps in a full run, 100 by default.
             restarts: How often the method is tried on a sample that still stands, 1 by default.
             target: The class to aim for, rather than any wrong one.
+            targets: A class to aim for with each sample.
+            mask: An array, broadcast to one sample, that is 0 where nothing may change.
+            class_axis: The axis of the scores that holds the classes, where the model leaves that open.
             confidence: The lead in logits that the wrong class must reach, 0 by default.
             eight_bit: Whether to try only multiples of 1/255.
             seed: Seeds the random starts.
@@ -201,8 +204,37 @@ class Model:
         self, example: Inputs, *, eps: ArrayLike, device: DeviceLike = "auto", **options: Unpack[_options.Attack]
     ) -> Attacker:
         """Compiles `attack` for samples shaped like those of `example`, to run it batch after batch."""
-        settings = self._given(example, **options, eps=eps)
+        is_smallest = isinstance(eps, str) and eps == "smallest"
+        settings = self._given(example, **options, eps=None if is_smallest else np.asarray(eps, np.float32))
         return Attacker(self._model, _native.Attacker(self._model, opened(device), settings))
+
+    def attack_averaged(
+        self,
+        inputs: Inputs,
+        labels: ArrayLike | None = None,
+        *,
+        eps: float = 1.0,
+        device: DeviceLike = "auto",
+        **options: Unpack[_options.Averaged],
+    ) -> Fooled:
+        """Lowers an accuracy that is a mean: over a segmenter's pixels, over random draws, or over the whole set.
+
+        A segmenter's `labels` have a class for each pixel.
+
+        Keyword Args:
+            universal: Whether one change is added to every sample.
+            patch: The side of one square patch that is laid anywhere on any sample. `eps` then plays no part.
+            shift: The largest random shift, in pixels.
+            scale: The largest share by which the picture or the patch is enlarged or shrunk.
+            turn: The largest random turn, in degrees.
+            noise: The standard deviation of added noise.
+            draws: The fresh draws on which each sample is judged; 32 by default if anything is random.
+
+        It also takes `progress`, and the options of `attack` apart from `method`, `restarts` and `confidence`.
+        """
+        classes = None if labels is None else class_numbers(np.ravel(labels))
+        settings = self._given(inputs, **options, eps=[eps], labels=classes)
+        return Fooled(**_native.attack_averaged(self._model, opened(device), settings))
 
     def falsify(
         self, vnnlib: str | os.PathLike[str], *, device: DeviceLike = "auto", **options: Unpack[_options.Falsify]

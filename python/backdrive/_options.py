@@ -66,8 +66,8 @@ class Optimize(Compile, Resume, total=False):
 
 
 class Attack(TypedDict, total=False):
-    norm: Literal["linf", "l2"] | None
-    method: Literal["auto", "fgsm", "pgd", "apgd"] | None
+    norm: Literal["linf", "l2", "l1"] | None
+    method: Literal["auto", "fgsm", "pgd", "apgd", "square"] | None
     steps: int | None
     restarts: int | None
     target: int | None
@@ -78,6 +78,19 @@ class Attack(TypedDict, total=False):
     wrt: Names
     bounds: tuple[float, float] | None
     input_bounds: Mapping[str, tuple[ArrayLike, ArrayLike]] | None
+    targets: Sequence[int] | None
+    mask: ArrayLike | None
+    class_axis: int | None
+
+
+class Averaged(Attack, Watch, total=False):
+    universal: bool | None
+    patch: int | None
+    shift: float | None
+    scale: float | None
+    turn: float | None
+    noise: float | None
+    draws: int | None
 
 
 class Falsify(Watch, total=False):

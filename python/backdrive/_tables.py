@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,8 @@ def cells(table: Rows) -> Cells | str | os.PathLike[str]:
     if isinstance(table, str | os.PathLike):
         return table
     if isinstance(table, Sequence):
-        table = {name: np.array([row.get(name) for row in table], object) for each in table for name in each}
+        rows = cast(Sequence[Mapping[str, object]], table)
+        table = {name: np.array([row.get(name) for row in rows], object) for each in rows for name in each}
     columns = columns_of(table)
     return list(columns), [[_text(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
 

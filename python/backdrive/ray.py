@@ -104,12 +104,14 @@ def attack(
 
 
 class _DataSet:
-    """Cuts the samples into chunks. An integer input is the same for every sample, so each chunk gets all of it."""
+    """Cuts the samples into chunks. An integer input without a row for each sample goes to each chunk whole."""
 
     def __init__(self, model: Model, inputs: Inputs, labels: ArrayLike | None) -> None:
         self._arrays = {name: np.asarray(array) for name, array in by_name(model._model, inputs).items()}
         self._labels = None if labels is None else class_numbers(labels)
-        self._whole = {tensor.name for tensor in model.inputs if not tensor.is_floating}
+        integers = {tensor.name for tensor in model.inputs if not tensor.is_floating}
+        rows = {array.shape[:1] for name, array in self._arrays.items() if name not in integers}
+        self._whole = {name for name, array in self._arrays.items() if name in integers and array.shape[:1] not in rows}
         lengths = {name: len(array) for name, array in self._arrays.items() if name not in self._whole}
         self.samples = max(lengths.values(), default=0)
         if self.samples == 0:
@@ -159,4 +161,6 @@ def _joined(parts: Sequence[Attacked]) -> Attacked:
         clean=np.concatenate([part.clean for part in parts]),
         attacked=np.concatenate([part.attacked for part in parts]),
         retired=np.concatenate([part.retired for part in parts]),
+        fell_to=[stage for part in parts for stage in part.fell_to],
+        distances=np.concatenate([part.distances for part in parts]),
     )

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use backdrive::attack::{Attack, Method, Norm};
+use backdrive::attack::{Attack, Jitter, Method, Norm};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -13,9 +13,59 @@ use crate::model::Model;
 use crate::options::{Options, apply};
 use crate::watch::watched;
 
-const NORMS: [(&str, Norm); 2] = [("linf", Norm::Linf), ("l2", Norm::L2)];
-const METHODS: [(&str, Method); 4] =
-    [("auto", Method::Auto), ("fgsm", Method::Fgsm), ("pgd", Method::Pgd), ("apgd", Method::Apgd)];
+const NORMS: [(&str, Norm); 3] = [("linf", Norm::Linf), ("l2", Norm::L2), ("l1", Norm::L1)];
+const METHODS: [(&str, Method); 5] = [
+    ("auto", Method::Auto),
+    ("fgsm", Method::Fgsm),
+    ("pgd", Method::Pgd),
+    ("apgd", Method::Apgd),
+    ("square", Method::Square),
+];
+
+/// Without radii, it is a search for the smallest change.
+fn described(model: &Model, options: &Options) -> PyResult<Attack> {
+    let norm = options.choice("norm", &NORMS)?.unwrap_or(Norm::Linf);
+    let mut job = match options.take("eps")? {
+        Some(Array(radii)) => Attack::new(&model.0, norm, radii.into_data()),
+        None => Attack::smallest(&model.0, norm),
+    };
+    job = job.method(options.choice("method", &METHODS)?.unwrap_or_default());
+    job = options.names("wrt")?.into_iter().fold(job, Attack::wrt);
+    apply!(options, job, steps: usize, restarts: usize, target: usize, confidence: f32);
+    apply!(options, job, eight_bit: bool, seed: u64, scores: String, class_axis: usize);
+    apply!(options, job, targets: Vec<usize>, mask: Array);
+    if let Some([low, high]) = options.take::<[f32; 2]>("bounds")? {
+        job = job.bounds(low..=high);
+    }
+    for (input, [low, high]) in options.by_name::<[Array; 2]>("input_bounds")? {
+        job = job.input_bounds(input, low, high);
+    }
+    Ok(job.inputs(options.inputs()?))
+}
+
+#[pyfunction]
+pub fn attack_averaged<'py>(
+    py: Python<'py>,
+    model: &Model,
+    device: &Device,
+    options: Options,
+) -> PyResult<Bound<'py, PyDict>> {
+    let mut attack = described(model, &options)?;
+    apply!(options, attack, labels: Vec<usize>);
+    let mut jitter = Jitter::new();
+    apply!(options, jitter, shift: f32, scale: f32, turn: f32, noise: f32);
+    let mut job = attack.averaged().jitter(jitter);
+    apply!(options, job, universal: bool, patch: usize, draws: usize);
+    let fooled = watched(py, options, |monitor| job.run_with(&device.0, monitor))?;
+    fields!(
+        py,
+        draws: fooled.draws,
+        clean_accuracy: fooled.clean_accuracy,
+        accuracy: fooled.accuracy,
+        on_target: fooled.on_target,
+        found: Array(fooled.found),
+    )
+}
 
 /// The mutex only makes the class `Sync`, as in `Run`.
 #[pyclass]
@@ -25,19 +75,7 @@ pub struct Attacker(Mutex<backdrive::attack::Attacker>);
 impl Attacker {
     #[new]
     fn new(py: Python, model: &Model, device: &Device, options: Options) -> PyResult<Self> {
-        let radii = options.take("eps")?.map(|Array(radii)| radii.into_data()).unwrap_or_default();
-        let mut job = Attack::new(&model.0, options.choice("norm", &NORMS)?.unwrap_or(Norm::Linf), radii);
-        job = job.method(options.choice("method", &METHODS)?.unwrap_or_default());
-        job = options.names("wrt")?.into_iter().fold(job, Attack::wrt);
-        apply!(options, job, steps: usize, restarts: usize, target: usize, confidence: f32);
-        apply!(options, job, eight_bit: bool, seed: u64, scores: String);
-        if let Some([low, high]) = options.take::<[f32; 2]>("bounds")? {
-            job = job.bounds(low..=high);
-        }
-        for (input, [low, high]) in options.by_name::<[Array; 2]>("input_bounds")? {
-            job = job.input_bounds(input, low, high);
-        }
-        job = job.inputs(options.inputs()?);
+        let job = described(model, &options)?;
         options.finish()?;
         detached(py, || job.compile(&device.0)).map(|attacker| Self(attacker.into()))
     }
@@ -57,6 +95,8 @@ impl Attacker {
             labels: verdicts.clone().map(|verdict| number(verdict.label)).collect::<Vec<_>>(),
             clean: verdicts.clone().map(|verdict| number(verdict.clean)).collect::<Vec<_>>(),
             attacked: verdicts.clone().flat_map(|verdict| &verdict.attacked).map(|&c| number(c)).collect::<Vec<_>>(),
+            fell_to: verdicts.clone().map(|verdict| verdict.fell_to.map(|stage| stage.to_string())).collect::<Vec<_>>(),
+            distances: verdicts.clone().map(|verdict| verdict.distance().unwrap_or(f32::INFINITY)).collect::<Vec<_>>(),
             retired: verdicts.map(|verdict| verdict.retired).collect::<Vec<_>>(),
         )
     }

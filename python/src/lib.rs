@@ -15,7 +15,7 @@ mod watch;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::attack::Attacker;
+    use crate::attack::{Attacker, attack_averaged};
     #[pymodule_export]
     use crate::design::design;
     #[pymodule_export]

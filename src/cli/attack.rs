@@ -1,5 +1,6 @@
 //! `backdrive attack`
 
+mod averaged;
 mod data;
 mod labels;
 mod results;
@@ -11,6 +12,7 @@ use std::time::Instant;
 use super::claims::Claims;
 use super::common::{CheckpointArgs, Common, ModelArgs};
 use super::constraints::{bounds, radius};
+use super::inputs;
 use crate::attack::{Attack, Method, Norm, points_path};
 use crate::error::{Result, error};
 use crate::{Model, Side, Tensor, io};
@@ -21,22 +23,31 @@ use results::Results;
 pub(super) struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// An .npz file (with `label`, if there are labels), an .npy file, a picture or a folder of pictures
+    /// An .npz file (with `label`, if there are labels), an .npy file, a picture, a folder of pictures, or one with a folder for each class
     #[arg(long, value_name = "[NAME=]FILE", required = true)]
     input: Vec<PathBuf>,
-    /// The samples' classes, as an array or as text [default: `label`, else the model's own answers]
+    /// The samples' classes, as an array, a table or text [default: `label` or the folders, else the model's own answers]
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
     /// How a change is measured
-    #[arg(long, value_enum, ignore_case = true)]
-    norm: NormChoice,
+    #[arg(long, value_enum, ignore_case = true, required_unless_present = "patch", conflicts_with = "patch")]
+    norm: Option<NormChoice>,
     /// Radii in the input's units, such as 0.1 or 2/255,4/255
-    #[arg(long, value_name = "E[,E…]", required = true, value_delimiter = ',', value_parser = radius, allow_hyphen_values = true)]
+    #[arg(long, value_name = "E[,E…]", required_unless_present_any = ["smallest", "patch"], conflicts_with_all = ["smallest", "patch"], value_delimiter = ',', value_parser = radius, allow_hyphen_values = true)]
     eps: Vec<f64>,
-    /// Aim for this class, rather than for any wrong one
+    /// Find each sample's nearest wrong point, and so the accuracy at every radius
+    #[arg(long)]
+    smallest: bool,
+    /// Aim for this class, by number or name, rather than for any wrong one
     #[arg(long, value_name = "CLASS")]
-    target: Option<usize>,
-    /// `auto` is APGD, then targeted runs on the samples that still stand
+    target: Option<String>,
+    /// A class to aim for with each sample, in a file like that of --labels
+    #[arg(long, value_name = "FILE", conflicts_with = "target")]
+    targets: Option<PathBuf>,
+    /// An array or a picture that is 0 where nothing may change
+    #[arg(long, value_name = "FILE")]
+    mask: Option<PathBuf>,
+    /// `auto` is a cascade of gradient attacks and a black-box one, each on the samples that still stand
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     method: MethodChoice,
     /// Steps in a full run
@@ -70,6 +81,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE.png", help_heading = "Results")]
     sheet: Option<PathBuf>,
     #[command(flatten)]
+    averaged: averaged::Flags,
+    #[command(flatten)]
     common: Common,
     #[command(flatten)]
     checkpoint: CheckpointArgs,
@@ -79,6 +92,7 @@ pub(super) struct Args {
 enum NormChoice {
     Linf,
     L2,
+    L1,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -87,66 +101,110 @@ enum MethodChoice {
     Fgsm,
     Pgd,
     Apgd,
+    Square,
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
     let (began, common) = (Instant::now(), &args.common);
     common.report.iter().try_for_each(|path| io::check_writable(path))?;
     args.plot.iter().try_for_each(|path| super::plot::check(path))?;
+    if args.averaged.are_given() {
+        return averaged::run(&args, began);
+    }
     let results = Results::new(common.out.as_deref(), args.sheet.as_deref())?;
 
     let model = args.model.load()?.with_seed(args.common.seed);
     let mut files = Files::open(&model, &args.input)?;
     let claims = args.claims(&model, &files)?;
     let attack = args.attack(&model, &mut files)?.eight_bit(results.are_pictures());
-    let (labels, example) = (labels::read(args.labels.as_deref(), files.data("label")?)?, files.example()?);
+    let (labels, example) = (args.labels(&model, &mut files)?, files.example()?);
     let device = common.device.open()?;
     let mut attacker = attack.inputs(example).compile(&device)?;
+    let labels =
+        labels.map_or_else(|| args.folder_labels(&model, &files, Some(attacker.classes())), |given| Ok(Some(given)))?;
     let mut data = files.select(attacker.fields(), labels, args.shard)?;
     let keep = results.check(&data)?;
     claims.writes("--out", results.files_in_folder(&data))?;
 
     let (outcome, journal) = attacker.stream(&mut data, keep, &mut args.checkpoint.monitor()?)?;
-    summary::print(&args, &outcome)?;
+    summary::print(&args, &model, &outcome)?;
     args.plot.iter().try_for_each(|path| summary::plot(&args, &outcome, path))?;
-    common.write_report("attack", &device, summary::report(&args, &outcome, data.first(), began.elapsed()))?;
+    common.write_report(
+        "attack",
+        &device,
+        summary::report(&args, &outcome, args.target(&model)?, data.first(), began.elapsed()),
+    )?;
     results.write(&mut data, &outcome, &journal)
 }
 
 impl Args {
     fn claims(&self, model: &Model, files: &Files) -> Result<Claims> {
         let checkpoint = &self.checkpoint.checkpoint;
-        let inputs = self.input.iter().map(|argument| super::inputs::split(argument).1);
+        let inputs = self.input.iter().map(|argument| inputs::split(argument).1);
         self.common
             .claims(model)?
             .reads("--input", inputs.filter(|path| !path.is_dir()))?
             .reads("--input", files.pictures())?
             .reads("--labels", &self.labels)?
+            .reads("--targets", &self.targets)?
+            .reads("--mask", &self.mask)?
             .writes("--plot", &self.plot)?
             .writes("--sheet", &self.sheet)?
             .writes("--checkpoint", checkpoint)?
             .writes("the points of --checkpoint", checkpoint.as_deref().map(points_path))
     }
 
+    /// The labels in `--labels`, else the given array `label`.
+    fn labels(&self, model: &Model, files: &mut Files) -> Result<Option<Tensor>> {
+        let (given, pictures) = (files.data("label")?, files.pictures().cloned().collect::<Vec<_>>());
+        self.labels.as_ref().map_or(Ok(given), |path| labels::read(path, model, &pictures).map(Some))
+    }
+
+    fn folder_labels(&self, model: &Model, files: &Files, classes: Option<usize>) -> Result<Option<Tensor>> {
+        let Some(root) = self.input.iter().map(|argument| inputs::split(argument).1).find(|path| path.is_dir()) else {
+            return Ok(None);
+        };
+        labels::of_folders(root, &files.pictures().cloned().collect::<Vec<_>>(), model, classes)
+    }
+
+    fn target(&self, model: &Model) -> Result<Option<usize>> {
+        self.target.as_ref().map(|text| model.class(text).map_err(|error| error.at("--target"))).transpose()
+    }
+
+    /// A patch may take any value within the bounds, which no radius then limits.
+    fn norm(&self) -> NormChoice {
+        self.norm.unwrap_or(NormChoice::Linf)
+    }
+
     /// Takes the arrays that the bounds name out of `files`.
     fn attack(&self, model: &Model, files: &mut Files) -> Result<Attack> {
-        let norm = match self.norm {
+        let norm = match self.norm() {
             NormChoice::Linf => Norm::Linf,
             NormChoice::L2 => Norm::L2,
+            NormChoice::L1 => Norm::L1,
         };
         let method = match self.method {
             MethodChoice::Auto => Method::Auto,
             MethodChoice::Fgsm => Method::Fgsm,
             MethodChoice::Pgd => Method::Pgd,
             MethodChoice::Apgd => Method::Apgd,
+            MethodChoice::Square => Method::Square,
         };
-        let mut attack = Attack::new(model, norm, self.eps.iter().map(|&eps| eps as f32).collect::<Vec<_>>())
+        let radii = if self.eps.is_empty() { vec![1.0] } else { self.eps.iter().map(|&eps| eps as f32).collect() };
+        let mut attack = if self.smallest { Attack::smallest(model, norm) } else { Attack::new(model, norm, radii) }
             .method(method)
             .steps(self.steps)
             .restarts(self.restarts)
             .confidence(self.confidence)
             .seed(self.common.seed);
-        attack = self.target.into_iter().fold(attack, Attack::target);
+        attack = self.target(model)?.into_iter().fold(attack, Attack::target);
+        if let Some(path) = &self.targets {
+            let targets = labels::read(path, model, &files.pictures().cloned().collect::<Vec<_>>())?;
+            attack = attack.targets(labels::classes(&targets, files.samples()).map_err(|error| error.at("--targets"))?);
+        }
+        if let Some(path) = &self.mask {
+            attack = attack.mask(mask(model, path)?);
+        }
         attack = self.tensor.iter().fold(attack, Attack::scores);
         attack = self.class_axis.into_iter().fold(attack, Attack::class_axis);
         attack = self.wrt.iter().fold(attack, Attack::wrt);
@@ -161,6 +219,19 @@ impl Args {
             };
         }
         Ok(attack)
+    }
+}
+
+/// A picture is fitted to the model as a sample is, and is open where it is brighter than grey.
+fn mask(model: &Model, path: &std::path::Path) -> Result<Tensor> {
+    match io::read(path)? {
+        io::Contents::Array(array) => Ok(array),
+        io::Contents::Arrays(mut arrays) if arrays.len() == 1 => Ok(arrays.remove(0).1),
+        io::Contents::Picture(picture) => {
+            let fitted = inputs::fit(model, "--mask", &picture, path).map_err(|error| error.at(path.display()))?;
+            Tensor::new(fitted.shape(), fitted.data().iter().map(|&level| level.round()).collect::<Vec<_>>())
+        }
+        _ => Err(error!(Input, "{}: a mask is one array or one picture", path.display())),
     }
 }
 

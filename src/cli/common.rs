@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::claims::Claims;
 use super::terminal::{self, notice};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::Program;
 use crate::{Device, DeviceKind, Layout, Model, Monitor, Precision, io};
 
@@ -192,6 +192,12 @@ pub(super) struct PreprocessArgs {
     /// The order of a picture's axes, where the input's shape leaves it open
     #[arg(long, value_enum, ignore_case = true, help_heading = "Preprocessing")]
     layout: Option<LayoutChoice>,
+    /// Cut a picture to the model's shape around its centre and keep this share of it, rather than stretch it
+    #[arg(long, value_name = "SHARE", num_args = 0..=1, require_equals = true, default_missing_value = "1", help_heading = "Preprocessing")]
+    crop: Option<f32>,
+    /// The classes' names, one on each line [default: those in the model's configuration]
+    #[arg(long, value_name = "FILE", help_heading = "Preprocessing")]
+    classes: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -204,7 +210,7 @@ impl PreprocessArgs {
     /// Loads a model, with a bar while it downloads. Each flag overrides that part of the model's own preprocessing.
     pub fn load(&self, source: &Path) -> Result<Model> {
         let shown = OnceLock::new();
-        let model = Model::load_with_progress(source, move |download| {
+        let mut model = Model::load_with_progress(source, move |download| {
             let bar = shown.get_or_init(|| terminal::bar("downloading {bar:30} {bytes}/{total_bytes} ({eta} left)"));
             bar.set_length(download.total);
             bar.set_position(download.done);
@@ -222,6 +228,16 @@ impl PreprocessArgs {
         }
         if let Some(std) = &self.std {
             steps = steps.std(std.clone());
+        }
+        if let Some(share) = self.crop {
+            ensure!(share > 0.0 && share <= 1.0, Options, "--crop must be above 0 and at most 1, not {share}");
+            steps.crop = Some(share);
+        }
+        if let Some(path) = &self.classes {
+            let names = crate::source::read_text(path).map_err(|error| error.at(path.display()))?;
+            model = model
+                .with_class_names(names.trim_end().split_terminator('\n').map(str::trim))
+                .read_from(vec![path.clone()]);
         }
         Ok(model.with_preprocess(match self.layout {
             Some(LayoutChoice::Nchw) => steps.layout(Layout::Nchw),

@@ -13,6 +13,8 @@ pub(super) fn flags(remedy: &Remedy) -> String {
         Remedy::ScalePixels => "--pixel-max 255 does that".into(),
         Remedy::NameScores => "--tensor names the scores".into(),
         Remedy::NameClassAxis => "in `attack` and `explain`, --class-axis names it".into(),
+        Remedy::Average => "--per-pixel makes it one".into(),
+        Remedy::NameClasses => "--classes FILE names them, one on each line".into(),
         Remedy::NameLayer => "--layer names it".into(),
         Remedy::NameStyleLayers => "--style-layer and --content-layer name them".into(),
         Remedy::PreprocessOrBound => "--mean and --std normalise within the model, and --bounds sets the bounds".into(),

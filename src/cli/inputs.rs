@@ -89,15 +89,34 @@ fn pick(arrays: Vec<(String, Tensor)>, name: &str, path: &Path) -> Result<Tensor
     })
 }
 
+/// `picture` in this shape: stretched, or cut around its centre if the model's preprocessing says so. One that has the
+/// size already is taken to have been cut.
+pub(super) fn framed(model: &Model, picture: &Tensor, shape: [usize; 3]) -> Result<Tensor> {
+    let (&[height, width, channels], Some(share)) = (picture.shape(), model.preprocess().crop) else {
+        return io::fit_picture(picture, shape);
+    };
+    if [height, width] == shape[..2] {
+        return io::fit_picture(picture, shape);
+    }
+    let scale = share * (height as f32 / shape[0] as f32).min(width as f32 / shape[1] as f32);
+    let [h, w] = [(shape[0], height), (shape[1], width)]
+        .map(|(len, most)| ((len as f32 * scale).round() as usize).clamp(1, most));
+    let lines = picture.data().chunks(width * channels).skip((height - h) / 2).take(h);
+    let cut: Vec<_> = lines.flat_map(|line| &line[(width - w) / 2 * channels..][..w * channels]).copied().collect();
+    io::fit_picture(&Tensor::new([h, w, channels], cut)?, shape)
+}
+
 /// A picture as the input `name` takes it. One that is data for the goal is made to match the model's pictures.
 pub(super) fn fit(model: &Model, name: &str, picture: &Tensor, path: &Path) -> Result<Tensor> {
     let &[height, width, own] = picture.shape() else { return Ok(picture.clone()) };
     let resized = |size: [Option<usize>; 2], channels: usize| {
-        let (h, w) = (size[0].unwrap_or(height), size[1].unwrap_or(width));
-        if (h, w) != (height, width) {
-            notice(format_args!("{} is resized from {width}×{height} to {w}×{h} for `{name}`", path.display()));
+        let size = [size[0].unwrap_or(height), size[1].unwrap_or(width)];
+        if size != [height, width] {
+            let how = if model.preprocess().crop.is_some() { "cropped and resized" } else { "resized" };
+            let [h, w] = size;
+            notice(format_args!("{} is {how} from {width}×{height} to {w}×{h} for `{name}`", path.display()));
         }
-        io::fit_picture(picture, [h, w, channels])
+        framed(model, picture, [size[0], size[1], channels])
     };
     let like = model.input(name).ok().or_else(|| model.inputs().iter().find(|input| model.picture(input).is_some()));
     let Some(input) = like.or(only_input(model)) else { return to_batch(picture, false) };

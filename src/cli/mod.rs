@@ -11,6 +11,7 @@ mod dream;
 mod eval;
 mod explain;
 mod falsify;
+mod folder;
 mod grad;
 mod hints;
 mod inputs;

@@ -2,6 +2,7 @@
 
 mod builder;
 mod bytes;
+mod classes;
 mod cut;
 mod element;
 #[cfg(feature = "hub")]
@@ -54,6 +55,7 @@ pub struct Model {
     network: Arc<Network>,
     preprocess: Preprocess,
     seed: u64,
+    class_names: Option<Arc<[String]>>,
     origin: Origin,
 }
 
@@ -121,10 +123,10 @@ impl Model {
                 .notices
                 .push("the model draws random numbers; they follow from the seed, and are new in each step".into());
         }
-        Self { network: Arc::new(network), preprocess: Preprocess::default(), seed: 0, origin }
+        Self { network: Arc::new(network), preprocess: Preprocess::default(), seed: 0, class_names: None, origin }
     }
 
-    fn read_from(mut self, files: Vec<PathBuf>) -> Self {
+    pub(crate) fn read_from(mut self, files: Vec<PathBuf>) -> Self {
         self.origin.files.extend(files);
         self
     }
@@ -189,11 +191,15 @@ impl Model {
         Self { seed, ..self }
     }
 
+    pub(crate) fn draws_random_numbers(&self) -> bool {
+        self.network.uses(&ops::DRAWING)
+    }
+
     /// Adds the network and the preprocessing to a job's identity. The model's name and place do not count.
     pub(crate) fn identify(&self, identity: &mut Identity) {
         identity.set("model", self.network.digest());
         self.preprocess.identify(identity);
-        if self.network.uses(&ops::DRAWING) {
+        if self.draws_random_numbers() {
             identity.option("model_seed", self.seed, 0);
         }
     }

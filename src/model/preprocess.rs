@@ -21,6 +21,8 @@ pub struct Preprocess {
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,
     pub(super) layout: Option<Layout>,
+    /// The share of a picture file that is kept around its centre, before the computation begins.
+    pub(crate) crop: Option<f32>,
 }
 
 impl Preprocess {
@@ -55,7 +57,7 @@ impl Preprocess {
     }
 
     pub(super) fn identify(&self, identity: &mut Identity) {
-        let Self { pixel_max, bgr, mean, std, layout } = self;
+        let Self { pixel_max, bgr, mean, std, layout, crop: _ } = self;
         identity.optional("pixel_max", *pixel_max);
         identity.option("bgr", *bgr, false);
         identity.list("mean", mean.iter().flatten());

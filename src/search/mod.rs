@@ -26,5 +26,5 @@ pub(crate) use rows::Rows;
 pub use rule::{Adam, Lbfgs, Optimizer, Sgd, Sign};
 pub(crate) use rule::{Apgd, Steepest, check_size};
 pub(crate) use slots::{Best, Descent, Reached, Size, Slot, Slots, Trial};
-pub(crate) use step::{Keep, Rule, Status, Step, Variable};
+pub(crate) use step::{Carried, Iterate, Keep, Move, Rule, Status, Step, Variable};
 pub(crate) use stepper::{DOMAIN_HINT, Fate, Pace, Stepper, Traced, Wait, not_finite};

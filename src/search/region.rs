@@ -2,6 +2,9 @@
 
 use crate::graph::Value;
 
+/// Halvings of the interval in which the projection onto an L1 ball looks for its cut.
+const BISECTIONS: i32 = 16;
+
 /// A ball around each sample of `center`.
 #[derive(Clone, Copy)]
 pub(crate) struct Ball<'g> {
@@ -24,6 +27,8 @@ pub(crate) enum Projection {
 pub(crate) struct Region<'g> {
     pub linf: Option<Ball<'g>>,
     pub l2: Option<Ball<'g>>,
+    /// It needs `bounds`.
+    pub l1: Option<Ball<'g>>,
     pub bounds: Option<[Value<'g>; 2]>,
     pub projection: Projection,
 }
@@ -41,23 +46,30 @@ impl<'g> Region<'g> {
             (Some(ball), Some(bounds), Projection::Nearest) => ball.scale_for_clamping(x, bounds),
             (Some(ball), ..) => ball.scale(x),
         };
+        let x = self.l1.zip(self.bounds).map_or(x, |(ball, bounds)| ball.cut(x, bounds));
         clamp(x, self.bounds)
     }
 
     /// The step of length 1 along which `gradient` rises most, or none if it is 0. Length is measured as the region's
     /// ball measures it, and by the largest element if there is no ball.
-    pub(super) fn steepest(&self, gradient: Value<'g>) -> Value<'g> {
-        if self.l2.is_none() {
+    ///
+    /// In L1 that step would move one element alone. All move instead, the steepest by 1, and the projection picks.
+    pub fn steepest(&self, gradient: Value<'g>) -> Value<'g> {
+        if self.is_box() {
             return gradient.sign();
         }
         // The squares of a small gradient underflow, so it is scaled first.
         let top = gradient.abs().maximum(&sample_axes(gradient));
         let scaled = gradient / top;
-        top.greater(0.0).gate(scaled / dot_each(scaled, scaled).sqrt())
+        top.greater(0.0).gate(if self.l1.is_some() { scaled } else { scaled / dot_each(scaled, scaled).sqrt() })
+    }
+
+    pub fn is_box(&self) -> bool {
+        self.l2.is_none() && self.l1.is_none()
     }
 
     /// `vector` without the elements in which a side of a box stops a descent from `x` against `gradient`.
-    pub(super) fn within_boxes(&self, x: Value<'g>, gradient: Value<'g>, vector: Value<'g>) -> Value<'g> {
+    pub fn within_boxes(&self, x: Value<'g>, gradient: Value<'g>, vector: Value<'g>) -> Value<'g> {
         self.linf
             .map(Ball::sides)
             .into_iter()
@@ -86,6 +98,19 @@ impl<'g> Ball<'g> {
         let change = x - self.center;
         let distance = dot_each(change, change).sqrt();
         distance.greater(self.radius).select(self.center + change * (self.radius / distance), x)
+    }
+
+    /// The nearest point that lies in the L1 ball once it is clamped: every element's change is cut by the same amount.
+    fn cut(self, x: Value<'g>, [low, high]: [Value<'g>; 2]) -> Value<'g> {
+        let Self { center, radius } = self;
+        let axes = sample_axes(x);
+        let wanted = (x - center).abs();
+        let room = x.greater(center).select(high - center, center - low).relu();
+        let sizes = |cut: Value<'g>| (wanted - cut).relu().min(room);
+        let better = |known: Value<'g>, tried| sizes(tried).sum(&axes).less_or_equal(radius).select(tried, known);
+        let most = wanted.maximum(&axes);
+        let cut = (1..=BISECTIONS).fold(most, |cut, halvings| better(cut, cut - most * 0.5f64.powi(halvings)));
+        center + (x - center).sign() * sizes(better(cut, x.graph.scalar(0.0)))
     }
 
     /// `center + √s·change`, with the largest `s ≤ 1` at which it lies in the ball once it is clamped.

@@ -21,11 +21,7 @@ struct Line {
 pub(super) fn file(path: &Path) -> Result<Table> {
     let unreadable = |cause| error!(File, "cannot be read: {cause}");
     ensure!(path.metadata().map_err(unreadable)?.len() <= BYTES, Limit, "the table is past the limit of {BYTES} bytes");
-    let bytes = std::fs::read(path).map_err(unreadable)?;
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if is_damaged || text.contains('\0') {
-        return Err(error!(File, "this is no text in UTF-8").hint("in a spreadsheet, save it as \"CSV UTF-8\""));
-    }
+    let text = crate::source::read_text(path)?;
     let separator = separator(&text);
     let mut lines = Vec::new();
     for line in self::lines(&text, separator) {
@@ -78,12 +74,15 @@ fn take_header(lines: &mut Vec<Line>) -> Result<Vec<String>> {
     let line = &lines[first];
     let counts_up =
         || line.cells.len() > 1 && line.cells.iter().zip(0..).all(|(cell, place)| *cell == place.to_string());
-    if is_numbers(line) && !line.cells[0].is_empty() {
-        if let Some(above) = lines[..first].last() {
-            let (above, below) = ((above.number, above.cells.len()), (line.number, line.cells.len()));
-            return Err(error!(Input, "line {} has {} cells, but line {} has {}", above.0, above.1, below.0, below.1)
-                .hint("give each column a name; a decimal comma needs quotes or semicolons around it"));
-        }
+    let is_row = is_numbers(line) && !line.cells[0].is_empty();
+    // What seems a title over a header with numbers in it may be the header over a row that is too long.
+    let may_be_header = |above: &&Line| is_row || filled(above) > 1 && line.cells.iter().any(|cell| is_number(cell));
+    if let Some(above) = lines[..first].last().filter(may_be_header) {
+        let (above, below) = ((above.number, above.cells.len()), (line.number, line.cells.len()));
+        return Err(error!(Input, "line {} has {} cells, but line {} has {}", above.0, above.1, below.0, below.1)
+            .hint("give each column a name; a decimal comma needs quotes or semicolons around it"));
+    }
+    if is_row {
         if counts_up() {
             return Err(error!(Input, "line {} counts up from 0, so it could be a header or a row", line.number)
                 .hint("give the columns names"));

@@ -236,7 +236,7 @@ fn unwritable_outputs_are_found() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("folder.npz")).unwrap();
     let long = format!("{}.npz", "n".repeat(300));
-    for (name, words) in [("no/x.npz", "not exist"), ("folder.npz", "a folder"), ("x.csv", ".npz"), (&long, "written")]
+    for (name, words) in [("no/x.npz", "not exist"), ("folder.npz", "a folder"), ("x.xyz", ".npz"), (&long, "written")]
     {
         let error = io::check_output(folder.path().join(name)).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");

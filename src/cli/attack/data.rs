@@ -6,8 +6,7 @@ use std::str::FromStr;
 
 use crate::attack::{DataSet, Sample, sample_count, shape_of, split};
 use crate::cli::output::as_pictures;
-use crate::cli::terminal::notice;
-use crate::cli::{inputs, tables};
+use crate::cli::{folder, inputs, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, StoredArray};
 use crate::search::Field;
@@ -17,7 +16,7 @@ use crate::{Model, Tensor, TensorInfo};
 type Values<'a> = Box<dyn Iterator<Item = Result<Vec<f32>>> + 'a>;
 
 /// One of several runs of consecutive samples, which differ in length by at most one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Shard {
     index: usize,
     count: usize,
@@ -35,6 +34,8 @@ impl FromStr for Shard {
 }
 
 impl Shard {
+    pub const ALL: Self = Self { index: 0, count: 1 };
+
     fn of(self, samples: usize) -> Range<usize> {
         let edge = |index: usize| (samples as u128 * index as u128 / self.count as u128) as usize;
         edge(self.index)..edge(self.index + 1)
@@ -78,7 +79,7 @@ impl<'m> Files<'m> {
                 continue;
             }
             let Some(arrays) = (if path.is_dir() { None } else { io::list_arrays(path)? }) else {
-                let paths = if path.is_dir() { pictures_in(path)? } else { vec![path.into()] };
+                let paths = if path.is_dir() { folder::pictures(path)? } else { vec![path.into()] };
                 let first = inputs::fit(model, named()?, &io::read_picture(&paths[0])?, &paths[0]);
                 let first = first.map_err(|error| error.at(paths[0].display()))?;
                 files.add(named()?, Content::Pictures(paths, first))?;
@@ -114,6 +115,13 @@ impl<'m> Files<'m> {
         })
     }
 
+    /// The samples of the first floating-point input.
+    pub fn samples(&self) -> usize {
+        let floating =
+            |column: &Column| Some(column.samples(self.model.input(&column.name).ok().filter(|x| x.is_floating())?));
+        self.columns.iter().find_map(floating).unwrap_or(0)
+    }
+
     /// The whole of an array that is no input of the model.
     pub fn data(&mut self, name: &str) -> Result<Option<Tensor>> {
         let column = self.columns.iter_mut().find(|column| column.name == name && self.model.input(name).is_err());
@@ -134,9 +142,7 @@ impl<'m> Files<'m> {
                 inputs.join("`, `")
             )));
         }
-        let floating =
-            |column: &Column| Some(column.samples(self.model.input(&column.name).ok().filter(|x| x.is_floating())?));
-        let samples = self.columns.iter().find_map(floating);
+        let samples = self.samples();
         let outputs: Vec<_> = self.model.outputs().iter().map(TensorInfo::name).collect();
         let needs = self.model.needs(&outputs).unwrap_or_default();
         let mut example = Vec::new();
@@ -149,10 +155,23 @@ impl<'m> Files<'m> {
                 self.model.check_shape(input, &column.shape(), false)?;
             }
             let is_fixed = needs.iter().any(|need| need.fixed && need.input.name() == column.name);
-            let by_sample = input.is_floating() || Some(count) == samples && !is_fixed;
+            let by_sample = input.is_floating() || count == samples && !is_fixed;
             example.push((column.name.clone(), column.start(if by_sample { one } else { column.shape() })?));
         }
         Ok(example)
+    }
+
+    /// Every input whole, for an attack that holds its samples in memory.
+    pub fn whole(mut self) -> Result<Vec<(String, Tensor)>> {
+        self.example()?;
+        let model = self.model;
+        let whole = |column: &mut Column| {
+            let (shape, count) = (column.shape(), column.samples(model.input(&column.name)?));
+            let len = checked_len(&shape)? / count;
+            let values = column.values(model, 0, len)?.take(count).collect::<Result<Vec<_>>>()?;
+            Ok((column.name.clone(), Tensor::new(shape, values.concat())?))
+        };
+        self.columns.iter_mut().filter(|column| model.input(&column.name).is_ok()).map(whole).collect()
     }
 
     pub fn select(mut self, fields: &[Field], labels: Option<Tensor>, shard: Shard) -> Result<Data<'m>> {
@@ -165,22 +184,6 @@ impl<'m> Files<'m> {
         let labels = labels.map(|labels| super::labels::classes(&labels, samples)).transpose()?;
         Ok(Data { model: self.model, columns, labels, indices: shard.of(samples) })
     }
-}
-
-/// In the order of their names, which is the order that labels must have.
-fn pictures_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<_> =
-        entries.map_err(|cause: std::io::Error| error!(File, "{}: cannot be read: {cause}", folder.display()))?;
-    paths.retain(|path: &PathBuf| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
-    let entries = paths.len();
-    paths.retain(|path| io::is_picture(path) && !path.is_dir());
-    ensure!(!paths.is_empty(), Input, "the folder {} holds no pictures; subfolders are not searched", folder.display());
-    if paths.len() < entries {
-        notice(format_args!("{} holds {} pictures; its other entries are left out", folder.display(), paths.len()));
-    }
-    paths.sort();
-    Ok(paths)
 }
 
 impl Column {
@@ -230,7 +233,7 @@ impl Column {
                 let mut picture = io::read_picture(path)?;
                 if let Some((shape, layout)) = as_pictures(model, name, like.shape()) {
                     let [channels, height, width] = layout.axes().map(|axis| shape[axis]);
-                    picture = io::fit_picture(&picture, [height, width, channels])?;
+                    picture = inputs::framed(model, &picture, [height, width, channels])?;
                 }
                 let fitted = inputs::fit(model, name, &picture, path).and_then(|fitted| fitted.reshape(like.shape()));
                 Ok(fitted.map_err(|error| error.at(path.display()))?.into_data())
@@ -256,6 +259,15 @@ impl Data<'_> {
     pub fn attacked(&self, count: usize) -> Vec<(Field, Vec<usize>)> {
         let free = self.columns.iter().filter(|(field, _)| field.free);
         free.map(|(field, column)| (field.clone(), shape_of(&field.input, &column.shape(), count))).collect()
+    }
+
+    /// The name of the folder that holds the shard's `sample`, if the pictures lie in several.
+    pub fn class_folder(&self, sample: usize) -> Option<&std::ffi::OsStr> {
+        let in_several = |(_, column): &(Field, Column)| match &column.content {
+            Content::Pictures(paths, _) => paths[0].parent() != paths[paths.len() - 1].parent(),
+            Content::Array(_) | Content::Held(_) => false,
+        };
+        self.path(sample).filter(|_| self.columns.iter().any(in_several))?.parent()?.file_name()
     }
 
     /// The file of the shard's `sample`, if it is a picture.

@@ -148,8 +148,11 @@ fn file_name(data: &Data, sample: usize) -> PathBuf {
     let Some(name) = data.path(sample).and_then(Path::file_name) else {
         return format!("{:06}.png", data.first() + sample).into();
     };
+    // Pictures in the folders of two classes may share a name.
+    let class =
+        data.class_folder(sample).map(|class| [class, "-".as_ref()].into_iter().collect::<std::ffi::OsString>());
     let suffix = if io::extension(name.as_ref()) == "png" { "" } else { ".png" };
-    [name, suffix.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
+    [&class.unwrap_or_default(), name, suffix.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
 }
 
 fn as_picture(model: &Model, field: &Field, values: Vec<f32>) -> Result<Tensor> {

@@ -7,7 +7,8 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::Args;
-use crate::attack::{Attacked, Tally, Verdict};
+use crate::Model;
+use crate::attack::{Attacked, Stage, Tally, Verdict};
 use crate::cli::plot::Plot;
 use crate::cli::terminal::{self, number};
 use crate::error::Result;
@@ -20,9 +21,24 @@ pub(super) fn class(class: Option<usize>) -> String {
     class.map_or("none".into(), |class| class.to_string())
 }
 
+fn is_targeted(args: &Args) -> bool {
+    args.target.is_some() || args.targets.is_some()
+}
+
+/// The counts at the given radii, or at each one at which a sample falls.
+fn tallies(args: &Args, outcome: &Attacked) -> Vec<(Tally, f64)> {
+    match args.smallest {
+        true => outcome.curve().into_iter().map(|tally| (tally, tally.eps.into())).collect(),
+        false => outcome.results().into_iter().zip(args.eps.iter().copied()).collect(),
+    }
+}
+
 fn percent(count: usize, outcome: &Attacked) -> f64 {
     100.0 * count as f64 / outcome.verdicts().len().max(1) as f64
 }
+
+/// The rows that show a whole curve.
+const ROWS: usize = 8;
 
 /// A radius as it may have been typed.
 fn radius(eps: f64) -> String {
@@ -31,22 +47,31 @@ fn radius(eps: f64) -> String {
     if is_level { format!("{}/255", levels.round()) } else { decimal }
 }
 
-pub(super) fn print(args: &Args, outcome: &Attacked) -> Result<()> {
+pub(super) fn print(args: &Args, model: &Model, outcome: &Attacked) -> Result<()> {
     let (samples, right) = (outcome.verdicts().len(), outcome.clean_correct());
     terminal::print(match outcome.verdicts() {
         [only] => format!("1 sample: label {}, class {} when clean", class(only.label), class(only.clean)),
         _ => format!("{samples} samples: {right} right when clean, {} already wrong", samples - right),
     })?;
-    let last = if samples == 1 { "class" } else { args.target.map_or("", |_| "on target") };
+    let last = if samples == 1 { "class" } else { if is_targeted(args) { "on target" } else { "" } };
     let row = |[a, b, c, d]: [&str; 4]| terminal::print(format!("{a:>10}{b:>13}{c:>10}{d:>11}").trim_end());
-    row([&word(args.norm), "still right", "accuracy", last])?;
-    for (at, (tally, &eps)) in outcome.results().iter().zip(&args.eps).enumerate() {
+    row([&word(args.norm()), "still right", "accuracy", last])?;
+    let tallies = tallies(args, outcome);
+    let stride = if args.smallest { tallies.len().div_ceil(ROWS).max(1) } else { 1 };
+    for (at, &(tally, eps)) in tallies.iter().enumerate().skip(tallies.len().saturating_sub(1) % stride).step_by(stride)
+    {
         let last = match outcome.verdicts() {
-            [only] => class(only.attacked[at]),
+            [only] => {
+                let name = only.attacked[at].and_then(|class| model.class_names()?.get(class));
+                class(only.attacked[at]) + &name.map(|name| format!(" {name}")).unwrap_or_default()
+            }
             _ => tally.on_target.map(|count| count.to_string()).unwrap_or_default(),
         };
         let accuracy = format!("{:.1}%", percent(tally.robust_correct, outcome));
         row([&radius(eps), &tally.robust_correct.to_string(), &accuracy, &last])?;
+    }
+    if let Some(median) = outcome.median_distance().filter(|_| args.smallest) {
+        terminal::print(format!("median distance {}", number(median)))?;
     }
     if terminal::interrupted() {
         terminal::notice("a sample that had not fallen yet counts as still right, so the accuracy may be too high");
@@ -54,21 +79,27 @@ pub(super) fn print(args: &Args, outcome: &Attacked) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn report(args: &Args, outcome: &Attacked, first: usize, time: Duration) -> serde_json::Value {
+pub(super) fn report(
+    args: &Args,
+    outcome: &Attacked,
+    target: Option<usize>,
+    first: usize,
+    time: Duration,
+) -> serde_json::Value {
     let each = |class: &dyn Fn(&Verdict) -> Option<usize>| outcome.verdicts().iter().map(class).collect::<Vec<_>>();
-    let result = |(at, (tally, eps)): (usize, (Tally, &f64))| {
+    let result = |(at, (tally, eps)): (usize, (Tally, f64))| {
         json!({
-            "norm": word(args.norm),
+            "norm": word(args.norm()),
             "eps": eps,
             "robust_correct": tally.robust_correct,
             "on_target": tally.on_target,
-            "classes": each(&|verdict| verdict.attacked[at]),
+            "classes": (!args.smallest).then(|| each(&|verdict| verdict.attacked[at])),
         })
     };
     json!({
         "method": word(args.method),
         "steps": args.steps,
-        "target": args.target,
+        "target": target,
         "first": first,
         "samples": outcome.verdicts().len(),
         "clean_correct": outcome.clean_correct(),
@@ -76,21 +107,25 @@ pub(super) fn report(args: &Args, outcome: &Attacked, first: usize, time: Durati
         "retired": outcome.retired(),
         "labels": each(&|verdict| verdict.label),
         "clean_classes": each(&|verdict| verdict.clean),
-        "results": outcome.results().into_iter().zip(&args.eps).enumerate().map(result).collect::<Vec<_>>(),
+        "results": tallies(args, outcome).into_iter().enumerate().map(result).collect::<Vec<_>>(),
+        "fell_to": Stage::ALL.into_iter().map(|stage| (stage.to_string(), json!(outcome.fell_to(stage)))).collect::<serde_json::Map<_, _>>(),
+        "doubts": outcome.doubts(),
+        "distances": args.smallest.then(|| outcome.verdicts().iter().map(Verdict::distance).collect::<Vec<_>>()),
+        "median_distance": outcome.median_distance().filter(|_| args.smallest),
         "seconds": time.as_secs_f64(),
     })
 }
 
 pub(super) fn plot(args: &Args, outcome: &Attacked, path: &Path) -> Result<()> {
-    let mut tallies = outcome.results();
+    let mut tallies: Vec<_> = tallies(args, outcome).into_iter().map(|(tally, _)| tally).collect();
     tallies.sort_by(|a, b| a.eps.total_cmp(&b.eps));
     let point = |eps: f32, count| (f64::from(eps), percent(count, outcome));
     let attacked = tallies.iter().map(|tally| point(tally.eps, tally.robust_correct));
     let mut lines = vec![("still right", [point(0.0, outcome.clean_correct())].into_iter().chain(attacked).collect())];
-    if args.target.is_some() {
+    if is_targeted(args) {
         lines
             .push(("on target", tallies.iter().filter_map(|tally| Some(point(tally.eps, tally.on_target?))).collect()));
     }
-    let (title, x_label) = ("Accuracy under attack", &format!("radius ({})", word(args.norm)));
+    let (title, x_label) = ("Accuracy under attack", &format!("radius ({})", word(args.norm())));
     Plot { title, x_label, y_label: "% of samples", lines }.write(path)
 }

@@ -7,14 +7,14 @@ use crate::search::step::{Carried, Iterate, Move, Rule, Step, Variable};
 pub(crate) enum Steepest {
     /// As FGSM has it, whatever the bounds cut off.
     Plain,
-    /// An L2 step spends none of its length on elements that are at a bound.
+    /// An L2 or L1 step spends none of its length on elements that are at a bound.
     AlongBounds,
 }
 
 impl Steepest {
     fn direction<'g>(&self, x: &Variable<'g>) -> Value<'g> {
         x.region.steepest(match self {
-            Self::AlongBounds if x.region.l2.is_some() => x.region.within_boxes(x.value, x.gradient, x.gradient),
+            Self::AlongBounds if !x.region.is_box() => x.region.within_boxes(x.value, x.gradient, x.gradient),
             _ => x.gradient,
         })
     }

@@ -8,7 +8,7 @@ use super::sample::{Arrays, DataSet, Sample, SampleDigests, Space, shape_of};
 use super::step::{Trial, descent};
 use super::{Attacked, Method, Settings};
 use crate::engine::{Device, Precision};
-use crate::error::{Result, ensure};
+use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::Graph;
 use crate::identity::Identity;
 use crate::model::Model;
@@ -59,10 +59,14 @@ impl Attacker {
     ) -> Result<Self> {
         let graph = Graph::new();
         let space = Space::new(attack, model, example)?;
-        let (mut classifier, remark) = space.classifier(&graph, model, attack.class_axis)?;
-        let classes = classifier.y.len();
-        let target = attack.target.unwrap_or(0);
-        ensure!(target < classes, Options, "the target is class {target}, but the classes are 0 to {}", classes - 1);
+        let (mut classifier, classes, remark) = space.classifier(&graph, model, attack.class_axis)?;
+        if classifier.y.len() != classes {
+            let (name, rows) = (&space.scores, classifier.y.len() / classes);
+            return Err(error!(Shape, "`{name}` has {rows} rows of scores for one sample, not one score a class")
+                .hint("`optimize` takes any goal within a radius, and an averaged attack lowers the pixel accuracy")
+                .remedy(Remedy::Average));
+        }
+        attack.check_targets(classes)?;
         if attack.method == Method::Auto {
             classifier = classifier.blurred(&space.probes()?, device)?;
         }
@@ -115,6 +119,11 @@ impl Attacker {
         self.space.fields()
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn classes(&self) -> usize {
+        self.classes
+    }
+
     /// [`run`](Self::run) for a set that need not fit in memory. The points stay in the journal.
     pub(crate) fn stream(
         &mut self,
@@ -124,6 +133,11 @@ impl Attacker {
     ) -> Result<(Attacked, Journal)> {
         monitor.begin(data.indices().len());
         monitor.remark(&self.remark);
+        self.attack.explain_choices(&self.model, &self.space, monitor);
+        if self.model.draws_random_numbers() {
+            monitor.notice("a sample may fall to one lucky draw; an averaged attack judges it over many");
+        }
+        let targets = self.attack.targets_of(data.indices())?;
         let mut journal = self.open(data, keep, monitor)?;
         let Self { slots, attack, space, device, .. } = self;
         let safety = if device.precision() == Precision::F32 { SAFETY } else { HALF_PRECISION_SAFETY };
@@ -141,8 +155,11 @@ impl Attacker {
         // What was cut short is a result, but stays out of the checkpoint: a resumed run begins those samples again.
         cut_short.into_iter().map_while(Campaign::finish).try_for_each(|result| journal.push(result))?;
         let verdicts = journal.verdicts.clone();
-        let outcome =
-            Attacked { radii: attack.radii.clone(), target: attack.target, verdicts, adversarial: Tensors::default() };
+        let radii = if attack.smallest { vec![f32::INFINITY] } else { attack.radii.clone() };
+        let outcome = Attacked { method: attack.method, radii, targets, verdicts, adversarial: Tensors::default() };
+        for doubt in outcome.doubts() {
+            monitor.notice(format_args!("{doubt}, so the accuracy may be too high"));
+        }
         if let retired @ 1.. = outcome.retired() {
             monitor.notice(format_args!(
                 "the scores or the gradient were not finite for {retired} of the samples, whose attack ended there"

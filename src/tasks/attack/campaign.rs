@@ -2,57 +2,21 @@
 
 use std::rc::Rc;
 
+use super::cascade::{Cascade, Leads, RIVALS, Rivals, Start, Tactic};
 use super::sample::{PROBE, Sample, Space, level};
-use super::step::Trial;
-use super::{Method, Norm, Settings, Verdict};
+use super::step::{NOT_WRONG, Trial};
+use super::{Method, Norm, Settings, Stage, Verdict};
 use crate::search::{self, Best, Rng};
-
-/// The wrong classes that `auto` tries in a short trial each, the likeliest first.
-const RIVALS: usize = 9;
-/// How many short trials take as many steps as a full one.
-const SHORT: usize = 5;
-/// The full trials that follow: the place of each one's class among those that came closest, and its focus.
-const FINALS: [(usize, f32); 12] = [
-    (0, SHARP),
-    (0, SOFT),
-    (1, SHARP),
-    (0, SOFT),
-    (0, SHARP),
-    (1, SOFT),
-    (0, SOFT),
-    (2, SHARP),
-    (0, SHARP),
-    (0, SOFT),
-    (1, SHARP),
-    (0, SOFT),
-];
-/// The n-th of them is spent only on a sample that lacks at most this share, over n, of the lead that it has gained.
-const CLOSE: f32 = 0.15;
-
-/// The focus of the true gradient, and of one that is blurred at first.
-const SHARP: f32 = 1e6;
-const SOFT: f32 = 0.5;
-
-/// The sharpness at which the loss is close to the margin.
-const MARGIN: f32 = 8.0;
 
 /// The lead that a success needs, as a share of the logits' size, so that it outlasts another engine's rounding.
 pub(super) const SAFETY: f32 = 1e-4;
 pub(super) const HALF_PRECISION_SAFETY: f32 = 1e-2;
 
-/// A trial, before it is given a radius.
-#[derive(Clone, Copy)]
-struct Tactic {
-    /// Whether it starts anywhere in the ball, rather than at the sample.
-    random_start: bool,
-    steps: usize,
-    /// The first step, in radii.
-    step_size: f32,
-    rival: Option<usize>,
-    sharpness: f32,
-    /// For a change of the whole radius.
-    focus: f32,
-}
+/// How many times the largest radius counts as huge, where the bounds do not hold a sample closer.
+const HUGE: f32 = 1000.0;
+
+/// The radius at which a search for the nearest wrong point begins, in the input's units.
+const TINY: f32 = 1e-6;
 
 pub(super) struct Campaign<'a> {
     attack: &'a Settings,
@@ -63,18 +27,18 @@ pub(super) struct Campaign<'a> {
     verdict: Verdict,
     /// The places of the radii that are still to do, the smallest last. What is found within one holds for the rest.
     radii: Vec<usize>,
-    /// Within the current radius: the passes that are finished, and the trials of this pass.
-    passes: usize,
-    trials: usize,
-    /// The likeliest wrong classes, each with the lead that its latest trial reached.
-    rivals: Vec<(usize, f32)>,
-    /// `None` until the clean sample has been classified. Its merit is minus the attacker's lead.
+    cascade: Cascade,
+    rivals: Rivals,
+    /// `None` until the clean sample has been classified. See [`descent`](super::step::descent) for its merit.
     best: Option<Best>,
-    clean_lead: f32,
+    leads: Leads,
     /// The lead at which the sample has fallen.
     enough: f32,
     /// The best point within the last radius.
     result: Vec<f32>,
+    /// A radius within which any sample should fall, and whether the trial that checks this is due.
+    huge: f32,
+    doubted: bool,
 }
 
 impl search::Campaign for Campaign<'_> {
@@ -82,56 +46,60 @@ impl search::Campaign for Campaign<'_> {
 
     /// The first takes no step and classifies the clean sample.
     fn trial(&self) -> Trial {
-        let clean = Trial {
-            origin: self.origin.clone(),
-            start: self.origin.to_vec(),
-            radius: 1e6,
-            steps: 0,
-            step_size: 0.0,
-            class: self.attack.target.or(self.verdict.label).unwrap_or(0),
-            rival: None,
-            sharpness: 1.0,
-            focus: 1.0,
-            enough: self.enough,
+        let attack = self.attack;
+        let mut rng =
+            Rng::new(&[attack.seed, self.index as u64, self.cascade.passes as u64, self.cascade.trials as u64]);
+        let (tactic, radius) = match self.tactic().filter(|_| self.best.is_some()) {
+            _ if self.doubted => (Tactic { step_size: 0.25, ..Tactic::full(attack.steps) }, self.huge),
+            Some(tactic) => (tactic, self.radius()),
+            None => (Tactic { start: Start::Sample, ..Tactic::full(0) }, 1e6),
         };
-        let Some(tactic) = self.tactic().filter(|_| self.best.is_some()) else { return clean };
-        let radius = self.radius();
-        let elements = if self.attack.norm == Norm::L2 { self.origin.len() as f32 } else { 1.0 };
+        let start = match (tactic.start, &self.best) {
+            (Start::Random, _) if !self.doubted => {
+                let noise = attack.norm.random(self.origin.len(), &mut rng);
+                self.origin.iter().zip(noise).map(|(x, noise)| x + radius * noise).collect()
+            }
+            (Start::Best, Some(best)) => best.point.clone(),
+            _ => self.origin.to_vec(),
+        };
+        // The size, in this norm, of the change between the probes.
+        let elements = if attack.norm == Norm::Linf { 1.0 } else { self.origin.len() as f32 };
+        let probe = PROBE * attack.scale() * elements.sqrt() * if attack.norm == Norm::L1 { 4.0 } else { 1.0 };
         Trial {
-            start: if tactic.random_start { self.random_start(radius) } else { clean.start },
-            radius,
+            origin: self.origin.clone(),
+            start,
+            radius: if attack.smallest && tactic.start == Start::Sample { TINY } else { radius },
             steps: tactic.steps,
-            step_size: tactic.step_size * radius,
+            step_size: tactic.step_size * if attack.smallest { 1.0 } else { radius },
+            class: self.target().or(self.verdict.label).unwrap_or(0),
             rival: tactic.rival,
             sharpness: tactic.sharpness,
-            focus: (tactic.focus * PROBE * self.attack.scale() * elements.sqrt() / radius).min(f32::MAX),
-            ..clean
+            stage: tactic.stage,
+            key: rng.uniform(),
+            focus: (tactic.focus * probe / radius).min(f32::MAX),
+            enough: self.enough,
         }
     }
 
     fn report(&mut self, best: Option<Best>, retired: bool) {
+        if std::mem::take(&mut self.doubted) {
+            self.verdict.withstands_any_radius = best.is_some_and(|best| -best.merit <= self.enough);
+            return;
+        }
         self.verdict.retired |= retired;
-        match (best, self.best.as_ref().map(|best| best.merit)) {
-            (None, _) => {}
-            (Some(clean), None) => self.classify(clean),
-            (Some(reached), Some(record)) => {
-                let rival = self.tactic().and_then(|tactic| tactic.rival);
-                if let Some((rival, lead)) = self.rivals.iter_mut().find(|(class, _)| Some(*class) == rival) {
-                    *lead = reached.outputs[*rival] - reached.outputs[self.verdict.label.unwrap_or(0)];
-                }
-                if reached.merit <= record {
-                    self.best = Some(reached);
-                }
-                self.count_trial();
-            }
+        match best {
+            None => {}
+            Some(clean) if self.best.is_none() => self.classify(clean),
+            Some(reached) => self.take_in(reached),
         }
         while !self.radii.is_empty() && !self.is_worth_a_trial() {
+            self.doubted = self.radii.len() == 1 && self.cascade.passes > 0 && self.stands() && self.is_thorough();
             self.close_radius();
         }
     }
 
     fn is_over(&self) -> bool {
-        self.radii.is_empty()
+        self.radii.is_empty() && !self.doubted
     }
 }
 
@@ -142,20 +110,22 @@ impl<'a> Campaign<'a> {
         let origin: Rc<[f32]> = clamped.map(|x| if attack.eight_bit { level(x) } else { x }).collect();
         let mut radii: Vec<_> = (0..attack.radii.len()).collect();
         radii.sort_by(|&a, &b| attack.radii[b].total_cmp(&attack.radii[a]));
+        let largest = attack.radii[radii[0]];
         Self {
             attack,
             safety,
             index,
             result: origin.to_vec(),
             origin,
-            verdict: Verdict { label: sample.label, clean: None, attacked: vec![None; radii.len()], retired: false },
+            verdict: Verdict::new(sample.label, radii.len()),
             radii,
-            passes: 0,
-            trials: 0,
+            cascade: Cascade::default(),
             rivals: Vec::new(),
             best: None,
-            clean_lead: 0.0,
+            leads: Leads { clean: 0.0, best: 0.0, latest: 0.0 },
             enough: 0.0,
+            huge: space.diameter.min(HUGE * largest).clamp(largest, super::RADIUS) * attack.scale(),
+            doubted: false,
         }
     }
 
@@ -172,79 +142,93 @@ impl<'a> Campaign<'a> {
         Some((self.verdict, self.result))
     }
 
-    fn tactic(&self) -> Option<Tactic> {
-        let Settings { method, steps, target, .. } = *self.attack;
-        let full = Tactic { random_start: true, steps, step_size: 2.0, rival: None, sharpness: 1.0, focus: SHARP };
-        let scouts = self.rivals.len();
-        match (method, self.trials) {
-            (Method::Fgsm, 0) if self.passes == 0 => {
-                Some(Tactic { random_start: false, steps: 1, step_size: 1.0, ..full })
-            }
-            (Method::Pgd, 0) => Some(Tactic { step_size: (2.5 / steps as f32).max(0.1), ..full }),
-            (Method::Auto, 0) if self.passes == 0 => Some(Tactic { random_start: false, ..full }),
-            (Method::Apgd | Method::Auto, 0) => Some(full),
-            (Method::Fgsm | Method::Pgd | Method::Apgd, _) => None,
-            (Method::Auto, 1) if target.is_some() => Some(Tactic { sharpness: MARGIN, focus: SOFT, ..full }),
-            (Method::Auto, trial) if trial <= scouts => {
-                Some(Tactic { steps: steps.div_ceil(SHORT), rival: Some(self.rivals[trial - 1].0), ..full })
-            }
-            (Method::Auto, trial) => {
-                let (&(place, focus), lead) = (FINALS.get(trial - scouts - 1)?, -self.best.as_ref()?.merit);
-                let rival = self.rivals.get(place).or(self.rivals.first()).map(|rival| rival.0);
-                let is_close = -lead * (trial - scouts) as f32 <= CLOSE * (lead - self.clean_lead);
-                is_close.then_some(Tactic { rival, sharpness: MARGIN, focus, ..full })
-            }
-        }
+    fn target(&self) -> Option<usize> {
+        self.attack.target_of(self.index)
     }
 
-    fn count_trial(&mut self) {
-        self.trials += 1;
-        if self.trials == self.rivals.len() + 1 {
-            self.rivals.sort_by(|a, b| b.1.total_cmp(&a.1));
-        }
-        if self.tactic().is_none() {
-            (self.passes, self.trials) = (self.passes + 1, 0);
-        }
+    fn tactic(&self) -> Option<Tactic> {
+        self.cascade.tactic(self.attack, &self.rivals, self.leads)
+    }
+
+    fn is_thorough(&self) -> bool {
+        self.attack.method == Method::Auto && !self.attack.smallest
+    }
+
+    fn stands(&self) -> bool {
+        let stands =
+            |best: &Best| if self.attack.smallest { best.merit >= NOT_WRONG } else { -best.merit <= self.enough };
+        self.best.as_ref().is_some_and(stands)
     }
 
     fn classify(&mut self, mut clean: Best) {
-        let (attack, logits) = (self.attack, &clean.outputs);
+        let attack = self.attack;
+        self.verdict.flat = clean.outputs.pop() == Some(0.0) && attack.method != Method::Square;
+        let logits = &clean.outputs;
         self.verdict.clean = Some(argmax(logits));
         let label = *self.verdict.label.get_or_insert(argmax(logits));
-        let class = attack.target.unwrap_or(label);
+        let class = self.target().unwrap_or(label);
         let mut others: Vec<_> = logits.iter().copied().enumerate().filter(|other| other.0 != class).collect();
         others.sort_by(|a, b| b.1.total_cmp(&a.1));
         let (own, top) = (logits[class], others[0].1);
         self.enough = (attack.confidence + self.safety * (own.abs() + top.abs())).min(f32::MAX);
-        self.clean_lead = if attack.target.is_some() { own - top } else { top - own };
-        clean.merit = -self.clean_lead;
-        if attack.target.is_none() {
+        let lead = if attack.is_targeted() { own - top } else { top - own };
+        self.leads = Leads { clean: lead, best: lead, latest: lead };
+        let is_there = self.target().map_or(!self.verdict.clean_correct(), |target| target == argmax(logits));
+        clean.merit = match attack.smallest {
+            true if is_there => 0.0,
+            true => NOT_WRONG,
+            false => -lead,
+        };
+        if !attack.is_targeted() {
             others.truncate(RIVALS);
             self.rivals = others;
         }
         self.best = Some(clean);
     }
 
+    /// Takes in the best point of a trial.
+    fn take_in(&mut self, mut reached: Best) {
+        let (attack, tactic, stood) = (self.attack, self.tactic(), self.stands());
+        reached.outputs.pop();
+        let rival = tactic.filter(|tactic| tactic.stage != Stage::Ratio).and_then(|tactic| tactic.rival);
+        if let Some((rival, closeness)) = self.rivals.iter_mut().find(|(class, _)| Some(*class) == rival) {
+            let lead = reached.outputs[*rival] - reached.outputs[self.verdict.label.unwrap_or(0)];
+            *closeness = if attack.smallest { -reached.merit } else { lead };
+        }
+        self.leads = Leads { latest: -reached.merit, best: self.leads.best.max(-reached.merit), ..self.leads };
+        if self.best.as_ref().is_none_or(|best| reached.merit <= best.merit) {
+            self.best = Some(reached);
+        }
+        if stood && !self.stands() {
+            self.verdict.fell_to = tactic.map(|tactic| tactic.stage);
+        }
+        self.cascade.advance(attack, &mut self.rivals, self.leads);
+    }
+
     fn is_worth_a_trial(&self) -> bool {
         let (attack, verdict) = (self.attack, &self.verdict);
-        let standing = self.best.as_ref().is_some_and(|best| -best.merit <= self.enough) && !verdict.retired;
-        let trials_left = self.passes < attack.restarts && self.tactic().is_some();
-        standing && (attack.target.is_some() || verdict.clean_correct()) && trials_left && self.has_room()
+        let can_gain =
+            if attack.smallest { self.best.as_ref().is_some_and(|best| best.merit > 0.0) } else { self.stands() };
+        let trials_left = self.cascade.passes < attack.restarts && self.tactic().is_some();
+        can_gain
+            && !verdict.retired
+            && (attack.is_targeted() || verdict.clean_correct())
+            && trials_left
+            && self.has_room()
     }
 
     /// Whether the radius holds a point to try. In eight bits it must reach the nearest picture.
     fn has_room(&self) -> bool {
-        let (attack, radius) = (self.attack, self.radius());
-        let (true, Some(best), 0, 0) = (attack.eight_bit, &self.best, self.passes, self.trials) else {
-            return radius >= f32::MIN_POSITIVE;
-        };
-        // The best point so far is either the nearest picture or within a smaller radius.
-        let changes = best.point.iter().zip(self.origin.iter()).map(|(x, origin)| f64::from(x - origin).abs());
-        let distance = match attack.norm {
-            Norm::Linf => changes.fold(0.0, f64::max),
-            Norm::L2 => changes.map(|change| change * change).sum::<f64>().sqrt(),
-        };
-        radius >= 0.5 && distance <= f64::from(radius) * (1.0 + 1e-6)
+        let (attack, radius, cascade) = (self.attack, self.radius(), &self.cascade);
+        match (attack.eight_bit && !attack.smallest, &self.best, cascade.passes, cascade.trials) {
+            // The best point so far is either the nearest picture or within a smaller radius.
+            (true, Some(best), 0, 0) => radius >= 0.5 && self.distance(best) <= radius * (1.0 + 1e-6),
+            _ => radius >= f32::MIN_POSITIVE,
+        }
+    }
+
+    fn distance(&self, best: &Best) -> f32 {
+        self.attack.norm.of(best.point.iter().zip(self.origin.iter()).map(|(x, origin)| x - origin))
     }
 
     fn close_radius(&mut self) {
@@ -253,32 +237,26 @@ impl<'a> Campaign<'a> {
             if place + 1 == self.verdict.attacked.len() {
                 self.result.clone_from(&best.point);
             }
+            if self.attack.smallest && !self.stands() {
+                let distance = if best.merit > 0.0 { self.distance(best) / self.attack.scale() } else { 0.0 };
+                self.verdict.distance = Some(distance.to_bits());
+            }
         }
-        (self.passes, self.trials) = (0, 0);
+        self.cascade = Cascade::default();
     }
 
-    /// The current radius in the device's units.
+    /// The current radius in the device's units. For the nearest wrong point, it is the distance of the best so far.
     fn radius(&self) -> f32 {
+        if self.attack.smallest {
+            let found = self.best.as_ref().filter(|_| !self.stands());
+            return found.map_or(PROBE * self.attack.scale(), |best| best.merit);
+        }
         let radius = self.radii.last().map_or(0.0, |&place| self.attack.radii[place]);
         if self.attack.eight_bit { level(radius) } else { radius }
-    }
-
-    /// A point in the L∞ ball or on the L2 sphere, which depends on nothing but the seed, the sample and the trial.
-    fn random_start(&self, radius: f32) -> Vec<f32> {
-        let mut rng = Rng::new(&[self.attack.seed, self.index as u64, self.passes as u64, self.trials as u64]);
-        let (noise, size): (Vec<_>, _) = match self.attack.norm {
-            Norm::Linf => (self.origin.iter().map(|_| 2.0 * rng.uniform() - 1.0).collect(), 1.0),
-            Norm::L2 => {
-                let noise: Vec<_> = self.origin.iter().map(|_| rng.normal()).collect();
-                let length = noise.iter().map(|x| x * x).sum::<f32>().sqrt();
-                (noise, length.max(f32::EPSILON))
-            }
-        };
-        self.origin.iter().zip(noise).map(|(x, noise)| x + radius * (noise / size)).collect()
     }
 }
 
 /// The first of the largest, as numpy has it.
-fn argmax(logits: &[f32]) -> usize {
+pub(super) fn argmax(logits: &[f32]) -> usize {
     (0..logits.len()).fold(0, |top, class| if logits[class] > logits[top] { class } else { top })
 }

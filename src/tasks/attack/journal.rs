@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Verdict;
+use super::{Stage, Verdict};
 use crate::error::{Error, Result, ensure, error};
 use crate::session::checkpoint::{Checkpoint, HostState, misfit};
 
@@ -144,6 +144,11 @@ fn lost(cause: io::Error) -> Error {
 fn remember(verdicts: &[Verdict], host: &mut HostState) {
     let number = |class: &Option<usize>| class.map_or(0, |class| class as u64 + 1);
     host.set_numbers("retired", verdicts.iter().map(|verdict| verdict.retired.into()));
+    host.set_numbers("flat", verdicts.iter().map(|verdict| verdict.flat.into()));
+    host.set_numbers("withstands", verdicts.iter().map(|verdict| verdict.withstands_any_radius.into()));
+    host.set_numbers("distance", verdicts.iter().map(|verdict| verdict.distance.map_or(0, |bits| u64::from(bits) + 1)));
+    let place = |verdict: &Verdict| Stage::ALL.iter().position(|&stage| Some(stage) == verdict.fell_to);
+    host.set_numbers("stage", verdicts.iter().map(|verdict| number(&place(verdict))));
     host.set_numbers("label", verdicts.iter().map(|verdict| number(&verdict.label)));
     host.set_numbers("clean", verdicts.iter().map(|verdict| number(&verdict.clean)));
     host.set_numbers("attacked", verdicts.iter().flat_map(|verdict| &verdict.attacked).map(number));
@@ -166,8 +171,14 @@ fn recall(host: &HostState, layout: Layout) -> Result<Vec<Verdict>> {
     let labels = classes("label", 1)?;
     let clean = classes("clean", 1)?;
     let attacked = classes("attacked", layout.radii)?;
+    // Files from releases that did not keep these have none.
+    let kept = |name: &str, sample: usize| host.numbers(name).ok()?.get(sample)?.checked_sub(1);
     let verdicts = attacked.chunks(layout.radii).enumerate().map(|(sample, attacked)| Verdict {
         retired: retired[sample] != 0,
+        flat: kept("flat", sample).is_some(),
+        withstands_any_radius: kept("withstands", sample).is_some(),
+        distance: kept("distance", sample).map(|bits| bits as u32),
+        fell_to: kept("stage", sample).and_then(|place| Stage::ALL.get(place as usize).copied()),
         label: labels[sample],
         clean: clean[sample],
         attacked: attacked.to_vec(),

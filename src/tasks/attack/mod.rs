@@ -14,16 +14,29 @@
 //! ```
 
 mod attacker;
+mod averaged;
 mod campaign;
+mod cascade;
+mod contest;
+mod grid;
+mod jitter;
 mod journal;
+mod nearest;
+mod norm;
 mod outcome;
 mod sample;
+mod settings;
+mod square;
 mod step;
 
 use std::ops::RangeInclusive;
 
 pub use attacker::Attacker;
-pub use outcome::{Attacked, Tally, Verdict};
+pub use averaged::{Averaged, Fooled};
+pub use jitter::Jitter;
+pub use norm::Norm;
+pub use outcome::{Attacked, Stage, Tally, Verdict};
+use settings::Settings;
 #[cfg(feature = "cli")]
 pub(crate) use {
     journal::{Journal, Keep, points_path},
@@ -31,8 +44,7 @@ pub(crate) use {
 };
 
 use crate::engine::Device;
-use crate::error::{Result, ensure};
-use crate::identity::Identity;
+use crate::error::Result;
 use crate::model::Model;
 use crate::session::Monitor;
 use crate::session::job::{Job, input_methods};
@@ -45,22 +57,12 @@ const RADII: usize = 1000;
 /// The largest radius. Twice its size in 8-bit levels is still a float32.
 const RADIUS: f32 = 1e30;
 
-/// How the size of a change is measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Norm {
-    /// The largest change of any element.
-    Linf,
-    /// The Euclidean length of the change.
-    L2,
-}
-
 /// How an attack searches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
-    /// APGD on the cross-entropy, then targeted runs on a margin loss for the samples that still stand: the closer
-    /// a sample is to falling, the more.
+    /// Every [`Stage`] in turn, each on the samples that still stand. Where the model rounds or compares, the search
+    /// follows a smoothed slope.
     #[default]
     Auto,
     /// One step of the full radius from the sample itself.
@@ -69,6 +71,8 @@ pub enum Method {
     Pgd,
     /// Croce and Hein's Auto-PGD on the cross-entropy: momentum, and a step that halves when progress stalls.
     Apgd,
+    /// A random search that changes one square at a time and needs no gradient. It makes 50 queries for each step.
+    Square,
 }
 
 /// An attack and its options. The samples lie along the first axis of each input.
@@ -80,35 +84,19 @@ pub struct Attack {
     settings: Settings,
 }
 
-/// What decides a sample's result, apart from the model and the sample.
-#[derive(Clone, Debug)]
-struct Settings {
-    norm: Norm,
-    radii: Vec<f32>,
-    method: Method,
-    steps: usize,
-    restarts: usize,
-    target: Option<usize>,
-    confidence: f32,
-    eight_bit: bool,
-    seed: u64,
-    scores: Option<String>,
-    class_axis: Option<usize>,
-    wrt: Vec<String>,
-    bounds: [f32; 2],
-    input_bounds: Vec<(String, [Tensor; 2])>,
-}
-
 impl Attack {
     /// An attack within each of `radii`, which are in the inputs' own units.
     pub fn new(model: &Model, norm: Norm, radii: impl Into<Vec<f32>>) -> Self {
         let settings = Settings {
             norm,
             radii: radii.into(),
+            smallest: false,
             method: Method::Auto,
             steps: 100,
             restarts: 1,
             target: None,
+            targets: None,
+            mask: None,
             confidence: 0.0,
             eight_bit: false,
             seed: 0,
@@ -119,6 +107,15 @@ impl Attack {
             input_bounds: Vec::new(),
         };
         Self { job: Job::new(model), labels: None, settings }
+    }
+
+    /// A search for each sample's nearest wrong point, which gives the accuracy at every radius.
+    ///
+    /// See [`Attacked::curve`] and [`Attacked::median_distance`].
+    pub fn smallest(model: &Model, norm: Norm) -> Self {
+        let mut attack = Self::new(model, norm, [RADIUS]);
+        attack.settings.smallest = true;
+        attack
     }
 
     input_methods!();
@@ -150,6 +147,23 @@ impl Attack {
     pub fn target(mut self, class: usize) -> Self {
         self.settings.target = Some(class);
         self
+    }
+
+    /// Aims for a class of its own with each sample. There is one for every sample of the whole set.
+    pub fn targets(mut self, classes: impl Into<Vec<usize>>) -> Self {
+        self.settings.targets = Some(classes.into().into());
+        self
+    }
+
+    /// Lets only those elements change at which `mask` is not 0. It is broadcast to one sample of each attacked input.
+    pub fn mask(mut self, mask: impl Into<Tensor>) -> Self {
+        self.settings.mask = Some(mask.into());
+        self
+    }
+
+    /// Makes this an attack on the accuracy averaged over pixels, random draws or the whole set.
+    pub fn averaged(self) -> Averaged {
+        Averaged::new(self)
     }
 
     /// Goes on with a sample until the wrong class leads by this much in logits; 0 by default.
@@ -221,56 +235,5 @@ impl Attack {
         self.settings.check()?;
         let example: Vec<_> = self.job.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
         Attacker::compile(&self.settings, &self.job.model, &example, device)
-    }
-}
-
-impl Settings {
-    fn check(&self) -> Result<()> {
-        let Self { steps, confidence, .. } = *self;
-        ensure!(!self.radii.is_empty(), Options, "an attack needs a radius");
-        ensure!(self.radii.len() <= RADII, Limit, "{} radii are past the limit of {RADII}", self.radii.len());
-        for radius in &self.radii {
-            ensure!((0.0..=RADIUS).contains(radius), Options, "a radius must be from 0 to {RADIUS:e}, not {radius}");
-        }
-        ensure!(steps > 0 && self.restarts > 0, Options, "an attack needs at least one step and one start");
-        ensure!(steps <= STEPS, Limit, "{steps} steps are past the limit of {STEPS}");
-        ensure!(confidence >= 0.0, Options, "the confidence must be 0 or more, not {confidence}");
-        Ok(())
-    }
-
-    fn identify(&self, identity: &mut Identity) {
-        let norm = match self.norm {
-            Norm::Linf => "linf",
-            Norm::L2 => "l2",
-        };
-        let method = match self.method {
-            Method::Auto => "auto",
-            Method::Fgsm => "fgsm",
-            Method::Pgd => "pgd",
-            Method::Apgd => "apgd",
-        };
-        identity.set("norm", norm);
-        identity.list("radii", &self.radii);
-        identity.option("method", method, "auto");
-        identity.option("steps", self.steps, 100);
-        identity.option("restarts", self.restarts, 1);
-        identity.optional("target", self.target);
-        identity.option("confidence", self.confidence, 0.0);
-        identity.option("eight_bit", self.eight_bit, false);
-        identity.option("seed", self.seed, 0);
-        identity.optional("scores", self.scores.as_ref());
-        identity.optional("class_axis", self.class_axis);
-        identity.list("wrt", &self.wrt);
-        identity.option("low", self.bounds[0], 0.0);
-        identity.option("high", self.bounds[1], 1.0);
-        for (name, [low, high]) in &self.input_bounds {
-            identity.array(format!("low/{name}"), low);
-            identity.array(format!("high/{name}"), high);
-        }
-    }
-
-    /// The device's units in one of the input's. Eight-bit levels are whole numbers there, and so exact.
-    fn scale(&self) -> f32 {
-        if self.eight_bit { 255.0 } else { 1.0 }
     }
 }

@@ -1,5 +1,8 @@
 //! What an attack found.
 
+use std::fmt;
+
+use super::Method;
 use crate::session::Tensors;
 
 /// What became of one sample.
@@ -14,6 +17,44 @@ pub struct Verdict {
     pub attacked: Vec<Option<usize>>,
     /// Whether a NaN or an infinity ended the attack on this sample early.
     pub retired: bool,
+    /// The stage that first made it fall, if one did.
+    pub fell_to: Option<Stage>,
+    /// Whether the gradient that the attack follows is 0 at the clean sample.
+    pub flat: bool,
+    /// Whether the gradients left it standing even within a radius so large that any sample should fall.
+    pub withstands_any_radius: bool,
+    /// The bits of [`distance`](Self::distance), which can be compared exactly.
+    pub(super) distance: Option<u32>,
+}
+
+/// A part of an attack. The default takes them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// A descent on the cross-entropy.
+    CrossEntropy,
+    /// Descents on the margin, against one wrong class at a time.
+    Margin,
+    /// The same on the difference of logits ratio.
+    Ratio,
+    /// The black-box search.
+    Square,
+}
+
+impl Stage {
+    /// A checkpoint stores a stage as its place here, so a new one goes last.
+    pub(crate) const ALL: [Self; 4] = [Self::CrossEntropy, Self::Margin, Self::Ratio, Self::Square];
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CrossEntropy => "cross-entropy",
+            Self::Margin => "margin",
+            Self::Ratio => "ratio",
+            Self::Square => "square",
+        })
+    }
 }
 
 /// The counts at one radius.
@@ -31,13 +72,34 @@ pub struct Tally {
 /// The result of an [`Attack`](super::Attack). After an interruption it covers the samples that were begun.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attacked {
+    pub(super) method: Method,
     pub(super) radii: Vec<f32>,
-    pub(super) target: Option<usize>,
+    /// One for each verdict, in a targeted attack.
+    pub(super) targets: Option<Vec<usize>>,
     pub(super) verdicts: Vec<Verdict>,
     pub(super) adversarial: Tensors,
 }
 
 impl Verdict {
+    pub(super) fn new(label: Option<usize>, radii: usize) -> Self {
+        Self {
+            label,
+            clean: None,
+            attacked: vec![None; radii],
+            retired: false,
+            fell_to: None,
+            flat: false,
+            withstands_any_radius: false,
+            distance: None,
+        }
+    }
+
+    /// After [`Attack::smallest`](super::Attack::smallest): the distance of the nearest point that was found to be
+    /// wrong, or on target. It is 0 for a sample that already was.
+    pub fn distance(&self) -> Option<f32> {
+        self.distance.map(f32::from_bits)
+    }
+
     /// Whether the model was right before the attack.
     pub fn clean_correct(&self) -> bool {
         self.clean.is_some() && self.clean == self.label
@@ -65,9 +127,62 @@ impl Attacked {
         let tally = |(at, &eps): (usize, &f32)| Tally {
             eps,
             robust_correct: self.count(|verdict| verdict.clean_correct() && verdict.attacked[at] == verdict.label),
-            on_target: self.target.map(|target| self.count(|verdict| verdict.attacked[at] == Some(target))),
+            on_target: self.targets.as_ref().map(|targets| {
+                self.verdicts
+                    .iter()
+                    .zip(targets)
+                    .filter(|(verdict, target)| verdict.attacked[at] == Some(**target))
+                    .count()
+            }),
         };
         self.radii.iter().enumerate().map(tally).collect()
+    }
+
+    /// The samples that `stage` was the first to make fall.
+    pub fn fell_to(&self, stage: Stage) -> usize {
+        self.count(|verdict| verdict.fell_to == Some(stage))
+    }
+
+    /// After [`Attack::smallest`](super::Attack::smallest): the median distance of the samples that were right when
+    /// clean. One for which nothing was found counts as infinitely far.
+    pub fn median_distance(&self) -> Option<f32> {
+        let distances = self.distances();
+        let last = distances.len().checked_sub(1)?;
+        Some(distances[last / 2].midpoint(distances[last.div_ceil(2)]))
+    }
+
+    /// After [`Attack::smallest`](super::Attack::smallest): each radius at which the accuracy falls, in rising order.
+    pub fn curve(&self) -> Vec<Tally> {
+        let distances = self.distances();
+        let tally = |&eps: &f32| {
+            let fallen = distances.partition_point(|&distance| distance <= eps);
+            Tally { eps, robust_correct: distances.len() - fallen, on_target: self.targets.as_ref().map(|_| fallen) }
+        };
+        let mut curve: Vec<_> = distances.iter().filter(|distance| distance.is_finite()).map(tally).collect();
+        curve.dedup();
+        curve
+    }
+
+    fn distances(&self) -> Vec<f32> {
+        let right = self.verdicts.iter().filter(|verdict| verdict.clean_correct());
+        let mut distances: Vec<_> = right.map(|verdict| verdict.distance().unwrap_or(f32::INFINITY)).collect();
+        distances.sort_by(f32::total_cmp);
+        distances
+    }
+
+    /// The signs that the model hides its gradient, so that the accuracy may be too high. Each is a sentence.
+    pub fn doubts(&self) -> Vec<String> {
+        let stands = |verdict: &Verdict| verdict.clean_correct() && verdict.fell_to.is_none();
+        let signs = [
+            (self.count(|verdict| verdict.flat && stands(verdict)), "that still stand have a gradient of zero"),
+            (
+                self.fell_to(Stage::Square) * usize::from(self.method == Method::Auto),
+                "fell only to the black-box search",
+            ),
+            (self.count(|verdict| verdict.withstands_any_radius), "withstand the gradients even within a huge radius"),
+        ];
+        let seen = signs.into_iter().filter(|&(count, _)| count > 0);
+        seen.map(|(count, sign)| format!("{count} of the samples {sign}")).collect()
     }
 
     /// Each attacked input by name, with every sample at its best point within the last radius.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Settings;
+use super::grid::Grid;
 use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{Graph, Program};
 use crate::identity::{Digest, Identity};
@@ -68,7 +69,12 @@ pub(super) struct Space {
     signature: Signature,
     pub low: Vec<f32>,
     pub high: Vec<f32>,
-    scores: String,
+    /// Whether each element may change.
+    pub free: Vec<bool>,
+    /// The largest change that the bounds allow.
+    pub diameter: f32,
+    pub grid: Grid,
+    pub scores: String,
 }
 
 impl Space {
@@ -89,7 +95,15 @@ impl Space {
             .ok_or_else(|| error!(Input, "`{scores}` depends on no floating-point input that could be attacked"))?;
         let samples = split(first, given(example, first.name())?.shape()).0;
 
-        let mut space = Self { signature: Signature::default(), low: vec![], high: vec![], scores: scores.into() };
+        let mut space = Self {
+            signature: Signature::default(),
+            low: vec![],
+            high: vec![],
+            free: vec![],
+            diameter: 0.0,
+            grid: Grid::line(0),
+            scores: scores.into(),
+        };
         for need in needs {
             let name = need.input.name();
             let array = given(example, name)?;
@@ -112,6 +126,9 @@ impl Space {
             let field = space.signature.push(need.input, shape, free)?;
             let [low, high] =
                 bounds(field, attack).map_err(|error| error.at(format_args!("the bounds of `{name}`")))?;
+            let mask = attack.mask.as_ref().filter(|_| free).map(|mask| spread(mask, field)).transpose();
+            let mask = mask.map_err(|error| error.at(format_args!("the mask of `{name}`")))?;
+            space.free.extend(mask.unwrap_or(vec![f32::from(free); low.len()]).iter().map(|&open| open != 0.0));
             space.low.extend(low);
             space.high.extend(high);
         }
@@ -121,6 +138,13 @@ impl Space {
             Options,
             "an 8-bit attack needs a model with one input"
         );
+        ensure!(space.free.contains(&true), Options, "the mask is 0 everywhere, so nothing could change");
+        let widths = (0..space.len()).filter(|&at| space.free[at]).map(|at| space.high[at] - space.low[at]);
+        space.diameter = attack.norm.of(widths);
+        space.grid = match space.fields() {
+            [only] => Grid::of(model, only),
+            _ => Grid::line(space.len()),
+        };
         Ok(space)
     }
 
@@ -132,13 +156,14 @@ impl Space {
         &self.signature.fields
     }
 
-    /// The model as a function from one sample to its logits, and how those were found.
+    /// The model as a function from one sample to its logits, the number of classes, and how the logits were found.
+    /// A segmenter gives those of one pixel after another.
     pub fn classifier<'g>(
         &self,
         graph: &'g Graph,
         model: &Model,
         axis: Option<usize>,
-    ) -> Result<(Function<'g>, Remark)> {
+    ) -> Result<(Function<'g>, usize, Remark)> {
         let name = &self.scores;
         let pick = Pick::parse(name, |name| model.has_tensor(name))?;
         let (x, whole) = self.signature.lower(graph, model, &[pick.name])?;
@@ -149,11 +174,7 @@ impl Space {
         let clues = Clues { axis, labels: None, start: Some(&|value| values_at(value, &at_grey)) };
         let read = Scores::for_ranking(tensor, clues).and_then(|scores| Ok((scores.rows()?, scores.remark(name))));
         let (logits, remark) = read.map_err(|error| error.at(format_args!("`{name}`")))?;
-        if logits.shape() != [1, logits.len()] {
-            return Err(error!(Shape, "`{name}` has shape {:?} for one sample, not one score a class", tensor.shape())
-                .hint("`attack` is for classifiers; `optimize` takes any goal within a radius"));
-        }
-        Ok((Function::new(x, &[logits])?, remark))
+        Ok((Function::new(x, &[logits])?, logits.dim(logits.rank() - 1), remark))
     }
 
     /// Two random rows around grey, which show how a change spreads through the layers. They owe nothing to the
@@ -198,19 +219,21 @@ fn bounds(field: &Field, attack: &Settings) -> Result<[Vec<f32>; 2]> {
         Some((_, sides)) => sides.clone(),
         None => attack.bounds.map(Tensor::from),
     };
-    let spread = |side: &Tensor| -> Result<Vec<f32>> {
-        let graph = Graph::new();
-        let side = graph.constant(side).broadcast(&field.shape);
-        graph.check()?;
-        Ok(reference::constant(side)?.into_iter().map(|bound| bound as f32).collect())
-    };
-    let [low, high] = [spread(&sides[0])?, spread(&sides[1])?];
+    let [low, high] = [spread(&sides[0], field)?, spread(&sides[1], field)?];
     for (&low, &high) in low.iter().zip(&high) {
         ensure!(low <= high && low < f32::INFINITY && high > f32::NEG_INFINITY, Options, "{low}..{high} is empty");
         let fits = low >= 0.0 && high <= 1.0 && level(low).ceil() <= level(high);
         ensure!(fits || !attack.eight_bit, Options, "{low}..{high} is no range of 8-bit values, which span 0..1");
     }
     Ok([low, high])
+}
+
+/// `array`, broadcast to one sample of `field`.
+fn spread(array: &Tensor, field: &Field) -> Result<Vec<f32>> {
+    let graph = Graph::new();
+    let whole = graph.constant(array).broadcast(&field.shape);
+    graph.check()?;
+    Ok(reference::constant(whole)?.into_iter().map(|number| number as f32).collect())
 }
 
 /// A value in 0..1 as an 8-bit level. One that is whole but for rounding becomes exactly so.

@@ -2,18 +2,24 @@
 
 use std::rc::Rc;
 
+use super::contest::{Contest, FAR, Sides};
+use super::nearest::Nearest;
 use super::sample::{Space, level};
-use super::{Method, Norm, Settings};
+use super::square::{Either, Square};
+use super::{Method, Norm, Settings, Stage};
 use crate::graph::Value;
-use crate::search::{self, Apgd, Ball, Descent, Function, Projection, Region, Rule, Slot, Steepest};
+use crate::search::{self, Apgd, Ball, Descent, Function, Region, Rule, Slot, Steepest};
 
-/// Stands for infinity, which shaders need not support.
-const FAR: f32 = f32::MAX;
+/// The merit, in a search for the nearest wrong point, of a point that is right.
+pub(super) const NOT_WRONG: f32 = 1e35;
 
 /// A focus at which nothing is blurred any more, and nothing overflows yet.
-const FOCUS: f64 = 1e12;
+pub(super) const FOCUS: f64 = 1e12;
 
-/// Halvings of the interval in which an 8-bit L2 attack looks for the largest change that fits.
+/// How much the focus rises during a search for the nearest wrong point.
+const FOCUSING: f64 = 300.0;
+
+/// Halvings of the interval in which an 8-bit L2 or L1 attack looks for the largest change that fits.
 const BISECTIONS: i32 = 12;
 
 /// One descent on one sample, in the device's units.
@@ -25,12 +31,13 @@ pub(super) struct Trial {
     pub steps: usize,
     /// The length of the first step.
     pub step_size: f32,
-    /// The class that should lose or, in a targeted attack, win.
+    /// See [`Sides`] for these three.
     pub class: usize,
-    /// The one class that it is played against, or else all others.
     pub rival: Option<usize>,
-    /// Multiplies the logits in the loss. 1 gives the cross-entropy, and more approaches the margin.
     pub sharpness: f32,
+    pub stage: Stage,
+    /// What the random numbers of [`Stage::Square`] follow from.
+    pub key: f32,
     /// The focus of a blurred gradient in the first step. It doubles when the step size halves.
     pub focus: f32,
     /// The lead at which the trial ends.
@@ -47,7 +54,8 @@ impl search::Trial for Trial {
     }
 }
 
-/// A point's merit is minus the attacker's lead.
+/// A point's merit is minus the attacker's lead or, in a search for the nearest wrong point, its distance. Its outputs
+/// are the logits and then the gradient's largest element.
 pub(super) fn descent<'g>(
     slot: &mut Slot<'g, Trial>,
     attack: &Settings,
@@ -55,105 +63,101 @@ pub(super) fn descent<'g>(
     classifier: Function<'g>,
 ) -> Descent<'g> {
     let origin = slot.array(space.len(), |trial| &trial.origin);
-    let ball = Ball { center: origin, radius: slot.number(|trial| trial.radius) };
-    let [low, high] = bounds(attack, space, origin);
-    let region = match attack.norm {
-        Norm::Linf => Region::between(low.max(origin - ball.radius), high.min(origin + ball.radius)),
-        Norm::L2 => Region { l2: Some(ball), projection: Projection::Nearest, ..Region::between(low, high) },
-    };
+    let first_radius = slot.number(|trial| trial.radius);
+    let moving_radius = attack.smallest.then(|| slot.step.carry("nearest/radius", first_radius));
+    let ball = Ball { center: origin, radius: moving_radius.map_or(first_radius, |radius| *radius) };
+    let region = attack.norm.region(ball, bounds(attack, space, origin));
     let from = slot.point(space.len(), region);
     // The gradient at the rounded point moves the unrounded one, so that small steps add up.
-    let point = if attack.eight_bit { whole(from.value, region) } else { from.value };
+    let point = if attack.eight_bit { whole(from.value, region, attack.norm, ball) } else { from.value };
     let input = if attack.eight_bit { point / 255.0 } else { point };
     let logits = classifier.at(input);
-    let Contest { lead, loss, slope } = Contest::new(slot, logits, attack.target.is_some());
+    let Contest { lead, loss, slope } = contest(slot, attack, logits);
+    let is_wrong = lead.greater(slot.number(|trial| trial.enough));
 
+    let distance = attack.norm.of_rows(point - origin);
     let mut focus = slot.number(|trial| trial.focus);
-    let rule: Box<dyn Rule> = match attack.method {
-        Method::Fgsm => Box::new(Steepest::Plain),
-        Method::Pgd => Box::new(Steepest::AlongBounds),
-        Method::Apgd | Method::Auto => {
-            let apgd = Apgd::new(&mut slot.step, slot.steps);
+    let (norm, steps) = (attack.norm, slot.steps);
+    let square = Square { norm, ball, grid: space.grid, steps, key: slot.number(|trial| trial.key) };
+    let rule: Box<dyn Rule> = match (moving_radius, attack.method) {
+        (Some(radius), _) => {
+            focus = (focus * (slot.step.age() / steps.max(1.0) * FOCUSING.ln()).exp()).min(FOCUS);
+            Box::new(Nearest { norm, radius, steps, distance, is_wrong })
+        }
+        (None, Method::Fgsm) => Box::new(Steepest::Plain),
+        (None, Method::Pgd) => Box::new(Steepest::AlongBounds),
+        (None, Method::Apgd) => Box::new(Apgd::new(&mut slot.step, steps)),
+        (None, Method::Square) => Box::new(square),
+        (None, Method::Auto) => {
+            let apgd = Apgd::new(&mut slot.step, steps);
             focus = (focus * apgd.divisor()).min(FOCUS);
-            Box::new(apgd)
+            Box::new(Either(slot.number(|trial| f32::from(trial.stage == Stage::Square)), square, Box::new(apgd)))
         }
     };
+    let gradient = match attack.method {
+        Method::Square => input.graph.full(&input.shape(), 0.0),
+        _ => classifier.gradient(input, slope, focus) / f64::from(attack.scale()),
+    };
+    let nearness = is_wrong.select(distance, f64::from(NOT_WRONG));
     Descent {
         from,
         rule,
         rate: slot.number(|trial| trial.step_size),
         loss,
-        gradient: classifier.gradient(input, slope, focus),
-        merit: -lead,
+        gradient,
+        merit: if attack.smallest { lead.non_finite().select(lead, nearness) } else { -lead },
         point,
-        outputs: logits,
-        done: Some(lead.greater(slot.number(|trial| trial.enough))),
+        outputs: input.graph.concat(&[logits, Norm::Linf.of_rows(gradient)], 1),
+        done: Some(is_wrong).filter(|_| !attack.smallest),
     }
 }
 
-/// The bounds in the device's units. An input that is not attacked is bound to where it is.
-fn bounds<'g>(attack: &Settings, space: &Space, origin: Value<'g>) -> [Value<'g>; 2] {
+fn contest<'g>(slot: &mut Slot<'g, Trial>, attack: &Settings, logits: Value<'g>) -> Contest<'g> {
+    let sides = Sides {
+        class: slot.number(|trial| trial.class as f32),
+        rival: slot.number(|trial| trial.rival.map_or(-1.0, |rival| rival as f32)),
+        sharpness: slot.number(|trial| trial.sharpness),
+        targeted: attack.is_targeted(),
+    };
+    let contest = Contest::new(logits, sides);
+    match attack.method {
+        Method::Auto if !attack.smallest => {
+            contest.with_ratio(logits, slot.number(|trial| f32::from(trial.stage == Stage::Ratio)))
+        }
+        _ => contest,
+    }
+}
+
+/// The bounds in the device's units. An element that may not change is bound to where it is.
+pub(super) fn bounds<'g>(attack: &Settings, space: &Space, origin: Value<'g>) -> [Value<'g>; 2] {
     let constant = |values: Vec<f64>| match values[..] {
         [value, ..] if values.iter().all(|&other| other == value) => origin.graph.scalar(value),
         _ => origin.graph.exact(&[values.len()], values),
     };
-    let free = space.fields().iter().flat_map(|field| field.place.clone().map(|_| f64::from(field.free)));
-    let free = constant(free.collect());
+    let free = constant(space.free.iter().map(|&free| free.into()).collect());
     [&space.low, &space.high].map(|side| {
         let scaled = side.iter().map(|&bound| if attack.eight_bit { level(bound) } else { bound.clamp(-FAR, FAR) });
         let side = constant(scaled.map(f64::from).collect());
-        if free.as_scalar().is_some() { side } else { free.select(side, origin) }
+        if free.as_scalar() == Some(1.0) { side } else { free.select(side, origin) }
     })
 }
 
 /// A point of whole numbers in `region` that stands for `x`. The region's centre, rounded, must be one.
-fn whole<'g>(x: Value<'g>, region: Region<'g>) -> Value<'g> {
+fn whole<'g>(x: Value<'g>, region: Region<'g>, norm: Norm, Ball { center, radius }: Ball<'g>) -> Value<'g> {
     let round = |x: Value<'g>| match region.bounds {
         Some([low, high]) => x.round().max(-(-low).floor()).min(high.floor()),
         None => x.round(),
     };
-    let Some(Ball { center, radius }) = region.l2 else { return round(x) };
+    if region.is_box() {
+        return round(x);
+    }
     // A change may be far below one level in every pixel. It is stretched until its rounded form fills the ball,
     // a little unevenly, so that equal changes do not all cross a level at once.
     let uneven = 1.0 + x.graph.scalar(0.0).random(x.graph.range(x.dim(1))) / 8.0;
     let stretched = |t: Value<'g>| round(center + t / (1.0 - t) * uneven * (x - center));
     let fitting = (1..=BISECTIONS).fold(x.graph.scalar(0.0), |fitting, halvings| {
         let further = fitting + 0.5f64.powi(halvings);
-        let length = (stretched(further) - center).square().sum(&[1]).sqrt();
-        length.less_or_equal(radius).select(further, fitting)
+        norm.of_rows(stretched(further) - center).less_or_equal(radius).select(further, fitting)
     });
     stretched(fitting)
-}
-
-/// How the attacker stands in each slot.
-struct Contest<'g> {
-    /// Above 0 once the attack has succeeded.
-    lead: Value<'g>,
-    /// What the trial lowers, and its gradient with respect to the logits.
-    loss: Value<'g>,
-    slope: Value<'g>,
-}
-
-impl<'g> Contest<'g> {
-    /// An untargeted attack raises `logsumexp(rivals) − own logit`. The cross-entropy is its softplus, so both rise in
-    /// the same direction, but this gradient does not vanish when the model is sure.
-    fn new(slot: &mut Slot<'g, Trial>, logits: Value<'g>, targeted: bool) -> Self {
-        let classes = logits.graph.range(logits.dim(1));
-        let is_own = slot.number(|trial| trial.class as f32).equal(classes);
-        let rival = slot.number(|trial| trial.rival.map_or(-1.0, |rival| rival as f32));
-        let is_rival = rival.less(0.0).select(1.0 - is_own, rival.equal(classes));
-        let sharpness = slot.number(|trial| trial.sharpness);
-
-        let highest = |among: Value<'g>| among.select(logits, f64::from(-FAR)).maximum(&[1]);
-        let own = is_own.gate(logits).sum(&[1]);
-        let top = highest(is_rival);
-        let weights = is_rival.gate(((logits - top) * sharpness).exp());
-        let total = weights.sum(&[1]).max(1.0);
-        let sign = if targeted { 1.0 } else { -1.0 };
-        Self {
-            lead: sign * (own - highest(1.0 - is_own)),
-            loss: sign * (top - own + total.log() / sharpness),
-            slope: sign * (weights / total - is_own),
-        }
-    }
 }

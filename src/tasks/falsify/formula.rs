@@ -1,6 +1,6 @@
 //! What the text of a property comes to.
 
-/// Outputs, each with a weight.
+/// Outputs and, numbered after them, inputs, each with a weight.
 pub(super) type Sum = Vec<(usize, f64)>;
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub(super) enum Formula {
 pub(super) struct Statement {
     pub inputs: usize,
     pub outputs: usize,
-    /// The distinct left sides of the conditions on outputs.
+    /// The distinct left sides of the conditions that are no bounds of one input.
     pub sums: Vec<Sum>,
     pub formula: Formula,
 }

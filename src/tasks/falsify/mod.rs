@@ -23,6 +23,7 @@ mod property;
 mod search;
 mod starts;
 mod step;
+mod tensors;
 mod vnnlib;
 
 use std::fmt;

@@ -29,7 +29,7 @@ pub(super) const FAR: f32 = 1e37;
 pub struct Property {
     inputs: usize,
     outputs: usize,
-    /// The distinct left sides of the conditions on outputs.
+    /// The distinct left sides of the conditions that are no bounds of one input.
     pub(super) sums: Vec<Sum>,
     pub(super) formula: Formula,
 }
@@ -45,14 +45,15 @@ pub(super) struct Case {
 }
 
 impl Property {
-    /// Reads a `.vnnlib` file.
+    /// Reads a `.vnnlib` file, or a `.vnnlib.gz` file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || -> Result<Self> {
             let unreadable = |cause: std::io::Error| error!(File, "{cause}");
             let (file, mut bytes) = (std::fs::File::open(path).map_err(unreadable)?, Vec::new());
             check_size(file.metadata().map_err(unreadable)?.len())?;
-            file.take(SIZE + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+            crate::source::unpacked(path, file).take(SIZE + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+            check_size(bytes.len() as u64)?;
             // Only comments can hold anything but ASCII, so their encoding does not matter.
             String::from_utf8_lossy(&bytes).parse()
         };
@@ -90,10 +91,16 @@ impl Property {
             Formula::Within { input, range: [low, high] } if (*low..=*high).contains(&x[*input]) => f64::NEG_INFINITY,
             Formula::Within { .. } => f64::INFINITY,
             Formula::AtMost { sum, limit } => {
-                let total: f64 = self.sums[*sum].iter().map(|&(output, weight)| weight * y[output]).sum();
+                let value = |place: usize| if place < y.len() { y[place] } else { x[place - y.len()] };
+                let total: f64 = self.sums[*sum].iter().map(|&(place, weight)| weight * value(place)).sum();
                 if total.is_finite() { total - limit } else { f64::INFINITY }
             }
         }
+    }
+
+    /// Whether a sum holds inputs.
+    pub(super) fn couples_inputs(&self) -> bool {
+        self.sums.iter().flatten().any(|&(place, _)| place >= self.outputs)
     }
 
     /// The case that `choose` leads to. It is an error if that case holds no input.

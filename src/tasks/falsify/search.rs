@@ -39,7 +39,7 @@ pub(super) fn search(job: &Falsify, device: &Device, monitor: &mut Monitor) -> R
     let mut starts = Starts::new(property, seed)?;
     let network = network.blurred(&starts.corners()?, device)?;
     let size = Size { work: WORK, most: SLOTS, elements: property.inputs() + property.sums.len() };
-    let mut slots = Slots::compile(&graph, size, device, |slot| descent(slot, network, &property.sums))?;
+    let mut slots = Slots::compile(&graph, size, device, |slot| descent(slot, network, property))?;
     let answer =
         Answer { violated: false, margin: f64::INFINITY, inputs: vec![], outputs: vec![], starts: 0, retired: 0 };
     let mut judge = Judge { network, property, answer, judged: Vec::new(), looks_since_found: 0 };

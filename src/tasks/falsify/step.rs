@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::formula::Sum;
+use super::Property;
 use super::property::{Case, FAR};
 use crate::graph::Table;
 use crate::search::{self, Adam, Descent, Function, Region, Slot};
@@ -34,22 +34,27 @@ impl search::Trial for Trial {
 }
 
 /// A point's merit is its margin: by how much the worst condition of its case fails.
-pub(super) fn descent<'g>(slot: &mut Slot<'g, Trial>, network: Function<'g>, sums: &[Sum]) -> Descent<'g> {
-    let inputs = network.x.len();
+pub(super) fn descent<'g>(slot: &mut Slot<'g, Trial>, network: Function<'g>, property: &Property) -> Descent<'g> {
+    let (inputs, sums) = (network.x.len(), &property.sums);
     let low = slot.array(inputs, |trial| &trial.case.low);
     let high = slot.array(inputs, |trial| &trial.case.high);
     let from = slot.point(inputs, Region::between(low, high));
     let outputs = network.at(from.value);
     // The last condition is on an empty sum and always holds, so that a case without any has a margin too.
-    let table = Table::new(network.y.len(), sums.iter().cloned().chain([Vec::new()]));
-    let excess = outputs.resample(1, table.clone()) - slot.array(sums.len() + 1, |trial| &trial.case.limits);
+    let terms = if property.couples_inputs() { outputs.graph.concat(&[outputs, from.value], 1) } else { outputs };
+    let table = Table::new(terms.dim(1), sums.iter().cloned().chain([Vec::new()]));
+    let excess = terms.resample(1, table.clone()) - slot.array(sums.len() + 1, |trial| &trial.case.limits);
     let margin = excess.maximum(&[1]);
 
     // Each failing condition pulls by its excess. Following only the worst would zigzag where two of them meet.
     let pull = margin.greater(0.0).select(excess.relu() / margin, excess.equal(margin));
     let cooled = (slot.step.age() / (slot.steps + 1.0) * COOLING.ln()).exp();
     let focus = slot.number(|trial| trial.focus) / cooled;
-    let gradient = network.gradient(from.value, pull.resample(1, table.transposed()), focus);
+    let pull = pull.resample(1, table.transposed());
+    let mut gradient = network.gradient(from.value, pull.narrow(1, 0, outputs.dim(1)), focus);
+    if property.couples_inputs() {
+        gradient = gradient + pull.narrow(1, outputs.dim(1), inputs);
+    }
     let steepest = gradient.abs().maximum(&[1]);
     Descent {
         from,

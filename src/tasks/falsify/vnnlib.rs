@@ -1,18 +1,19 @@
-//! Reads VNN-LIB, the subset of SMT-LIB in which VNN-COMP states properties.
+//! Reads VNN-LIB, the subset of SMT-LIB in which VNN-COMP states properties: version 1, and 2.0 for one network.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::formula::{Formula, Statement, Sum};
+use super::tensors::Tensors;
 use crate::error::{Error, Result, error};
 
 /// Parentheses inside one another.
 const NESTING: usize = 64;
 
 /// Commands that say nothing about the unsafe set.
-const IGNORED: [&str; 6] = ["set-logic", "set-info", "set-option", "check-sat", "get-model", "exit"];
+const IGNORED: [&str; 7] = ["vnnlib-version", "set-logic", "set-info", "set-option", "check-sat", "get-model", "exit"];
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Variable {
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Variable {
     Input(usize),
     Output(usize),
 }
@@ -53,8 +54,10 @@ struct Parser<'a> {
     /// The line of each parenthesis that is still open.
     open: Vec<usize>,
     declared: BTreeSet<Variable>,
-    sums: Vec<Sum>,
-    known_sums: HashMap<Vec<(usize, u64)>, usize>,
+    /// What version 2.0 declares instead.
+    tensors: Option<Tensors<'a>>,
+    sums: Vec<Vec<(Variable, f64)>>,
+    known_sums: HashMap<Vec<(Variable, u64)>, usize>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Statement> {
@@ -66,6 +69,7 @@ pub(super) fn parse(text: &str) -> Result<Statement> {
         line: 1,
         open: Vec::new(),
         declared: BTreeSet::new(),
+        tensors: None,
         sums: Vec::new(),
         known_sums: HashMap::new(),
     };
@@ -73,7 +77,7 @@ pub(super) fn parse(text: &str) -> Result<Statement> {
     while !parser.peek().is_empty() {
         assertions.extend(parser.command()?);
     }
-    let (mut inputs, mut outputs) = (0, 0);
+    let (mut inputs, mut outputs) = parser.tensors.map_or((0, 0), |tensors| (tensors.inputs, tensors.outputs));
     for variable in parser.declared {
         let (letter, index, count) = match variable {
             Variable::Input(index) => ('X', index, &mut inputs),
@@ -84,7 +88,12 @@ pub(super) fn parse(text: &str) -> Result<Statement> {
         }
         *count += 1;
     }
-    Ok(Statement { inputs, outputs, sums: parser.sums, formula: Formula::All(assertions) })
+    let placed = |(variable, weight)| match variable {
+        Variable::Output(index) => (index, weight),
+        Variable::Input(index) => (outputs + index, weight),
+    };
+    let sums = parser.sums.into_iter().map(|sum| sum.into_iter().map(placed).collect::<Sum>()).collect();
+    Ok(Statement { inputs, outputs, sums, formula: Formula::All(assertions) })
 }
 
 impl<'a> Parser<'a> {
@@ -99,8 +108,8 @@ impl<'a> Parser<'a> {
                     self.rest = text.trim_start_matches(|c| c != '\n' && c != '\r');
                     continue;
                 }
-                Some('(' | ')') => Some(1),
-                _ => text.find(|c: char| c.is_whitespace() || matches!(c, '(' | ')' | ';')),
+                Some('(' | ')' | '[' | ']' | ',') => Some(1),
+                _ => text.find(|c: char| c.is_whitespace() || matches!(c, '(' | ')' | ';' | '[' | ']' | ',')),
             };
             return &text[..end.unwrap_or(text.len())];
         }
@@ -166,7 +175,8 @@ impl<'a> Parser<'a> {
                 self.expect(")")?;
                 return Ok(Some(formula));
             }
-            command @ ("declare-const" | "declare-fun") => {
+            "declare-network" => self.network()?,
+            command @ ("declare-const" | "declare-fun") if self.tensors.is_none() => {
                 let name = self.next()?;
                 let variable = Variable::named(name).ok_or_else(|| self.unexpected(name, "a name like X_0 or Y_0"))?;
                 self.declared.insert(variable);
@@ -183,6 +193,49 @@ impl<'a> Parser<'a> {
         Ok(None)
     }
 
+    /// The rest of a `declare-network`.
+    fn network(&mut self) -> Result<()> {
+        if self.tensors.is_some() || !self.declared.is_empty() {
+            return Err(error!(Unsupported, "line {}: a second network is declared", self.line)
+                .hint("join the networks in one ONNX file, and state the property of that"));
+        }
+        self.next()?;
+        let mut tensors = Tensors::default();
+        self.list(|parser| {
+            parser.expect("(")?;
+            let is_input = match parser.next()? {
+                word @ ("declare-input" | "declare-output") => word == "declare-input",
+                other => return Err(parser.unexpected(other, "`declare-input` or `declare-output`")),
+            };
+            let name = parser.next()?;
+            match parser.next()? {
+                "Real" | "real" | "float16" | "float32" | "float64" | "bfloat16" => {}
+                other => return Err(parser.unexpected(other, "`Real` or a floating-point type")),
+            }
+            let shape = parser.indices()?;
+            tensors.declare(name, is_input, shape).map_err(|error| error.at(format_args!("line {}", parser.line)))?;
+            parser.expect(")")
+        })?;
+        self.tensors = Some(tensors);
+        Ok(())
+    }
+
+    /// Whole numbers in square brackets, or none if no bracket follows.
+    fn indices(&mut self) -> Result<Vec<usize>> {
+        let mut indices = Vec::new();
+        if self.peek() != "[" {
+            return Ok(indices);
+        }
+        self.next()?;
+        loop {
+            match self.next()? {
+                "]" => return Ok(indices),
+                "," => {}
+                token => indices.push(token.parse().map_err(|_| self.unexpected(token, "a whole number or `]`"))?),
+            }
+        }
+    }
+
     /// A condition, or its opposite if `negated`.
     fn formula(&mut self, negated: bool) -> Result<Formula> {
         let join = |all: bool, parts| if all != negated { Formula::All(parts) } else { Formula::Any(parts) };
@@ -194,7 +247,8 @@ impl<'a> Parser<'a> {
                 self.expect(")")?;
                 Ok(formula)
             }
-            relation @ ("<=" | "<" | ">=" | ">" | "=") => {
+            relation @ ("<=" | "<" | ">=" | ">" | "=" | "==" | "!=") => {
+                let negated = negated != (relation == "!=");
                 let terms = self.list(Self::term)?;
                 if terms.len() < 2 {
                     return Err(error!(Goal, "line {}: `{relation}` needs two sides", self.line));
@@ -210,7 +264,11 @@ impl<'a> Parser<'a> {
                     let sign = if negated { -sign } else { sign };
                     parts.push(self.below_zero(Linear::default().plus(sign, &pair[0]).plus(-sign, &pair[1]), strict)?);
                 }
-                Ok(if parts.len() == 1 { parts.remove(0) } else { join(true, parts) })
+                Ok(match parts.len() {
+                    1 => parts.remove(0),
+                    _ if negated => Formula::Any(parts),
+                    _ => Formula::All(parts),
+                })
             }
             other => Err(self.unexpected(other, "`and`, `or`, `not` or a comparison such as `<=`")),
         }
@@ -220,6 +278,13 @@ impl<'a> Parser<'a> {
         let token = self.next()?;
         if token == "(" {
             return self.arithmetic();
+        }
+        if self.tensors.as_ref().is_some_and(|tensors| tensors.has(token)) {
+            let (indices, line) = (self.indices()?, self.line);
+            let variable =
+                self.tensors.iter().map(|tensors| tensors.element(token, &indices).map(|element| (element, 1.0)));
+            let weights = variable.collect::<Result<_>>().map_err(|error| error.at(format_args!("line {line}")))?;
+            return Ok(Linear { weights, constant: 0.0 });
         }
         match (Variable::named(token), token.parse::<f64>()) {
             (Some(variable), _) if self.declared.contains(&variable) => {
@@ -255,26 +320,20 @@ impl<'a> Parser<'a> {
         }
         let tighten = |limit: f64| if strict { limit.next_down() } else { limit };
         let terms: Vec<_> = side.weights.into_iter().filter(|&(_, weight)| weight != 0.0).collect();
-        let output = |&(variable, weight): &(Variable, f64)| match variable {
-            Variable::Output(index) => Some((index, weight)),
-            Variable::Input(_) => None,
-        };
-        match (&terms[..], terms.iter().map(output).collect::<Option<Sum>>()) {
-            (&[(Variable::Input(input), weight)], _) => {
+        match terms[..] {
+            [(Variable::Input(input), weight)] => {
                 let limit = tighten(-side.constant / weight.abs());
                 let range = if weight > 0.0 { [f64::NEG_INFINITY, limit] } else { [-limit, f64::INFINITY] };
                 Ok(Formula::Within { input, range })
             }
-            (_, Some(sum)) => {
-                let key = sum.iter().map(|&(index, weight)| (index, weight.to_bits())).collect();
+            _ => {
+                let key = terms.iter().map(|&(variable, weight)| (variable, weight.to_bits())).collect();
                 let index = *self.known_sums.entry(key).or_insert_with(|| {
-                    self.sums.push(sum);
+                    self.sums.push(terms);
                     self.sums.len() - 1
                 });
                 Ok(Formula::AtMost { sum: index, limit: tighten(-side.constant) })
             }
-            _ => Err(error!(Unsupported, "line {}: an input is compared with another variable", self.line)
-                .hint("inputs must lie in a box or a union of boxes")),
         }
     }
 }

@@ -1,0 +1,100 @@
+//! `attack` on an accuracy that is a mean over pixels, random draws or the whole set.
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use super::data::{Files, Shard};
+use super::{Args, labels};
+use crate::attack::{Fooled, Jitter};
+use crate::cli::{output, terminal};
+use crate::error::{Result, ensure};
+use crate::io;
+
+const HEADING: &str = "Averaged attacks";
+
+#[derive(clap::Args, Default, PartialEq)]
+#[group(id = "averaged", multiple = true, conflicts_with_all = ["smallest", "plot", "sheet", "checkpoint"])]
+pub(super) struct Flags {
+    /// Find one change that is added to every sample
+    #[arg(long, conflicts_with = "patch", help_heading = HEADING)]
+    universal: bool,
+    /// Find one square patch of this side that works anywhere on any sample
+    #[arg(long, value_name = "PIXELS", help_heading = HEADING)]
+    patch: Option<usize>,
+    /// Lower a segmenter's share of right pixels
+    #[arg(long, help_heading = HEADING)]
+    per_pixel: bool,
+    /// Work under random shifts of up to this much
+    #[arg(long, value_name = "PIXELS", conflicts_with = "patch", help_heading = HEADING)]
+    shift: Option<f32>,
+    /// Work when enlarged or shrunk at random by up to this share
+    #[arg(long, value_name = "SHARE", help_heading = HEADING)]
+    scale: Option<f32>,
+    /// Work when turned at random by up to this much
+    #[arg(long, value_name = "DEGREES", help_heading = HEADING)]
+    turn: Option<f32>,
+    /// Work under normal noise of this standard deviation
+    #[arg(long, value_name = "SIGMA", help_heading = HEADING)]
+    noise: Option<f32>,
+    /// Judge each sample on this many draws of the above, or of the model's own randomness [default: 32]
+    #[arg(long, value_name = "N", help_heading = HEADING)]
+    draws: Option<usize>,
+}
+
+impl Flags {
+    pub fn are_given(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
+pub(super) fn run(args: &Args, began: Instant) -> Result<()> {
+    let Args { common, averaged: flags, .. } = args;
+    ensure!(args.shard == Shard::ALL, Options, "an averaged attack takes its whole set, and no --shard");
+    common.out.iter().try_for_each(io::check_output)?;
+    let is_picture = common.out.as_ref().is_some_and(io::is_picture);
+    let is_exact =
+        !is_picture || common.out.iter().all(|path| !matches!(&*io::extension(path), "jpg" | "jpeg" | "gif"));
+    ensure!(is_exact, Options, "the format of --out changes pixels, which would undo the attack; write a .png file");
+    let model = args.model.load()?.with_seed(common.seed);
+    let mut files = Files::open(&model, &args.input)?;
+    args.claims(&model, &files)?;
+    let samples = files.samples();
+    let is_signed = is_picture && flags.universal;
+    ensure!(!is_signed, Options, "a universal change has negative values, so --out must be an .npy or .npz file");
+    let are_many = is_picture && flags.patch.is_none() && samples > 1;
+    ensure!(!are_many, Options, "a picture holds one sample, but there are {samples}; give --out an .npz file");
+
+    let mut attack = args.attack(&model, &mut files)?.eight_bit(is_picture);
+    let given = args.labels(&model, &mut files)?;
+    if let Some(given) = given.map_or_else(|| args.folder_labels(&model, &files, None), |given| Ok(Some(given)))? {
+        attack = attack.labels(labels::classes(&given, if flags.per_pixel { given.data().len() } else { samples })?);
+    }
+    let [shift, scale, turn, noise] =
+        [flags.shift, flags.scale, flags.turn, flags.noise].map(Option::unwrap_or_default);
+    let jitter = Jitter::new().shift(shift).scale(scale).turn(turn).noise(noise);
+    let mut job = attack.inputs(files.whole()?).averaged().universal(flags.universal).jitter(jitter);
+    job = flags.patch.into_iter().fold(job, crate::attack::Averaged::patch);
+    job = flags.draws.into_iter().fold(job, crate::attack::Averaged::draws);
+    let device = common.device.open()?;
+    let Fooled { samples, draws, clean_accuracy, accuracy, on_target, input, found } =
+        job.run_with(&device, &mut terminal::monitor())?;
+
+    let [before, after] = [clean_accuracy, accuracy].map(|share| 100.0 * share);
+    let aimed = on_target.map(|share| format!(", {:.1}% on target", 100.0 * share)).unwrap_or_default();
+    terminal::print(format!(
+        "samples × draws: {samples} × {draws}\n{before:.1}% right when clean, {after:.1}% under attack{aimed}"
+    ))?;
+    let report = json!({
+        "samples": samples,
+        "draws": draws,
+        "steps": args.steps,
+        "target": args.target(&model)?,
+        "clean_accuracy": clean_accuracy,
+        "accuracy": accuracy,
+        "on_target": on_target,
+        "seconds": began.elapsed().as_secs_f64(),
+    });
+    common.write_report("attack", &device, report)?;
+    common.out.iter().try_for_each(|path| output::write(path, &model, &[(&input, found.clone())]))
+}

@@ -1,0 +1,35 @@
+//! The pictures in a folder.
+
+use std::path::{Path, PathBuf};
+
+use super::terminal::notice;
+use crate::error::{Result, ensure, error};
+use crate::io;
+
+/// In the order of their names, which is the order that labels must have. A folder that holds none itself gives those
+/// of its subfolders.
+pub(super) fn pictures(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_picture = |path: &PathBuf| io::is_picture(path) && !path.is_dir();
+    let mut paths = entries(folder)?;
+    if !paths.iter().any(is_picture) {
+        let inner = paths.into_iter().map(|path| if path.is_dir() { entries(&path) } else { Ok(vec![path]) });
+        paths = inner.collect::<Result<Vec<_>>>()?.concat();
+    }
+    let all = paths.len();
+    paths.retain(is_picture);
+    ensure!(!paths.is_empty(), Input, "the folder {} holds no pictures, nor do the folders in it", folder.display());
+    if paths.len() < all {
+        notice(format_args!("{} holds {} pictures; its other entries are left out", folder.display(), paths.len()));
+    }
+    Ok(paths)
+}
+
+/// Those that are not hidden, sorted.
+pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> =
+        entries.map_err(|cause: std::io::Error| error!(File, "{}: cannot be read: {cause}", folder.display()))?;
+    paths.retain(|path: &PathBuf| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    paths.sort();
+    Ok(paths)
+}

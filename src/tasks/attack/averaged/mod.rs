@@ -1,0 +1,90 @@
+//! Attacks on an accuracy that is a mean: over a segmenter's pixels, over random draws, or over a whole set.
+
+mod search;
+mod step;
+
+use super::{Attack, Jitter};
+use crate::engine::Device;
+use crate::error::Result;
+use crate::session::Monitor;
+use crate::tensor::Tensor;
+
+/// One change that should work for many answers at once. It takes its model, samples, radius, target, mask, bounds,
+/// steps and seed from an [`Attack`], and has a search of its own.
+///
+/// ```
+/// use backdrive::attack::{Attack, Jitter, Norm};
+/// use backdrive::{Device, Model, Tensor};
+///
+/// let model = Model::load("assets/digits.onnx")?;
+/// let attack = Attack::new(&model, Norm::Linf, [0.4]).input("image", Tensor::full([1, 28, 28, 1], 0.4)?).target(3);
+/// let fooled = attack.averaged().jitter(Jitter::new().shift(1.0).turn(5.0)).run(&Device::cpu())?;
+/// assert!(fooled.on_target > Some(0.9));
+/// # Ok::<(), backdrive::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Averaged {
+    attack: Attack,
+    universal: bool,
+    patch: Option<usize>,
+    jitter: Jitter,
+    draws: Option<usize>,
+}
+
+/// The result of an [`Averaged`] attack. Its shares count every pixel of every draw of every sample.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Fooled {
+    /// The samples that were attacked. After an interruption, the rest are left out.
+    pub samples: usize,
+    /// The random draws on which each sample was judged. None of them was seen by the search.
+    pub draws: usize,
+    /// The share that is right without the change, under the same kind of draws.
+    pub clean_accuracy: f64,
+    /// The share that is right with it.
+    pub accuracy: f64,
+    /// In a targeted attack, the share that is on target.
+    pub on_target: Option<f64>,
+    /// The name of the attacked input.
+    pub input: String,
+    /// The patch, the universal change that is added to a sample, or else the changed samples.
+    pub found: Tensor,
+}
+
+impl Averaged {
+    pub(super) fn new(attack: Attack) -> Self {
+        Self { attack, universal: false, patch: None, jitter: Jitter::new(), draws: None }
+    }
+
+    /// Looks for one change that is added to every sample, rather than for one for each.
+    pub fn universal(self, universal: bool) -> Self {
+        Self { universal, ..self }
+    }
+
+    /// Looks for one square patch with this side in pixels, which is laid anywhere on any sample. The radius and the
+    /// norm then play no part.
+    pub fn patch(self, side: usize) -> Self {
+        Self { patch: Some(side), ..self }
+    }
+
+    /// Sets the random changes of view.
+    pub fn jitter(self, jitter: Jitter) -> Self {
+        Self { jitter, ..self }
+    }
+
+    /// Sets the draws on which each sample is judged: 32 by default if anything is random, and else 1.
+    pub fn draws(self, draws: usize) -> Self {
+        Self { draws: Some(draws), ..self }
+    }
+
+    /// Searches and judges. A segmenter's labels are those of each sample's pixels, one sample after the other.
+    pub fn run(&self, device: &Device) -> Result<Fooled> {
+        self.run_with(device, &mut Monitor::new())
+    }
+
+    /// [`run`](Self::run), with progress in steps and notices. The monitor's checkpoint is not used.
+    pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Fooled> {
+        search::search(self, device, monitor)
+    }
+}
