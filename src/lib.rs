@@ -63,11 +63,11 @@ mod whole;
 
 pub use engine::{Device, DeviceKind, Precision};
 pub use error::{Error, ErrorKind, Result};
-pub use model::{Download, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo};
+pub use model::{Download, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo, Tokenized};
 pub use search::{Adam, Lbfgs, Optimizer, Sgd, Sign};
 pub use session::{
-    Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Monitor, Optimization, Optimized, Progress, Run,
-    Side, Tensors,
+    Differentiable, Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Monitor, Optimization,
+    Optimized, Progress, Run, Side, Tensors,
 };
 pub use table::Table;
 pub use tasks::{attack, design, dream, explain, falsify, style};

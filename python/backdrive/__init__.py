@@ -4,12 +4,14 @@
     done = model.optimize(image, minimize="cross_entropy(probabilities, 3)", bounds={"image": (0, 1)})
     three = done.inputs["image"]
 
-Start from `load` or one of the `from_` functions. `backdrive.ray` attacks a data set on many machines.
+Start from `load` or one of the `from_` functions. `backdrive.ray` attacks a data set on many machines, and
+`backdrive.torch` makes a model a PyTorch layer.
 """
 
 from . import _native
 from ._attack import Attacked, Attacker, Fooled, Tally
 from ._device import Device, adapters
+from ._function import Function
 from ._keras import from_keras
 from ._model import Model, load
 from ._native import Notice, Progress
@@ -18,6 +20,7 @@ from ._run import Run
 from ._sklearn import from_sklearn
 from ._tables import Designed
 from ._torch import from_torch
+from ._transformers import from_transformers
 
 __version__: str = _native.VERSION
 
@@ -30,6 +33,7 @@ __all__ = [
     "Dreamed",
     "Explanation",
     "Fooled",
+    "Function",
     "Model",
     "Notice",
     "Optimized",
@@ -42,5 +46,6 @@ __all__ = [
     "from_keras",
     "from_sklearn",
     "from_torch",
+    "from_transformers",
     "load",
 ]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Literal, Unpack
+from typing import Literal, TypeAlias, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -10,9 +10,12 @@ from . import _native, _options
 from ._arrays import Array, Inputs, by_name
 from ._attack import Attacked, Attacker, Fooled
 from ._device import DeviceLike, opened
+from ._function import Function
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
 from ._run import Run
 from ._tables import Designed, Rows, cells, designed, variable_cells
+
+_Recipe: TypeAlias = tuple[Callable[..., "Model"], tuple[object, ...]]
 
 
 class Model:
@@ -34,10 +37,10 @@ class Model:
     def __init__(self, source: str | bytes, preprocess: _options.Preprocess) -> None:
         self._model = _native.Model(source, preprocess)
         is_path = isinstance(source, str) and not source.startswith("hf:")
-        self._recipe = (os.path.abspath(source) if is_path else source, preprocess)
+        self._recipe: _Recipe = Model, (os.path.abspath(source) if is_path else source, preprocess)
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[str | bytes, _options.Preprocess]]:
-        return Model, self._recipe
+    def __reduce__(self) -> "_Recipe":
+        return self._recipe
 
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
@@ -57,6 +60,38 @@ class Model:
     def tensor_names(self) -> list[str]:
         """The names of the inputs and of every tensor that is computed, in the order in which they are."""
         return self._model.tensor_names()
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """The name of each class, if the model's configuration gives them."""
+        return self._model.class_names()
+
+    def tokenize(self, text: str) -> dict[str, Array]:
+        """The inputs for a text, from the tokenizer that came with the model."""
+        return self._model.tokenize(text)
+
+    def then(self, name: str, other: "Model") -> "Model":
+        """This model's first output fed to `other`, whose tensors are called "NAME.TENSOR"."""
+        return _made(self._model.then(name, other._model), (Model.then, (self, name, other)))
+
+    def beside(self, name: str, other: "Model") -> "Model":
+        """This model's first input fed to `other` too, whose tensors are called "NAME.TENSOR"."""
+        return _made(self._model.beside(name, other._model), (Model.beside, (self, name, other)))
+
+    def function(self, tensors: _options.Names = None, *, device: DeviceLike = "auto") -> Function:
+        """The model's outputs, or any `tensors` in it, as a compiled function with derivatives."""
+        names = [tensors] if isinstance(tensors, str) else list(tensors or [])
+        return Function(_native.Layer(self._model, opened(device), [tensor.name for tensor in self.inputs], names))
+
+    def compile_grad(
+        self, goal: str, arguments: Sequence[str] = (), *, device: DeviceLike = "auto"
+    ) -> Callable[..., tuple[float, Array]]:
+        """A function that gives the value of `goal`, and its gradient for the first argument in that one's shape.
+
+        `arguments` names its arrays, by default the model's inputs. It is compiled once for each of their shapes, and
+        works in one thread at a time. It suits `scipy.optimize.minimize(f, start, jac=True)`.
+        """
+        return _native.Goal(self._model, opened(device), arguments or [tensor.name for tensor in self.inputs], goal)
 
     def eval(
         self,
@@ -250,26 +285,30 @@ class Model:
 
     def explain(
         self,
-        inputs: Inputs,
+        inputs: Inputs | str,
         method: Literal["saliency", "smoothgrad", "integrated-gradients", "grad-cam"],
         *,
         device: DeviceLike = "auto",
         **options: Unpack[_options.Explain],
     ) -> Explanation:
-        """Shares out the credit for a class's logit among the elements of the inputs.
+        """Shares out the credit for a class's logit among the elements of the inputs, or the tokens of a text.
 
         Keyword Args:
             target: The class to explain; by default each sample's predicted one.
             scores: The tensor that holds the class scores; by default the first output.
-            layer: Grad-CAM's layer; by default the last that has a height and a width.
+            layer: Grad-CAM's layer; by default the last that has positions.
             baselines: By input, where integrated gradients start; 0 by default.
             steps: The points of integrated gradients, or SmoothGrad's noisy copies; 50 by default.
             noise: SmoothGrad's standard deviation, as a share of each sample's range; 0.15 by default.
             seed: Seeds that noise.
+            baseline_token: For a text, the token that integrated gradients start from, such as "[PAD]".
+            faithfulness: Whether to measure how the logit falls as the top features are removed.
+            class_axis: The axis of the scores that holds the classes, where the model leaves that open.
 
         It also takes `wrt` and `progress`.
         """
-        return Explanation(**_native.explain(self._model, opened(device), method, self._given(inputs, **options)))
+        settings = {**options, "text": inputs} if isinstance(inputs, str) else self._given(inputs, **options)
+        return Explanation(**_native.explain(self._model, opened(device), method, settings))
 
     def dream(self, layer: str, *, device: DeviceLike = "auto", **options: Unpack[_options.Dream]) -> Dreamed:
         """Makes pictures that excite the tensor `layer`.
@@ -324,13 +363,19 @@ class Model:
         return {**options, "inputs": by_name(self._model, inputs)}
 
 
+def _made(native: _native.Model, recipe: _Recipe) -> Model:
+    model = Model.__new__(Model)
+    model._model, model._recipe = native, recipe
+    return model
+
+
 def load(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview, **preprocess: Unpack[_options.Preprocess]
 ) -> Model:
-    """Loads an ONNX file or its bytes, a timm folder, or "hf:OWNER/NAME" from the Hugging Face hub.
+    """Loads an ONNX file or its bytes, a model's folder, or "hf:OWNER/NAME" from the Hugging Face hub.
 
     The keywords turn RGB in 0..1 into what the model expects. They apply in this order and inside the computation, so
-    bounds, radii and gradients stay in RGB 0..1. A timm model starts with the values of its configuration.
+    bounds, radii and gradients stay in RGB 0..1. A model from a folder or the hub starts with its own.
 
     Keyword Args:
         pixel_max: Multiplies by the value that stands for white, such as 255.

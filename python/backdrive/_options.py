@@ -99,6 +99,9 @@ class Falsify(Watch, total=False):
 
 
 class Explain(Watch, total=False):
+    class_axis: int | None
+    baseline_token: str | None
+    faithfulness: bool | None
     target: int | None
     wrt: Names
     scores: str | None

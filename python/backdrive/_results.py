@@ -1,6 +1,6 @@
 """What jobs return."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +82,10 @@ class Explanation:
         baseline_logits: For integrated gradients, the logit at each sample's baseline. Else empty.
         completeness_errors: For integrated gradients, each sample's sum of attributions minus the rise of its
             logit from the baseline. Else empty.
+        tokens: For a text, its tokens. Else empty.
+        token_scores: For a text, the sum of each token's attributions. Else empty.
+        faithfulness: If asked for: each sample's mean fall of the logit as its features are removed, by their
+            attribution and in a random order.
     """
 
     attributions: dict[str, Array]
@@ -89,6 +93,9 @@ class Explanation:
     logits: Array
     baseline_logits: Array
     completeness_errors: Array
+    tokens: list[str] = field(default_factory=list)
+    token_scores: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+    faithfulness: list[tuple[float, float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,20 @@
 """Models from PyTorch."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
+
 from . import _options
 from ._model import Model, load
+from ._native import Notice
 
 if TYPE_CHECKING:
     import torch
+
+# The share of a gradient's length by which the two may differ.
+_TOLERANCE = 0.02
 
 
 def from_torch(
@@ -20,6 +27,9 @@ def from_torch(
 ) -> Model:
     """Exports a module in memory, as it computes in `eval` mode, and loads it. It needs `backdrive[torch]`.
 
+    An export drops `.detach()` and custom backward passes. One gradient at `example` is therefore compared with
+    PyTorch's, and a `Notice` says if they differ.
+
     Args:
         module: It is left in the mode that it was in. Later changes to its weights do not reach the model.
         example: The argument or arguments of `forward`. With a batch of one, the model takes any batch.
@@ -29,18 +39,53 @@ def from_torch(
     """
     import torch
 
+    arguments = example if isinstance(example, tuple) else (example,)
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
     try:
         program = torch.onnx.export(
             module,
-            example if isinstance(example, tuple) else (example,),
+            arguments,
             input_names=input_names,
             output_names=output_names,
             dynamo=True,
             verbose=False,
         )
+        assert program is not None
+        exported = program.model_proto.SerializeToString()
+        _compare_gradients(module, arguments, exported)
     finally:
         for part, training in modes:
             part.training = training
-    return load(program.model_proto.SerializeToString(), **preprocess)
+    return load(exported, **preprocess)
+
+
+def _compare_gradients(module: "torch.nn.Module", arguments: tuple["torch.Tensor", ...], exported: bytes) -> None:
+    import torch
+
+    if not all(isinstance(array, torch.Tensor) for array in arguments):
+        return
+    inputs = [array.detach().clone().requires_grad_(array.is_floating_point()) for array in arguments]
+    free = [array for array in inputs if array.requires_grad]
+    with torch.enable_grad():
+        result = module(*inputs)
+        while not isinstance(result, torch.Tensor):
+            result = next(iter(result.values() if hasattr(result, "values") else result))
+        if not free or not result.is_floating_point():
+            return
+        vector = torch.from_numpy(np.random.default_rng(0).normal(size=result.shape)).to(result)
+        anchor = sum(0 * array.sum() for array in free)
+        theirs = [part.numpy(force=True) for part in torch.autograd.grad((result * vector).sum() + anchor, free)]
+    try:
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            model = load(exported)
+        layer = model.function(model.outputs[0].name, device="cpu")._layer
+        layer.forward([array.numpy(force=True) for array in inputs])
+        ours = layer.backward([vector.numpy(force=True)])
+    except (ValueError, TypeError, RuntimeError) as cause:
+        warnings.warn(f"the export's gradient could not be compared with PyTorch's: {cause}", Notice, stacklevel=3)
+        return
+    wanted, found = (np.concatenate([part.ravel() for part in side]) for side in (theirs, ours))
+    if not np.linalg.norm(wanted - found) <= _TOLERANCE * np.linalg.norm(wanted) + 1e-12:
+        text = "the export's gradient differs from PyTorch's: it has lost any .detach() or custom backward pass"
+        warnings.warn(text, Notice, stacklevel=3)

@@ -3,6 +3,7 @@
 
 mod array;
 mod attack;
+mod compiled;
 mod design;
 mod device;
 mod errors;
@@ -16,6 +17,8 @@ mod watch;
 mod _native {
     #[pymodule_export]
     use crate::attack::{Attacker, attack_averaged};
+    #[pymodule_export]
+    use crate::compiled::{Goal, Layer};
     #[pymodule_export]
     use crate::design::design;
     #[pymodule_export]

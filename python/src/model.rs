@@ -63,6 +63,22 @@ impl Model {
         self.0.inputs().iter().map(TensorInfo::texts).collect()
     }
 
+    fn class_names(&self) -> Option<&[String]> {
+        self.0.class_names()
+    }
+
+    fn tokenize<'py>(&self, py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyDict>> {
+        named(py, &detached(py, || self.0.tokenize(text))?.inputs)
+    }
+
+    fn then(&self, name: &str, next: &Self) -> PyResult<Self> {
+        self.0.then(name, &next.0).map(Self).map_err(exception)
+    }
+
+    fn beside(&self, name: &str, other: &Self) -> PyResult<Self> {
+        self.0.beside(name, &other.0).map(Self).map_err(exception)
+    }
+
     fn tensor_names(&self) -> Vec<&str> {
         self.0.tensor_names()
     }

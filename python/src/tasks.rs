@@ -56,6 +56,7 @@ pub fn explain<'py>(py: Python<'py>, model: &Model, device: &Device, method: &st
     job = options.take("target")?.into_iter().fold(job, Explain::class);
     job = options.by_name("baselines")?.into_iter().fold(job, |job, (name, Array(start))| job.baseline(name, start));
     apply!(options, job, scores: String, layer: String, steps: usize, noise: f64, seed: u64);
+    apply!(options, job, class_axis: usize, text: String, baseline_token: String, faithfulness: bool);
     let done = watched(py, options, |monitor| job.run_with(&device.0, monitor))?;
     fields!(
         py,
@@ -64,6 +65,9 @@ pub fn explain<'py>(py: Python<'py>, model: &Model, device: &Device, method: &st
         logits: floats(py, &done.logits)?,
         baseline_logits: floats(py, &done.baseline_logits)?,
         completeness_errors: floats(py, &done.completeness_errors)?,
+        tokens: &done.tokens,
+        token_scores: floats(py, &done.token_scores)?,
+        faithfulness: done.faithfulness.iter().map(|falls| (falls.by_attribution, falls.at_random)).collect::<Vec<_>>(),
     )
 }
 

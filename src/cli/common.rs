@@ -151,16 +151,43 @@ pub(super) fn describe(device: &Device) -> String {
 /// MODEL, and what happens to a picture before its first layer.
 #[derive(clap::Args)]
 pub(super) struct ModelArgs {
-    /// An ONNX file, hf:OWNER/NAME, or a folder with config.json and model.safetensors
+    /// An ONNX file, hf:OWNER/NAME, or a model's folder
     pub model: PathBuf,
+    /// Give the same input to this model too, whose tensors are called NAME.TENSOR
+    #[arg(long, value_name = "NAME=MODEL", value_parser = named_model, help_heading = "More models")]
+    beside: Vec<(String, PathBuf)>,
+    /// Then feed the first output to this model, whose tensors are called NAME.TENSOR
+    #[arg(long, value_name = "NAME=MODEL", value_parser = named_model, help_heading = "More models")]
+    then: Vec<(String, PathBuf)>,
     #[command(flatten)]
     pub preprocess: PreprocessArgs,
 }
 
 impl ModelArgs {
     pub fn load(&self) -> Result<Model> {
-        self.preprocess.load(&self.model)
+        let mut model = self.preprocess.load(&self.model)?;
+        for (name, source) in &self.beside {
+            model = model.beside(name, &download(source)?)?;
+        }
+        self.then.iter().try_fold(model, |model, (name, source)| model.then(name, &download(source)?))
     }
+}
+
+fn named_model(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let named = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    named.map(|(name, source)| (name.into(), source.into())).ok_or("expected NAME=MODEL, such as judge=model.onnx")
+}
+
+/// Loads a model, with a bar while it downloads.
+fn download(source: &Path) -> Result<Model> {
+    let shown = OnceLock::new();
+    let model = Model::load_with_progress(source, move |download| {
+        let bar = shown.get_or_init(|| terminal::bar("downloading {bar:30} {bytes}/{total_bytes} ({eta} left)"));
+        bar.set_length(download.total);
+        bar.set_position(download.done);
+    })?;
+    model.notices().iter().for_each(notice);
+    Ok(model)
 }
 
 #[derive(clap::Args)]
@@ -207,15 +234,9 @@ enum LayoutChoice {
 }
 
 impl PreprocessArgs {
-    /// Loads a model, with a bar while it downloads. Each flag overrides that part of the model's own preprocessing.
+    /// Loads a model. Each flag overrides that part of the model's own preprocessing.
     pub fn load(&self, source: &Path) -> Result<Model> {
-        let shown = OnceLock::new();
-        let mut model = Model::load_with_progress(source, move |download| {
-            let bar = shown.get_or_init(|| terminal::bar("downloading {bar:30} {bytes}/{total_bytes} ({eta} left)"));
-            bar.set_length(download.total);
-            bar.set_position(download.done);
-        })?;
-        model.notices().iter().for_each(notice);
+        let mut model = download(source)?;
         let mut steps = model.preprocess().clone();
         if let Some(white) = self.pixel_max {
             steps = steps.pixel_max(white);

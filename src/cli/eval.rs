@@ -8,9 +8,13 @@ use super::common::{Common, ModelArgs};
 use super::inputs::InputArgs;
 use super::profile::ProfileArgs;
 use super::{output, terminal};
-use crate::Evaluation;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::{Evaluation, Model, Tensor};
+
+/// The classes that are shown for a sample, and the samples.
+const LIKELIEST: usize = 5;
+const SAMPLES_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -44,6 +48,25 @@ pub(super) fn run(args: Args) -> Result<()> {
     let fields = json!({ "seconds": start.elapsed().as_secs_f64() });
     let arrays: Vec<_> = results.iter().map(|(name, array)| (name, array.clone())).collect();
     output::summarize(&arrays)?;
+    if let Some((_, scores)) = arrays.first().filter(|_| args.tensor.is_empty()) {
+        print_likeliest(&model, scores)?;
+    }
     args.common.write_report("eval", &device, fields)?;
     args.common.out.iter().try_for_each(|path| output::write(path, &model, &arrays))
+}
+
+/// Each sample's highest scores, if they are those of classes that have names.
+fn print_likeliest(model: &Model, scores: &Tensor) -> Result<()> {
+    let Some(names) = model.class_names().filter(|names| scores.shape().get(1..) == Some(&[names.len()])) else {
+        return Ok(());
+    };
+    for (sample, row) in scores.data().chunks(names.len().max(1)).enumerate().take(SAMPLES_SHOWN) {
+        let mut classes: Vec<_> = (0..row.len()).collect();
+        classes.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+        terminal::print(format_args!("sample {sample}:"))?;
+        for &class in classes.iter().take(LIKELIEST) {
+            terminal::print(format_args!("{:>12}  {class:>4}  {}", terminal::number(row[class]), names[class]))?;
+        }
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod photos;
 mod summary;
+mod words;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -12,7 +13,7 @@ use serde_json::json;
 use super::common::{Common, ModelArgs};
 use super::inputs::{InputArgs, split, varied};
 use super::{output, terminal};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::explain::{Explain, Method};
 use crate::{Model, Tensor, io};
 use photos::Photos;
@@ -24,9 +25,9 @@ pub(super) struct Args {
     /// How the credit is shared out
     #[arg(long, value_enum)]
     method: MethodChoice,
-    /// The class to explain [default: each sample's predicted one]
-    #[arg(long, value_name = "N")]
-    class: Option<usize>,
+    /// The class to explain, by number or name [default: each sample's predicted one]
+    #[arg(long, value_name = "CLASS")]
+    class: Option<String>,
     /// The tensor that holds the classes' scores, or a part such as logits[:,-1] [default: the first output]
     #[arg(long, value_name = "NAME")]
     tensor: Option<String>,
@@ -42,6 +43,12 @@ pub(super) struct Args {
     /// Where integrated gradients start: a number, or files as for --input [default: 0]
     #[arg(long, value_name = "NUMBER|[NAME=]FILE", allow_negative_numbers = true)]
     baseline: Vec<PathBuf>,
+    /// For a text: start from this token, such as [PAD], in the place of each word
+    #[arg(long, value_name = "TOKEN", requires = "text", conflicts_with = "baseline")]
+    baseline_token: Option<String>,
+    /// Measure how far the score falls as the top features are removed, beside a random order
+    #[arg(long)]
+    faithfulness: bool,
     /// Points of integrated gradients, or noisy copies of SmoothGrad [default: 50]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
@@ -66,8 +73,17 @@ enum MethodChoice {
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
-    args.common.check()?;
-    let model = args.model.load()?.with_seed(args.common.seed);
+    let page = args.common.out.as_deref().filter(|out| matches!(&*io::extension(out), "html" | "htm"));
+    ensure!(
+        page.is_none() || args.inputs.text.is_some(),
+        Options,
+        "only the explanation of a --text is written as a page"
+    );
+    if page.is_some() { args.common.check_writable() } else { args.common.check() }?;
+    let mut model = args.model.load()?.with_seed(args.common.seed);
+    if let Some(tokens) = model.next_tokens()? {
+        model = model.with_class_names(tokens);
+    }
     let baselines = args.baseline.iter().filter(|baseline| number(baseline).is_none()).map(|file| split(file).1);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?.reads("--baseline", baselines)?;
     let inputs = args.inputs.read(&model)?;
@@ -75,7 +91,11 @@ pub(super) fn run(args: Args) -> Result<()> {
     let explained = varied(&model, &inputs, &args.wrt);
     let of_layer = matches!(args.method, MethodChoice::GradCam);
     let photos = match &args.common.out {
-        Some(out) if io::is_picture(out) && explained.is_empty() && !model.inner_names(&args.wrt)?.is_empty() => {
+        Some(out)
+            if io::is_picture(out)
+                && explained.is_empty()
+                && (args.inputs.text.is_some() || !model.inner_names(&args.wrt)?.is_empty()) =>
+        {
             return Err(error!(Options, "{}: an inner tensor is no picture; write .npz or .npy", out.display()));
         }
         // The job will say which input is missing or misspelt.
@@ -100,15 +120,31 @@ pub(super) fn run(args: Args) -> Result<()> {
         "classes": explanation.classes,
         "logits": explanation.logits,
         "completeness_errors": explanation.completeness_errors,
+        "tokens": explanation.tokens,
+        "token_scores": explanation.token_scores,
+        "faithfulness": explanation.faithfulness.iter().map(|measure| json!({ "by_attribution": measure.by_attribution, "at_random": measure.at_random })).collect::<Vec<_>>(),
         "seconds": start.elapsed().as_secs_f64(),
     });
     args.common.write_report("explain", &device, fields)?;
-    terminal::print(summary::describe(&explanation, &inputs, args.top).trim_end())?;
+    let summary = summary::describe(&explanation, &model, &inputs, args.top);
+    terminal::print(summary.trim_end())?;
+    if let Some(text) = &args.inputs.text {
+        let words = words::Words::new(model.tokenize(text)?, &explanation);
+        words.print(args.top)?;
+        if let Some(path) = page {
+            return io::write_bytes(path, words.page(&summary)?.as_bytes());
+        }
+    }
     match (&args.common.out, photos) {
         (Some(out), Some(photos)) => io::write_picture(out, &photos.heat_maps(&explanation, of_layer)?),
         (Some(out), None) => io::write_arrays(out, &explanation.attributions.0),
         (None, _) => {
-            terminal::notice("--out FILE.npz saves the attributions, and --out FILE.png a picture's heat map");
+            let shown = if args.inputs.text.is_some() {
+                "FILE.html the coloured text"
+            } else {
+                "FILE.png a picture's heat map"
+            };
+            terminal::notice(format_args!("--out FILE.npz saves the attributions, and --out {shown}"));
             Ok(())
         }
     }
@@ -123,7 +159,10 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
     };
     let mut explain = args.wrt.iter().fold(Explain::new(model, method).seed(args.common.seed), Explain::wrt);
     explain = explain.inputs(inputs.iter().cloned());
-    explain = args.class.into_iter().fold(explain, Explain::class);
+    explain =
+        args.class.as_ref().map(|class| model.class(class)).transpose()?.into_iter().fold(explain, Explain::class);
+    explain = args.inputs.text.iter().fold(explain, Explain::text).faithfulness(args.faithfulness);
+    explain = args.baseline_token.iter().fold(explain, Explain::baseline_token);
     explain = args.class_axis.into_iter().fold(explain, Explain::class_axis);
     explain = args.tensor.iter().fold(explain, Explain::scores);
     explain = args.layer.iter().fold(explain, Explain::layer);
@@ -132,10 +171,11 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
     for baseline in &args.baseline {
         let arrays = match number(baseline) {
             Some(value) if !args.wrt.is_empty() => args.wrt.iter().map(|name| (name.clone(), value.into())).collect(),
+            Some(value) if args.inputs.text.is_some() => vec![(model.embeddings()?.into(), value.into())],
             Some(value) => {
                 varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.into())).collect()
             }
-            None => InputArgs { input: vec![baseline.clone()] }.read(model)?,
+            None => InputArgs { input: vec![baseline.clone()], text: None }.read(model)?,
         };
         explain = arrays.into_iter().fold(explain, |explain, (name, array)| explain.baseline(name, array));
     }

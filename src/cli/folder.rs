@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::inputs;
 use super::terminal::notice;
 use crate::error::{Result, ensure, error};
-use crate::io;
+use crate::{Model, Tensor, io};
 
 /// In the order of their names, which is the order that labels must have. A folder that holds none itself gives those
 /// of its subfolders.
@@ -22,6 +23,17 @@ pub(super) fn pictures(folder: &Path) -> Result<Vec<PathBuf>> {
         notice(format_args!("{} holds {} pictures; its other entries are left out", folder.display(), paths.len()));
     }
     Ok(paths)
+}
+
+/// All the [`pictures`] as the input `name` takes them, at the size of the first.
+pub(super) fn batch(model: &Model, name: &str, folder: &Path) -> Result<Tensor> {
+    let paths = pictures(folder)?;
+    let first = inputs::fit(model, name, &io::read_picture(&paths[0])?, &paths[0])
+        .map_err(|error| error.at(paths[0].display()))?;
+    let rest =
+        paths[1..].iter().map(|path| inputs::read_like(model, name, path, &first)).collect::<Result<Vec<_>>>()?;
+    let values: Vec<_> = [&first].into_iter().chain(&rest).flat_map(Tensor::data).copied().collect();
+    Tensor::new([&[paths.len()], first.shape().strip_prefix(&[1]).unwrap_or(first.shape())].concat(), values)
 }
 
 /// Those that are not hidden, sorted.

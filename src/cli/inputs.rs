@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::tables;
 use super::terminal::notice;
+use super::{folder, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, Contents};
 use crate::tasks::picture::to_batch;
@@ -12,26 +12,45 @@ use crate::{Layout, Model, Tensor, TensorInfo};
 
 #[derive(clap::Args)]
 pub(super) struct InputArgs {
-    /// Arrays by name from an .npz file, a .csv table, one .npy file or picture, or NAME=1,2,3; repeat it for more
+    /// Arrays by name from an .npz file, a .csv table, one .npy file, picture or WAV file, a folder of pictures, or NAME=1,2,3; repeat it for more
     #[arg(long, value_name = "[NAME=]FILE")]
     pub input: Vec<PathBuf>,
+    /// A text for a model that comes with a tokenizer
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    pub text: Option<String>,
 }
 
 impl InputArgs {
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.input.iter().map(|argument| split(argument).1)
+    /// The files that are read, those in folders too.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let within = |path: PathBuf| folder::entries(&path).unwrap_or(vec![path]);
+        self.input.iter().map(|argument| split(argument).1.to_owned()).flat_map(within).flat_map(within)
     }
 
     /// Every given array with its name, whether or not it is one of the model's inputs.
     /// A picture has become a batch of one in the model's layout and size.
     pub fn read(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
-        let mut arrays = Vec::new();
+        let mut arrays =
+            self.text.as_ref().map_or(Ok(Vec::new()), |text| model.tokenize(text).map(|text| text.inputs.0))?;
         for argument in &self.input {
             let (name, path) = split(argument);
             let named = || name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path));
             let typed = named().ok().map(|name| tables::typed(model, name, path)).transpose()?.flatten();
             if typed.is_none() && tables::is_table(path) {
                 arrays.extend(tables::read(model, name, path, &[])?);
+                continue;
+            }
+            if typed.is_none() && path.is_dir() {
+                arrays.push((named()?.into(), folder::batch(model, named()?, path)?));
+                continue;
+            }
+            if typed.is_none() && io::extension(path) == "wav" {
+                let (sound, rate) = io::read_sound(path)?;
+                notice(format_args!(
+                    "{} has {rate} samples a second; it is not resampled or normalised",
+                    path.display()
+                ));
+                arrays.push((named()?.into(), sound));
                 continue;
             }
             match (typed.map_or_else(|| io::read(path), |array| Ok(Contents::Array(array)))?, name) {
@@ -91,7 +110,7 @@ fn pick(arrays: Vec<(String, Tensor)>, name: &str, path: &Path) -> Result<Tensor
 
 /// `picture` in this shape: stretched, or cut around its centre if the model's preprocessing says so. One that has the
 /// size already is taken to have been cut.
-pub(super) fn framed(model: &Model, picture: &Tensor, shape: [usize; 3]) -> Result<Tensor> {
+fn framed(model: &Model, picture: &Tensor, shape: [usize; 3]) -> Result<Tensor> {
     let (&[height, width, channels], Some(share)) = (picture.shape(), model.preprocess().crop) else {
         return io::fit_picture(picture, shape);
     };
@@ -104,6 +123,18 @@ pub(super) fn framed(model: &Model, picture: &Tensor, shape: [usize; 3]) -> Resu
     let lines = picture.data().chunks(width * channels).skip((height - h) / 2).take(h);
     let cut: Vec<_> = lines.flat_map(|line| &line[(width - w) / 2 * channels..][..w * channels]).copied().collect();
     io::fit_picture(&Tensor::new([h, w, channels], cut)?, shape)
+}
+
+/// The picture at `path` as the input `name` takes it, in the shape of the `first` of its set.
+pub(super) fn read_like(model: &Model, name: &str, path: &Path, first: &Tensor) -> Result<Tensor> {
+    let mut picture = io::read_picture(path)?;
+    if let Some((shape, layout)) = super::output::as_pictures(model, name, first.shape()) {
+        let [channels, height, width] = layout.axes().map(|axis| shape[axis]);
+        picture = framed(model, &picture, [height, width, channels])?;
+    }
+    fit(model, name, &picture, path)
+        .and_then(|fitted| fitted.reshape(first.shape()))
+        .map_err(|error| error.at(path.display()))
 }
 
 /// A picture as the input `name` takes it. One that is data for the goal is made to match the model's pictures.

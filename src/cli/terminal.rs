@@ -42,7 +42,7 @@ fn say(kind: &str, text: impl Display) {
 }
 
 /// Names come from files, and must not reach a terminal as its control codes.
-fn printable(text: impl Display) -> String {
+pub(super) fn printable(text: impl Display) -> String {
     text.to_string().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }
 

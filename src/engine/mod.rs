@@ -196,6 +196,19 @@ impl Machine {
         Ok(())
     }
 
+    /// Computes the [early outputs](Program::early_outputs) for new inputs. Only a step checks promises, so a program
+    /// with any takes one.
+    pub fn prepare(&mut self) -> Result<()> {
+        let promises = self.promises.as_ref().map(Promises::len);
+        promises.iter().try_for_each(|&len| self.store(promises::LOG, &vec![0.0; len]))?;
+        self.submit(usize::from(promises.is_some()))
+    }
+
+    /// Says that the next step's gradients may be of quite another size than the last one's.
+    pub fn forget_loss_scale(&mut self) {
+        self.unscaled = true;
+    }
+
     /// Takes `steps` steps and waits for them.
     pub fn run(&mut self, steps: usize) -> Result<()> {
         self.submit(steps)?;

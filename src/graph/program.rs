@@ -35,6 +35,8 @@ pub(crate) struct Program<'g> {
     pub records: Vec<Record>,
     /// The inputs that a checkpoint keeps. Files hold these names, so each must stay as it is in every release.
     pub names: Vec<(String, Port)>,
+    /// Whether the outputs that depend on no state are ready after the set-up, before any step.
+    pub early_outputs: bool,
 }
 
 impl<'g> Program<'g> {
@@ -46,6 +48,7 @@ impl<'g> Program<'g> {
             updates: Vec::new(),
             records: Vec::new(),
             names: Vec::new(),
+            early_outputs: false,
         }
     }
 
@@ -113,6 +116,7 @@ impl<'g> Program<'g> {
                 .map(|_| Record { log: next(), position: next(), value: next(), when: next() })
                 .collect(),
             names: self.names.clone(),
+            early_outputs: self.early_outputs,
         }
     }
 }

@@ -20,6 +20,7 @@ mod columns;
 mod heat;
 mod npy;
 mod pictures;
+mod sound;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -32,6 +33,7 @@ pub use heat::heat_map;
 pub use pictures::fit_picture;
 #[cfg(feature = "cli")]
 pub(crate) use pictures::is_picture;
+pub use sound::read_sound;
 pub(crate) use whole::check_writable;
 #[cfg(feature = "cli")]
 pub(crate) use whole::write_bytes;

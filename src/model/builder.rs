@@ -10,7 +10,7 @@ use crate::graph::Graph;
 use crate::tensor::Tensor;
 
 /// The version of ONNX whose meaning the nodes have.
-const OPSET: i64 = 24;
+pub(super) const OPSET: i64 = 24;
 
 /// Builds a [`Model`] from weights that you hold.
 ///
@@ -46,9 +46,16 @@ struct Draft {
 }
 
 enum Part {
-    Input(Vec<usize>),
+    /// With its shape, in which an axis may be open.
+    Input(Vec<Option<usize>>, Kind),
+    /// An optional operand that is left out.
+    Absent,
     Weight(Weight),
-    Node { op: &'static str, operands: Vec<usize>, attributes: Vec<(String, Attribute)> },
+    Node {
+        op: &'static str,
+        operands: Vec<usize>,
+        attributes: Vec<(String, Attribute)>,
+    },
 }
 
 impl ModelBuilder {
@@ -59,7 +66,17 @@ impl ModelBuilder {
 
     /// A new input. `shape` is that of one sample; the model takes any number of them along a first axis.
     pub fn input(&self, name: &str, shape: impl Into<Vec<usize>>) -> Layer<'_> {
-        self.add(Part::Input(shape.into())).named(name)
+        let shape = [None].into_iter().chain(shape.into().into_iter().map(Some));
+        self.add(Part::Input(shape.collect(), Kind::Float)).named(name)
+    }
+
+    /// An input with an integer for each of any number of positions.
+    pub(super) fn sequence(&self, name: &str) -> Layer<'_> {
+        self.add(Part::Input(vec![None, None], Kind::Integer)).named(name)
+    }
+
+    pub(super) fn absent(&self) -> Layer<'_> {
+        self.add(Part::Absent)
     }
 
     /// A fixed tensor. It has no batch axis.
@@ -77,7 +94,9 @@ impl ModelBuilder {
         let mut model = Model::new(self.network()?);
         let graph = Graph::new();
         let shapes = |batch: usize| {
-            let one = |input| [&[batch], &model.usual_shape(input).unwrap_or_default()[1..]].concat();
+            let one = |input: &TensorInfo| {
+                Vec::from_iter(input.shape().unwrap_or_default().iter().map(|len| len.unwrap_or(batch)))
+            };
             let inputs: Vec<_> = model.inputs().iter().map(|input| (input.name(), graph.input(&one(input)))).collect();
             let names: Vec<_> = model.outputs().iter().map(TensorInfo::name).chain(model.tensor_names()).collect();
             Ok::<_, Error>(model.lower(&graph, &inputs, &names)?.into_iter().map(|x| x.shape()).collect::<Vec<_>>())
@@ -96,6 +115,7 @@ impl ModelBuilder {
         ensure!(!outputs.is_empty(), Model, "{} has no output; call `output` on its last layer", self.name);
         let name = |(index, (name, part)): (usize, &(Option<String>, Part))| match part {
             Part::Node { op, .. } => name.clone().unwrap_or_else(|| format!("{}:{index}", op.to_lowercase())),
+            Part::Absent => String::new(),
             _ => name.clone().unwrap_or_else(|| format!("weights:{index}")),
         };
         let names: Vec<_> = tensors.iter().enumerate().map(name).collect();
@@ -104,11 +124,8 @@ impl ModelBuilder {
         network.outputs = outputs.into_iter().map(|index| info(&names[index], None)).collect();
         for (name, (_, part)) in names.iter().zip(tensors) {
             match part {
-                Part::Input(shape) => {
-                    network
-                        .inputs
-                        .push(info(name, Some([None].into_iter().chain(shape.into_iter().map(Some)).collect())));
-                }
+                Part::Input(shape, kind) => network.inputs.push(TensorInfo::new(name.clone(), Some(shape), kind)),
+                Part::Absent => {}
                 Part::Weight(weight) => drop(network.weights.insert(name.clone(), Ok(weight))),
                 Part::Node { op, operands, attributes } => {
                     let inputs = operands.into_iter().map(|index| names[index].clone()).collect();
@@ -181,7 +198,7 @@ impl Layer<'_> {
             self.builder.mistake(error!(Model, "a name cannot be empty"));
         }
         let is_free =
-            matches!(self.builder.draft.borrow().tensors[self.index], (None, Part::Input(_) | Part::Node { .. }));
+            matches!(self.builder.draft.borrow().tensors[self.index], (None, Part::Input(..) | Part::Node { .. }));
         let layer = if is_free { self } else { self.builder.node("Identity", &[self], &[]) };
         self.builder.draft.borrow_mut().tensors[layer.index].0 = Some(name.into());
         layer

@@ -179,6 +179,17 @@ impl<'b> Layer<'b> {
         })
     }
 
+    /// `start..end` along an axis, where negative numbers count from its end.
+    pub(super) fn part(self, axis: usize, start: f64, end: f64) -> Self {
+        let [start, end, axis] = [start, end, axis as f64].map(|number| self.integers([number]));
+        self.builder.node("Slice", &[self, start, end, axis], &[])
+    }
+
+    /// The length of an axis, as a vector of one.
+    pub(super) fn length(self, axis: usize) -> Self {
+        self.builder.node("Shape", &[self], &[("start", &[axis as f64]), ("end", &[axis as f64 + 1.0])])
+    }
+
     pub(super) fn convolved(self, weights: Self, bias: Option<Self>, sliding: Sliding) -> Self {
         let rest: Vec<_> = [weights].into_iter().chain(bias).collect();
         self.slid("Conv", &rest, sliding, &[("group", &[sliding.groups as f64])])

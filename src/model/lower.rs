@@ -182,7 +182,14 @@ impl Network {
         let operand =
             |name: &String| (!name.is_empty() && !is_skipped(name)).then(|| self.find(graph, name, scope)).transpose();
         let operands = node.inputs.iter().map(operand).collect::<Result<_>>()?;
-        for (name, result) in node.outputs.iter().zip(ops::lower(graph, node, self.opset, operands, guard, context)?) {
+        for (name, result) in node.outputs.iter().zip(ops::lower(
+            graph,
+            node,
+            node.opset.unwrap_or(self.opset),
+            operands,
+            guard,
+            context,
+        )?) {
             scope.entry(name).or_insert(result);
         }
         Ok(())

@@ -8,14 +8,19 @@ mod element;
 #[cfg(feature = "hub")]
 mod hub;
 mod info;
+mod join;
 mod layers;
 mod lower;
 mod network;
 mod onnx;
 mod ops;
+mod package;
 mod preprocess;
 mod samples;
+mod text;
 mod timm;
+mod transformer;
+mod weights;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,6 +32,7 @@ pub use layers::Sliding;
 use network::Network;
 pub use preprocess::Preprocess;
 pub(crate) use samples::Lowering;
+pub use text::Tokenized;
 
 use crate::error::{Error, Remedy, Result, error};
 use crate::identity::Identity;
@@ -56,6 +62,7 @@ pub struct Model {
     preprocess: Preprocess,
     seed: u64,
     class_names: Option<Arc<[String]>>,
+    vocabulary: Option<Arc<text::Vocabulary>>,
     origin: Origin,
 }
 
@@ -78,8 +85,8 @@ pub struct Download {
 }
 
 impl Model {
-    /// Loads an ONNX file, a folder that holds timm's `config.json` and `model.safetensors`, or, with the `hub`
-    /// feature, `hf:OWNER/NAME` from the Hugging Face hub.
+    /// Loads an ONNX file, a model's folder or, with the `hub` feature, `hf:OWNER/NAME` from the Hugging Face hub.
+    /// `docs/models.md` says what a folder or a repository may hold.
     ///
     /// Operators are checked when a job needs them, so a model with an unsupported one still loads.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
@@ -103,9 +110,8 @@ impl Model {
         if source.join("saved_model.pb").exists() {
             return Err(onnx::saved_model().at(name));
         }
-        let config = timm::Config::read(&source.join(timm::CONFIG)).map_err(|error| error.at(&name))?;
-        let model = config.build(&name, &source.join(timm::WEIGHTS))?;
-        Ok(model.read_from(vec![source.join(timm::CONFIG), source.join(timm::WEIGHTS)]))
+        let mut folder = package::Folder { path: source, read: Vec::new() };
+        Ok(package::load(&name, &mut folder, None)?.read_from(folder.read))
     }
 
     /// Reads an ONNX model from memory. It cannot have external weight files.
@@ -123,7 +129,14 @@ impl Model {
                 .notices
                 .push("the model draws random numbers; they follow from the seed, and are new in each step".into());
         }
-        Self { network: Arc::new(network), preprocess: Preprocess::default(), seed: 0, class_names: None, origin }
+        Self {
+            network: Arc::new(network),
+            preprocess: Preprocess::default(),
+            seed: 0,
+            class_names: None,
+            vocabulary: None,
+            origin,
+        }
     }
 
     pub(crate) fn read_from(mut self, files: Vec<PathBuf>) -> Self {

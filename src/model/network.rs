@@ -91,6 +91,8 @@ pub(super) struct Node {
     /// In a branch of an If: the truth value that says whether that branch is taken.
     pub guard: Option<String>,
     pub inside: Option<Arc<Inside>>,
+    /// In joined models: the operator set of its own model, if that is not the network's.
+    pub opset: Option<i64>,
 }
 
 /// The body of a Loop or a Scan.

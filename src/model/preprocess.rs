@@ -69,6 +69,18 @@ impl Preprocess {
         identity.optional("layout", layout);
     }
 
+    /// What [`apply`](Self::apply) does, as ONNX operators with their second operands, which run along the channels.
+    pub(super) fn steps(&self) -> Vec<(&'static str, Vec<f64>)> {
+        let numbers = |numbers: &[f32]| numbers.iter().copied().map(f64::from).collect();
+        let steps = [
+            self.pixel_max.map(|white| ("Mul", numbers(&[white]))),
+            self.bgr.then(|| ("Gather", vec![2.0, 1.0, 0.0])),
+            self.mean.as_deref().map(|mean| ("Sub", numbers(mean))),
+            self.std.as_deref().map(|std| ("Div", numbers(std))),
+        ];
+        steps.into_iter().flatten().collect()
+    }
+
     /// Unless a layout is set, the shape of `x` decides. With other than four axes, the channels come last.
     pub(crate) fn apply<'g>(&self, mut x: Value<'g>) -> Result<Value<'g>> {
         let layout = self.layout.unwrap_or_else(|| Layout::guess(&x.shape()));

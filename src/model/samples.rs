@@ -130,13 +130,18 @@ impl Model {
         Err(error!(Shape, "the input `{name}` of {} takes shape {declared}, but was given {shape:?}", self.name()))
     }
 
-    fn preprocessed<'g>(&self, input: &TensorInfo, value: Value<'g>) -> Result<Value<'g>> {
+    /// Pictures are, or else all floating-point inputs.
+    pub(super) fn is_preprocessed(&self, input: &TensorInfo) -> bool {
         let is_raw = |input: &TensorInfo| input.is_floating() && !self.network.cuts.contains_key(input.name());
         let takes_pictures = |input: &TensorInfo| is_raw(input) && input.shape().is_some_and(|s| s.len() == 4);
-        if !is_raw(input) || !takes_pictures(input) && self.inputs().iter().any(takes_pictures) {
+        takes_pictures(input) || is_raw(input) && !self.inputs().iter().any(takes_pictures)
+    }
+
+    fn preprocessed<'g>(&self, input: &TensorInfo, value: Value<'g>) -> Result<Value<'g>> {
+        if !self.is_preprocessed(input) {
             return Ok(value);
         }
-        let preprocess = match self.picture(input).filter(|_| takes_pictures(input)) {
+        let preprocess = match self.picture(input).filter(|_| input.shape().is_some()) {
             Some(picture) => self.preprocess.clone().layout(picture.layout),
             None => self.preprocess.clone(),
         };

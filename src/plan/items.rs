@@ -98,7 +98,12 @@ impl Items {
             items.updates.push((items.nodes[&state].item, next));
         }
         for &output in &program.outputs {
-            let item = items.result(program.graph.value(output), &mut taken);
+            let read = items.read(program.graph.value(output));
+            let item = if program.early_outputs && !items.list[read.item].varies {
+                items.push(Kind::Map(None), vec![read.clone()], read.view.shape)
+            } else {
+                items.result(program.graph.value(output), &mut taken)
+            };
             items.outputs.push((item, program.graph.value(output).shape()));
         }
         Ok(items)

@@ -133,7 +133,8 @@ impl<'g, T: Trial> Slot<'g, T> {
         let Point { value, unprojected, region } = descent.from;
         let variable = Variable { name: "point".into(), value, gradient: descent.gradient, region };
         let Move { next, iterate } = descent.rule.propose(&mut step, descent.rate, descent.loss, &[variable]);
-        step.set(unprojected, next[0]);
+        // A slot that is idle or retired still runs, and a NaN in it could break a promise about an index.
+        step.set(unprojected, next[0].non_finite().select(value, next[0]));
         let values = [("point".into(), descent.point), ("outputs".into(), descent.outputs)];
         let kept = step.keep(Keep::Best, descent.merit, &values);
         let spent = step.age().greater_or_equal(steps);

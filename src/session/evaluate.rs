@@ -3,7 +3,7 @@
 use super::batches::{Joined, goes_on};
 use super::job::{Inputs, Job, Lowered, input_methods, without_repeats};
 use super::samples::Role;
-use super::{Monitor, Tensors};
+use super::{Differentiable, Monitor, Tensors};
 use crate::engine::{Device, Machine};
 use crate::error::Result;
 use crate::graph::{Graph, Port, Value};
@@ -47,6 +47,11 @@ impl Evaluation {
     /// Compiles the job, to run it many times on arrays of the same shapes.
     pub fn compile(&self, device: &Device) -> Result<Evaluator> {
         Evaluator::new(&self.lower(&Graph::new())?, self.names(), device)
+    }
+
+    /// Compiles the evaluation together with its vector-Jacobian products.
+    pub fn differentiable(&self, device: &Device) -> Result<Differentiable> {
+        Differentiable::new(&self.lower(&Graph::new())?, self.names(), device)
     }
 
     /// Runs the job once. If it is too large for the device's memory, it runs in smaller batches.
@@ -127,8 +132,7 @@ impl Evaluator {
 
     /// Replaces a floating-point input by an array of the same shape.
     pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
-        self.inputs = self.inputs.with(name, array.into())?;
-        self.inputs.write(name, &mut self.machine)
+        self.inputs.replace(name, array.into(), &mut self.machine)
     }
 
     /// Computes the tensors for the current inputs.

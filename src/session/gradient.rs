@@ -160,15 +160,14 @@ impl Differentiator {
 
     /// Replaces an input, or an array that the goal reads, by one of the same shape.
     pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
-        self.inputs = self.inputs.with(name, array.into())?;
-        self.inputs.write(name, &mut self.machine)
+        self.inputs.replace(name, array.into(), &mut self.machine)
     }
 
     /// Computes the goal and its gradients for the current arrays. Fails if any of them is NaN or infinite.
     pub fn run(&mut self) -> Result<Gradients> {
         self.machine.submit(1)?;
         let mut output = 0;
-        let mut read = |what: &str| {
+        let mut read = |what: std::fmt::Arguments| {
             let tensor = self.machine.read(Port::Output(output))?;
             output += 1;
             match tensor.data().iter().find(|value| !value.is_finite()) {
@@ -176,9 +175,9 @@ impl Differentiator {
                 None => Ok(tensor),
             }
         };
-        let value = read("the goal")?.data()[0];
+        let value = read(format_args!("the goal"))?.data()[0];
         let gradient = |(name, reached): &(String, bool)| {
-            Ok((name.clone(), reached.then(|| read(&format!("the gradient for `{name}`"))).transpose()?))
+            Ok((name.clone(), reached.then(|| read(format_args!("the gradient for `{name}`"))).transpose()?))
         };
         Ok(Gradients { value, each: self.wrt.iter().map(gradient).collect::<Result<_>>()? })
     }

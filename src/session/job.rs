@@ -271,6 +271,19 @@ impl Inputs {
 
     /// The inputs with the array `name` replaced, if that is allowed. [`write`](Self::write) then carries it out.
     pub fn with(&self, name: &str, tensor: Tensor) -> Result<Self> {
+        let mut changed = self.clone();
+        changed.given.insert(name.into(), self.checked(name, tensor)?);
+        Ok(changed)
+    }
+
+    /// Both at once, which copies nothing.
+    pub fn replace(&mut self, name: &str, tensor: Tensor, machine: &mut Machine) -> Result<()> {
+        let given = self.checked(name, tensor)?;
+        self.given.insert(name.into(), given);
+        self.write(name, machine)
+    }
+
+    fn checked(&self, name: &str, tensor: Tensor) -> Result<Given> {
         let Given { tensor: old, port } = self.get(name)?;
         let is_computed = self.model.has_tensor(name) && self.model.input(name).is_err();
         ensure!(!is_computed, Input, "`{name}` is computed by the model, so it changes only with the inputs");
@@ -280,10 +293,10 @@ impl Inputs {
         ensure!(fits, Shape, "the job was compiled for `{name}` of shape {old:?}, but was given {new:?}");
         check_finite(name, &tensor)?;
         self.model.input(name).map_or(Ok(()), |input| self.model.check_numbers(input, tensor.data()))?;
-        let mut changed = self.clone();
-        changed.given.insert(name.into(), Given { tensor: tensor.reshape(old)?, port: *port });
-        self.goal.iter().try_for_each(|goal| goal.check_labels(|name| changed.tensor(name)))?;
-        Ok(changed)
+        let tensor = tensor.reshape(old)?;
+        let changed = |other: &str| if other == name { Some(&tensor) } else { self.tensor(other) };
+        self.goal.iter().try_for_each(|goal| goal.check_labels(changed))?;
+        Ok(Given { tensor, port: *port })
     }
 
     pub fn write(&self, name: &str, machine: &mut Machine) -> Result<()> {

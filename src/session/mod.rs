@@ -2,6 +2,7 @@
 
 mod batches;
 pub(crate) mod checkpoint;
+mod differentiable;
 mod evaluate;
 mod gradient;
 pub(crate) mod job;
@@ -11,6 +12,7 @@ pub(crate) mod samples;
 pub(crate) mod sizes;
 mod tensors;
 
+pub use differentiable::Differentiable;
 pub use evaluate::{Evaluation, Evaluator};
 pub use gradient::{Differentiation, Differentiator, Gradients};
 pub(crate) use monitor::REPORT_INTERVAL;

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::attack::{DataSet, Sample, sample_count, shape_of, split};
-use crate::cli::output::as_pictures;
 use crate::cli::{folder, inputs, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, StoredArray};
@@ -229,15 +228,9 @@ impl Column {
             Content::Held(array) => {
                 Ok(Box::new(array.data().chunks(len).cycle().skip(first).map(|sample| Ok(sample.to_vec()))))
             }
-            Content::Pictures(paths, like) => Ok(Box::new(paths[first..].iter().map(move |path| {
-                let mut picture = io::read_picture(path)?;
-                if let Some((shape, layout)) = as_pictures(model, name, like.shape()) {
-                    let [channels, height, width] = layout.axes().map(|axis| shape[axis]);
-                    picture = inputs::framed(model, &picture, [height, width, channels])?;
-                }
-                let fitted = inputs::fit(model, name, &picture, path).and_then(|fitted| fitted.reshape(like.shape()));
-                Ok(fitted.map_err(|error| error.at(path.display()))?.into_data())
-            }))),
+            Content::Pictures(paths, like) => Ok(Box::new(
+                paths[first..].iter().map(move |path| Ok(inputs::read_like(model, name, path, like)?.into_data())),
+            )),
         }
     }
 }

@@ -27,7 +27,7 @@ impl<'a> Photos<'a> {
             let batched = model.input(name)?.with_batch_axis(array.shape());
             let Some((shape, layout)) = output::as_pictures(model, name, &batched) else { continue };
             let channels_first = layout == Layout::Nchw;
-            let pictures = match original(files, name)? {
+            let pictures = match original(files, name)?.filter(|_| model.preprocess().crop.is_none()) {
                 Some(photo) => vec![photo],
                 None => from_batch(&array.reshape(shape)?, channels_first)?,
             };
@@ -60,7 +60,7 @@ impl<'a> Photos<'a> {
 /// The picture file that the input `name` came from, in its own proportions, which the model's may not be.
 fn original(files: &InputArgs, name: &str) -> Result<Option<Tensor>> {
     for (given, path) in files.input.iter().map(|argument| split(argument)) {
-        if given.is_none_or(|given| given == name) && io::list_arrays(path)?.is_none() {
+        if given.is_none_or(|given| given == name) && path.is_file() && io::list_arrays(path)?.is_none() {
             let photo = io::read_picture(path)?;
             let size = [photo.shape()[0], photo.shape()[1]];
             return resized(&photo, scaled(size, size[0].max(size[1]).min(PHOTO_SIDE))).map(Some);

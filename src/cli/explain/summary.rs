@@ -2,24 +2,36 @@
 
 use std::fmt::Write;
 
-use crate::Tensor;
 use crate::cli::terminal::number;
 use crate::explain::Explanation;
+use crate::{Model, Tensor};
 
 /// The samples that are described.
 const SAMPLES_SHOWN: usize = 20;
 
 /// A line for each sample, and a table of the features of each vector by the size of their attribution.
-pub(super) fn describe(explanation: &Explanation, inputs: &[(String, Tensor)], top: usize) -> String {
+pub(super) fn describe(explanation: &Explanation, model: &Model, inputs: &[(String, Tensor)], top: usize) -> String {
     let (mut text, samples) = (String::new(), explanation.classes.len());
     for (sample, (class, logit)) in explanation.classes.iter().zip(&explanation.logits).enumerate().take(SAMPLES_SHOWN)
     {
-        text += &format!("sample {sample}: class {class}, logit {}", number(*logit));
+        let name = model
+            .class_names()
+            .and_then(|names| names.get(*class))
+            .map(|name| format!(" ({name})"))
+            .unwrap_or_default();
+        text += &format!("sample {sample}: class {class}{name}, logit {}", number(*logit));
         if let Some(&error) = explanation.completeness_errors.get(sample) {
             let rise = logit - explanation.baseline_logits[sample];
             text += &format!(", {} above the baseline, completeness error {}", number(rise), number(error));
         }
         text.push('\n');
+        if let Some(measure) = explanation.faithfulness.get(sample) {
+            let [ordered, random] = [measure.by_attribution, measure.at_random].map(number);
+            let _ = writeln!(
+                text,
+                "  as features are removed, the logit falls by {ordered} on average; in a random order, by {random}"
+            );
+        }
         let mut features = Vec::new();
         for (name, array) in explanation.attributions.iter().filter(|array| is_vectors(array.1.shape(), samples)) {
             let Some((_, values)) = inputs.iter().find(|input| input.0 == name) else { continue };

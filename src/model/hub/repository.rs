@@ -109,6 +109,12 @@ impl<'a> Snapshot<'a> {
         Ok(build(self)?.read_from(std::mem::take(&mut self.files)))
     }
 
+    /// Whether the latest [`fetch`](Self::fetch) failed only because there is no such file, which is then forgiven.
+    pub fn lacks_latest(&mut self) -> bool {
+        self.client.is_none()
+            || self.failure.take_if(|failure| matches!(failure, Failure::Status(StatusCode::NOT_FOUND))).is_some()
+    }
+
     /// The path in the cache of `file`, which may be in a folder of the repository, as `onnx/model.onnx` is.
     pub fn fetch(&mut self, file: &str, progress: &dyn Fn(Download)) -> Result<PathBuf> {
         let repository = self.repository;

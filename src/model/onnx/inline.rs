@@ -244,6 +244,7 @@ impl Inliner<'_> {
             }
         }
         Ok(Node {
+            opset: None,
             name: if node.name.is_empty() { String::new() } else { format!("{}{}", frame.prefix, node.name) },
             op: node.op.clone(),
             inputs: node.inputs.iter().map(|name| self.resolve(frame, name)).collect::<Result<_>>()?,

@@ -1,8 +1,8 @@
 //! ResNet with timm's variations: ResNeXt, deep stems, pooled shortcuts, channel attention and anti-aliasing.
 
-use super::weights::Weights;
 use crate::error::Result;
 use crate::model::network::Attribute;
+use crate::model::weights::Weights;
 use crate::model::{Layer, Sliding};
 
 /// What halves the size.

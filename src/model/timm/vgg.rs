@@ -1,7 +1,7 @@
 //! VGG, with or without batch normalisation.
 
-use super::weights::Weights;
 use crate::error::Result;
+use crate::model::weights::Weights;
 use crate::model::{Layer, Sliding};
 
 /// The convolutions before each of the five pools.

@@ -117,7 +117,11 @@ impl Batch<'_> {
             explanation.baseline_logits = chosen(&self.logits(true, device)?);
             explanation.completeness_errors = completeness_errors(&explanation);
         }
-        Ok(Some(Explanation { classes, ..explanation }))
+        explanation.classes = classes;
+        if self.explain.faithfulness {
+            explanation.faithfulness = super::faithfulness::measure(self, &explanation, device)?;
+        }
+        Ok(Some(explanation))
     }
 
     /// `[n, classes]`, at the inputs or at the baselines.
@@ -152,7 +156,7 @@ impl Batch<'_> {
     }
 
     /// The logits `[n, classes]` for these inputs.
-    fn lower<'g>(
+    pub fn lower<'g>(
         &self,
         program: &Program<'g>,
         inputs: &[(&str, Value<'g>)],

@@ -2,13 +2,16 @@
 
 mod attribute;
 mod cam;
+mod faithfulness;
 mod feed;
 mod jacobian;
 mod quadrature;
 mod subject;
+mod text;
 
 use attribute::Batch;
 use cam::Cam;
+pub use faithfulness::Faithfulness;
 use feed::Fed;
 #[cfg(feature = "cli")]
 pub(crate) use feed::joined;
@@ -68,6 +71,9 @@ pub struct Explain {
     steps: Option<usize>,
     noise: Option<f64>,
     seed: u64,
+    text: Option<String>,
+    baseline_token: Option<String>,
+    faithfulness: bool,
 }
 
 /// The result of an [`Explain`].
@@ -85,6 +91,12 @@ pub struct Explanation {
     /// For integrated gradients, each sample's sum of attributions minus the rise of its logit from the baseline.
     /// More steps bring it toward 0. Else empty.
     pub completeness_errors: Vec<f32>,
+    /// For a text, its tokens. Else empty.
+    pub tokens: Vec<String>,
+    /// For a text, the sum of each token's attributions. Else empty.
+    pub token_scores: Vec<f32>,
+    /// For each sample, if it was [asked for](Explain::faithfulness). Else empty.
+    pub faithfulness: Vec<Faithfulness>,
 }
 
 impl Explain {
@@ -102,6 +114,9 @@ impl Explain {
             steps: None,
             noise: None,
             seed: 0,
+            text: None,
+            baseline_token: None,
+            faithfulness: false,
         }
     }
 
@@ -157,6 +172,22 @@ impl Explain {
         Self { seed, ..self }
     }
 
+    /// Explains the answer to a text, at its embeddings. Of a language model it is the next token that is explained.
+    pub fn text(self, text: impl Into<String>) -> Self {
+        Self { text: Some(text.into()), ..self }
+    }
+
+    /// Starts integrated gradients from the text with this token, such as `[PAD]`, in the place of each of its own,
+    /// rather than from embeddings of 0. The tokens that the tokenizer adds stay.
+    pub fn baseline_token(self, token: impl Into<String>) -> Self {
+        Self { baseline_token: Some(token.into()), ..self }
+    }
+
+    /// Also measures each explanation's [`Faithfulness`].
+    pub fn faithfulness(self, faithfulness: bool) -> Self {
+        Self { faithfulness, ..self }
+    }
+
     /// Explains every sample, in as large batches as fit in memory.
     pub fn run(&self, device: &Device) -> Result<Explanation> {
         self.run_with(device, &mut Monitor::new())
@@ -164,6 +195,10 @@ impl Explain {
 
     /// [`run`](Self::run) under a monitor. If it is stopped, the result holds the finished samples, or none.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Explanation> {
+        if let Some(text) = &self.text {
+            return text::explain(self, text, device, monitor);
+        }
+        ensure!(self.baseline_token.is_none(), Options, "only a text has a baseline token");
         let steps = self.checked_steps()?;
         let job = self.job.cut(&self.wrt, device)?;
         let model = &job.model;
@@ -233,6 +268,7 @@ impl Explanation {
         for part in parts {
             whole.classes.extend(part.classes);
             whole.logits.extend(part.logits);
+            whole.faithfulness.extend(part.faithfulness);
             whole.baseline_logits.extend(part.baseline_logits);
             whole.completeness_errors.extend(part.completeness_errors);
         }

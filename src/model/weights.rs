@@ -46,7 +46,7 @@ impl<'b> Weights<'b> {
         let mut unused = BTreeMap::new();
         for (name, info) in metadata.tensors() {
             let element = match info.dtype {
-                _ if name.ends_with("num_batches_tracked") => continue,
+                _ if name.ends_with("num_batches_tracked") || name.ends_with("position_ids") => continue,
                 Dtype::F16 => Element::F16,
                 Dtype::BF16 => Element::Bf16,
                 Dtype::F32 => Element::F32,
@@ -69,6 +69,16 @@ impl<'b> Weights<'b> {
         }
     }
 
+    /// Leaves out the weights whose names hold one of these parts, because no output is computed from them.
+    pub fn ignore(&mut self, parts: &[&str]) {
+        self.unused.retain(|name, _| !parts.iter().any(|part| name.contains(part)));
+    }
+
+    /// The shape of the weight with this whole name.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.unused.get(name).map(|weight| &weight.shape[..])
+    }
+
     pub fn has(&self, module: &str) -> bool {
         self.unused.contains_key(&format!("{module}.weight"))
     }
@@ -79,8 +89,12 @@ impl<'b> Weights<'b> {
     }
 
     pub fn take(&mut self, module: &str, part: &str) -> Result<Layer<'b>> {
-        let weight = self.unused.remove(&format!("{module}.{part}")).ok_or_else(|| {
-            error!(Unsupported, "there is no weight `{module}.{part}`, which this family of networks has")
+        self.take_named(&format!("{module}.{part}"))
+    }
+
+    pub fn take_named(&mut self, name: &str) -> Result<Layer<'b>> {
+        let weight = self.unused.remove(name).ok_or_else(|| {
+            error!(Unsupported, "there is no weight `{name}`, which this family of networks has")
                 .hint("export the model to ONNX")
         })?;
         Ok(self.builder.weight(weight))
@@ -107,6 +121,19 @@ impl<'b> Weights<'b> {
             Err(_) => self.builder.node("GroupNormalization", &[x, scale, bias], &[("num_groups", &[32.0])]),
         };
         Ok(normalised.named(module))
+    }
+
+    /// Early BERT files call the scale and the bias `gamma` and `beta`.
+    pub fn layer_norm(&mut self, x: Layer<'b>, module: &str, epsilon: f64) -> Result<Layer<'b>> {
+        let mut either = |old, new| self.take(module, old).or_else(|_| self.take(module, new));
+        let operands = [x, either("gamma", "weight")?, either("beta", "bias")?];
+        Ok(self.builder.node("LayerNormalization", &operands, &[("epsilon", &[epsilon])]).named(module))
+    }
+
+    /// A linear module on the last axis of a tensor of any rank. It may lack a bias.
+    pub fn dense(&mut self, x: Layer<'b>, module: &str) -> Result<Layer<'b>> {
+        let product = x.matmul(self.take(module, "weight")?.transpose(&[1, 0]));
+        Ok(self.take(module, "bias").map_or(product, |bias| product + bias).named(module))
     }
 
     pub fn linear(&mut self, x: Layer<'b>, module: &str) -> Result<Layer<'b>> {

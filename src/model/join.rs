@@ -1,0 +1,130 @@
+//! Several models as one: one after another, or side by side.
+
+use std::sync::Arc;
+
+use super::network::{Attribute, Kind, Network, Node, Weight};
+use super::{Model, Preprocess, TensorInfo};
+use crate::error::{Result, ensure, error};
+use crate::graph::{Data, Shared};
+
+impl Model {
+    /// Feeds this model's first output to `next`, as a generator feeds a classifier.
+    ///
+    /// The tensors of `next` are called `NAME.TENSOR`, and its outputs come first. Each model keeps its preprocessing.
+    ///
+    /// ```
+    /// use backdrive::{Model, ModelBuilder};
+    ///
+    /// let generator = ModelBuilder::new("generator");
+    /// generator.input("code", [1]).dense(&[0.1; 784], &[0.0; 784]).sigmoid().reshape(&[28, 28, 1]).output("picture");
+    /// let both = generator.build()?.then("digits", &Model::load("assets/digits.onnx")?)?;
+    /// assert_eq!(both.outputs()[0].name(), "digits.probabilities");
+    /// # Ok::<(), backdrive::Error>(())
+    /// ```
+    pub fn then(&self, name: &str, next: &Self) -> Result<Self> {
+        let source = self.outputs().first().ok_or_else(|| error!(Model, "{} has no output", self.name()))?;
+        let mut joined = self.joined(name, next, source)?;
+        Arc::make_mut(&mut joined.network).outputs.rotate_left(self.outputs().len());
+        Ok(Self { class_names: next.class_names.clone(), ..joined })
+    }
+
+    /// Feeds this model's first input to `other` too, so that one goal can read both.
+    ///
+    /// The tensors of `other` are called `NAME.TENSOR`, and its outputs come last. Each model keeps its preprocessing.
+    pub fn beside(&self, name: &str, other: &Self) -> Result<Self> {
+        let source = self.inputs().first().ok_or_else(|| error!(Model, "{} has no input", self.name()))?;
+        self.joined(name, other, source)
+    }
+
+    fn joined(&self, name: &str, other: &Self, source: &TensorInfo) -> Result<Self> {
+        let [input] = other.inputs() else {
+            return Err(error!(
+                Unsupported,
+                "{} must have one input to be joined, not {}",
+                other.name(),
+                other.inputs().len()
+            ));
+        };
+        let sizes = |tensor: &TensorInfo| tensor.shape().map(|shape| shape.iter().skip(1).copied().collect::<Vec<_>>());
+        let agree =
+            |(a, b): (&Option<usize>, &Option<usize>)| a.zip(*b).is_none_or(|(a, b)| a == b || other.network.any_size);
+        let fits =
+            sizes(source).zip(sizes(input)).is_none_or(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(agree));
+        ensure!(fits, Shape, "{source} of {} does not fit the input {input} of {}", self.name(), other.name());
+
+        let (mut network, second) = (self.self_contained()?, other.self_contained()?);
+        let renamed = |tensor: &String| if tensor.is_empty() { String::new() } else { format!("{name}.{tensor}") };
+        network.nodes.push(node("Identity", [source.name.clone()], renamed(&input.name)));
+        network.nodes.extend(second.nodes.iter().map(|node| Node {
+            name: renamed(&node.name),
+            inputs: node.inputs.iter().map(renamed).collect(),
+            outputs: node.outputs.iter().map(renamed).collect(),
+            guard: node.guard.as_ref().map(renamed),
+            opset: node.opset.or(Some(second.opset)),
+            ..node.clone()
+        }));
+        for (tensor, weight) in &second.weights {
+            let is_new = network.weights.insert(renamed(tensor), weight.clone()).is_none();
+            ensure!(is_new, Options, "the name `{name}` is taken in {}", self.name());
+        }
+        network
+            .outputs
+            .extend(second.outputs.iter().map(|output| TensorInfo { name: renamed(&output.name), ..output.clone() }));
+        // A model that takes one sample at a time makes the whole do so.
+        if let (Some([Some(1), ..]), true) = (input.shape(), network.inputs.iter().all(|input| input.shape().is_some()))
+        {
+            let first_axes = network.inputs.iter_mut().filter_map(|input| input.shape.as_mut()?.first_mut());
+            first_axes.for_each(|samples| *samples = samples.or(Some(1)));
+        }
+        network.name = format!("{} with {}", self.name(), other.name());
+        (network.files, network.any_size) = (None, network.any_size && second.any_size);
+        network.origins.clear();
+        let network = network.linked().map_err(|error| error.at(format_args!("joining `{name}`")))?;
+        let mut preprocess = Preprocess::new();
+        preprocess.layout = self.inputs().iter().find_map(|input| self.picture(input)).map(|picture| picture.layout);
+        preprocess.crop = self.preprocess.crop;
+        Ok(Self { network: Arc::new(network), preprocess, ..self.clone() }.read_from(other.origin.files.clone()))
+    }
+
+    /// The network with the preprocessing as its first nodes.
+    fn self_contained(&self) -> Result<Network> {
+        let mut network = (*self.network).clone();
+        for input in self.inputs().iter().filter(|input| self.is_preprocessed(input)) {
+            ensure!(!input.is_bytes, Unsupported, "{} takes bytes, so it cannot be joined", self.name());
+            let steps = self.preprocess.steps();
+            if steps.is_empty() {
+                continue;
+            }
+            let rank =
+                input.shape().ok_or_else(|| error!(Model, "{} does not declare its input's shape", self.name()))?.len();
+            let axis = self.picture(input).map_or(rank.saturating_sub(1), |picture| picture.layout.axes()[0]);
+            let stage = |step: usize| format!("{}:preprocessed:{step}", input.name);
+            let reads = network.nodes.iter_mut().flat_map(|node| &mut node.inputs);
+            reads.filter(|tensor| **tensor == input.name).for_each(|tensor| *tensor = stage(steps.len()));
+            for (step, (op, numbers)) in steps.into_iter().enumerate() {
+                let operand = format!("{}:operand", stage(step + 1));
+                let mut added = node(
+                    op,
+                    [if step == 0 { input.name.clone() } else { stage(step) }, operand.clone()],
+                    stage(step + 1),
+                );
+                let mut weight =
+                    Weight { shape: vec![numbers.len()], kind: Kind::Float, data: Shared::new(Data::Double(numbers)) };
+                if op == "Gather" {
+                    added.attributes.push(("axis".into(), Attribute::Numbers(vec![axis as f64])));
+                    weight.kind = Kind::Integer;
+                } else {
+                    weight.shape.extend(vec![1; rank.saturating_sub(axis + 1)]);
+                }
+                network.weights.insert(operand, Ok(weight));
+                network.nodes.push(added);
+            }
+        }
+        Ok(network)
+    }
+}
+
+fn node<const N: usize>(op: &str, inputs: [String; N], output: String) -> Node {
+    let opset = Some(super::builder::OPSET);
+    Node { name: output.clone(), op: op.into(), inputs: inputs.into(), outputs: vec![output], opset, ..Node::default() }
+}
