@@ -75,6 +75,7 @@ pub(crate) struct Machine {
     /// The inputs that the set-up kernels read, and whether one has been written since they ran.
     setup_reads: HashSet<Slot>,
     stale: bool,
+    step_writes: HashSet<Slot>,
     /// In half precision: whether the loss scale has yet to be fitted to the inputs.
     unscaled: bool,
     /// Whether the program has no state, so that each step may meet quite other gradients.
@@ -142,6 +143,7 @@ impl Machine {
             names,
             setup_reads: plan.setup.iter().flat_map(|kernel| kernel.reads()).collect(),
             stale: true,
+            step_writes: plan.step.iter().flat_map(|kernel| kernel.writes()).collect(),
             unscaled: true,
             stateless: program.updates.is_empty(),
             promises: Promises::of(program),
@@ -196,12 +198,15 @@ impl Machine {
         Ok(())
     }
 
-    /// Computes the [early outputs](Program::early_outputs) for new inputs. Only a step checks promises, so a program
-    /// with any takes one.
-    pub fn prepare(&mut self) -> Result<()> {
+    /// Computes the first `outputs` for new inputs, without a step if they are [early](Program::early_outputs). Only a
+    /// step checks promises, so a program with any takes one.
+    pub fn prepare(&mut self, outputs: usize) -> Result<()> {
         let promises = self.promises.as_ref().map(Promises::len);
         promises.iter().try_for_each(|&len| self.store(promises::LOG, &vec![0.0; len]))?;
-        self.submit(usize::from(promises.is_some()))
+        let mut pieces =
+            (0..outputs).filter_map(|index| self.ports.get(&Port::Output(index))).flat_map(|place| &place.pieces);
+        let needs_step = promises.is_some() || pieces.any(|(slot, _)| self.step_writes.contains(slot));
+        self.submit(usize::from(needs_step))
     }
 
     /// Says that the next step's gradients may be of quite another size than the last one's.

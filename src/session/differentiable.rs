@@ -70,7 +70,7 @@ impl Differentiable {
     pub fn forward(&mut self) -> Result<Tensors> {
         self.draw.iter().try_for_each(|&port| self.machine.write(port, &[self.passes as f32]))?;
         self.passes = (self.passes + 1) % (1 << 24);
-        self.machine.prepare()?;
+        self.machine.prepare(self.results.len())?;
         self.read(0, self.results.iter().map(|result| &result.0))
     }
 

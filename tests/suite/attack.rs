@@ -3,7 +3,9 @@
 #[cfg(feature = "cli")]
 mod command;
 mod faults;
+mod hidden;
 mod sets;
+mod threats;
 
 use backdrive::attack::{Attack, Attacked, Method, Norm};
 use backdrive::{Device, ErrorKind, Layer, Model, ModelBuilder, Tensor};

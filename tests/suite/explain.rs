@@ -1,5 +1,8 @@
 //! Attributions and Jacobians, against values worked by hand.
 
+#[cfg(feature = "cli")]
+mod text;
+
 use std::ops::ControlFlow;
 
 use backdrive::explain::{Explain, Jacobian, Method};
@@ -156,4 +159,15 @@ fn a_long_jacobian_is_joined_from_chunks_and_an_unused_input_gets_zeros() {
     }
     let error = jacobian.run(&Device::cpu().with_max_memory(1 << 20)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn faithfulness_is_the_mean_fall_as_features_go() {
+    let weights: Vec<_> = (1..=10).map(|weight| weight as f32).collect();
+    let model = crate::attack::model(10, |x| x.dense(&weights, &[0.0]));
+    let job = Explain::new(&model, Method::IntegratedGradients).input("x", Tensor::full([2, 10], 1.0).unwrap());
+    for falls in job.faithfulness(true).run(&Device::cpu()).unwrap().faithfulness {
+        // The weight w is gone at w of the ten points, and at 5.5 of them in a random order.
+        assert!((falls.by_attribution - 38.5).abs() < 1e-4 && (falls.at_random - 30.25).abs() < 5.0, "{falls:?}");
+    }
 }

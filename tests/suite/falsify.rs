@@ -163,3 +163,50 @@ fn a_property_that_does_not_suit_the_model_is_refused() {
         assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
     }
 }
+
+#[test]
+fn conditions_may_join_inputs_with_each_other_and_with_outputs() {
+    let conditions = "(assert (<= (* 2 X_1) X_0)) (assert (>= (+ Y_0 X_1) 1.49))";
+    for device in devices() {
+        let x = find(&identity(2), &text(2, 2, &(unit_box(2) + conditions)), &device).inputs;
+        assert!(2.0 * x[1] <= x[0] && x[0] + x[1] >= 1.49, "{x:?}");
+    }
+}
+
+#[test]
+fn version_two_names_elements_of_tensors() {
+    let network =
+        "(vnnlib-version <2.0>) (declare-network f (declare-input In float32 [1, 2]) (declare-output Out Real [1,2]))";
+    let with =
+        |condition: &str| format!("{network} (assert (<= 0 In[0,0] 1)) (assert (== In[0, 1] 3)) (assert {condition})");
+    let x = find(&identity(2), &with("(>= (+ Out[0,0] Out[0,1]) 3.9)"), &Device::cpu()).inputs;
+    assert!(x[0] >= 0.9 && x[1] == 3.0, "{x:?}");
+    assert!(!glance(&identity(2), &with("(!= Out[0,1] 3)"), &Device::cpu()).violated);
+    assert!(with("(>= Out[0,2] 0)").parse::<Property>().unwrap_err().to_string().contains("no element [0, 2]"));
+}
+
+#[test]
+fn signs_and_a_saturated_softmax_do_not_stop_the_search() {
+    let flips: Vec<_> = noise(3, 64).into_iter().map(|share| if share < 0.5 { "1." } else { "-1." }).collect();
+    let model = crate::model::sketch::model(&format!(
+        "input x 1,64; c = Sub x 0.5; f = Mul c [{}]; s = Sign f; n = ReduceSum s [1]; m = Mul n [0.,500.]; \
+         z = Add m [31500.,0.]; y = Softmax z",
+        flips.join(",")
+    ));
+    let answer = find(&model, &text(64, 2, &(unit_box(64) + "(assert (> Y_1 Y_0))")), &Device::cpu());
+    assert!(answer.inputs.iter().zip(flips).all(|(&x, flip)| (x > 0.5) == (flip == "1.")));
+}
+
+#[test]
+fn gzipped_files_are_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let packed = |name: &str, bytes: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut encoder, bytes).unwrap();
+        std::fs::write(folder.path().join(name), encoder.finish().unwrap()).unwrap();
+        folder.path().join(name)
+    };
+    assert_eq!(Property::load(packed("p.vnnlib.gz", text(3, 1, &unit_box(3)).as_bytes())).unwrap().inputs(), 3);
+    let model = Model::load(packed("m.onnx.gz", include_bytes!("../../assets/digits.onnx"))).unwrap();
+    assert_eq!(model.parameters(), Model::load("assets/digits.onnx").unwrap().parameters());
+}

@@ -260,3 +260,14 @@ fn files_get_ordinary_permissions_and_links_are_followed() {
     io::write_arrays(&link, &[("x", Tensor::from(2.0))]).unwrap();
     assert_eq!((io::read(&written).unwrap(), mode(&written)), (Contents::Array(2.0.into()), 0o640));
 }
+
+#[test]
+fn sound_comes_as_channels_between_minus_one_and_one() {
+    let path = tempfile::NamedTempFile::new().unwrap();
+    let format =
+        hound::WavSpec { channels: 2, sample_rate: 8000, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+    let mut writer = hound::WavWriter::create(&path, format).unwrap();
+    [i16::MIN, 0, 16384, 8192].into_iter().for_each(|sample| writer.write_sample(sample).unwrap());
+    writer.finalize().unwrap();
+    assert_eq!(io::read_sound(&path).unwrap(), (Tensor::new([2, 2], [-1.0, 0.5, 0.0, 0.25]).unwrap(), 8000));
+}

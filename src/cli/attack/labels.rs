@@ -26,6 +26,11 @@ pub(super) fn read(path: &Path, model: &Model, pictures: &[PathBuf]) -> Result<T
     Tensor::new(shape, values)
 }
 
+/// A wrong name in a file is a fault of the input, and no mistake on the command line.
+fn class(model: &Model, text: &str) -> Result<usize> {
+    model.class(text).map_err(|error| error!(Input, "{error}").remedy(Remedy::NameClasses))
+}
+
 /// Class numbers, apart by white space or commas, or else a name on each line.
 fn text(path: &Path, model: &Model) -> Result<Tensor> {
     let text =
@@ -35,7 +40,7 @@ fn text(path: &Path, model: &Model) -> Result<Tensor> {
         let words = line.split(|c: char| c.is_whitespace() || c == ',').filter(|word| !word.is_empty());
         match words.map(str::parse).collect::<Result<Vec<f32>, _>>() {
             Ok(numbers) => labels.extend(numbers),
-            Err(_) => labels.push(model.class(line).map_err(|error| error.at(format_args!("line {number}")))? as f32),
+            Err(_) => labels.push(class(model, line).map_err(|error| error.at(format_args!("line {number}")))? as f32),
         }
     }
     Tensor::new([labels.len()], labels)
@@ -68,7 +73,7 @@ fn table(table: &Table, model: &Model, pictures: &[PathBuf]) -> Result<Tensor> {
     }
     let class = |row: usize| match table.is_number(row, labels) {
         true => Ok(table.number(row, labels)? as f32),
-        false => Ok(model.class(&table.rows()[row][labels]).map_err(|error| table.at_row(error, row))? as f32),
+        false => Ok(self::class(model, &table.rows()[row][labels]).map_err(|error| table.at_row(error, row))? as f32),
     };
     Tensor::new([rows.len()], rows.into_iter().map(class).collect::<Result<Vec<_>>>()?)
 }
@@ -85,7 +90,8 @@ pub(super) fn of_folders(
         return Ok(None);
     }
     let folders: Vec<_> = folder::entries(root)?.into_iter().filter(|path| path.is_dir()).collect();
-    let named = folders.iter().map(|folder| model.class(&folder.file_name().unwrap_or_default().to_string_lossy()));
+    let named =
+        folders.iter().map(|folder| self::class(model, &folder.file_name().unwrap_or_default().to_string_lossy()));
     let numbers = match named.collect::<Result<Vec<_>>>() {
         Ok(numbers) => numbers,
         Err(_) if Some(folders.len()) == classes && model.class_names().is_none() => {
@@ -95,7 +101,7 @@ pub(super) fn of_folders(
             ));
             (0..folders.len()).collect()
         }
-        Err(error) => return Err(error.at(format_args!("a folder in {}", root.display())).remedy(Remedy::NameClasses)),
+        Err(error) => return Err(error.at(format_args!("a folder in {}", root.display()))),
     };
     let class =
         |picture: &PathBuf| folders.binary_search_by(|folder| Some(folder.as_path()).cmp(&picture.parent())).ok();

@@ -64,7 +64,8 @@ impl Pictures {
     /// The height and the width that every picture ends with, if there are such.
     pub fn size(&self) -> Option<[usize; 2]> {
         let keeps_proportions = matches!(self.size, Some(Size::Shortest { .. })) && self.crop_pct.is_none();
-        self.cropped_size().or(self.size.filter(|_| self.do_resize != Some(false) && !keeps_proportions)?.sides())
+        self.cropped_size()
+            .or_else(|| self.size.filter(|_| self.do_resize != Some(false) && !keeps_proportions)?.sides())
     }
 
     pub fn apply(self, model: &mut Model) {

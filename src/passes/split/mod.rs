@@ -48,7 +48,7 @@ pub(crate) fn split<'h>(program: &Program, into: &'h Graph, limit: usize) -> Res
     for id in program.graph.reachable(&program.roots()) {
         splitter.add(program.graph.value(id));
     }
-    let (mut new, mut parts) = (Program::new(into), Parts::new());
+    let (mut new, mut parts) = (Program { early_outputs: program.early_outputs, ..Program::new(into) }, Parts::new());
     let value = |id: Id| program.graph.value(id);
     // Inputs and results are cut along their first axes, so that each piece is a run of the elements.
     let pieces = |id: Id| -> Vec<Value<'h>> {

@@ -113,6 +113,7 @@ fn mistakes_are_named_and_write_nothing() {
     let folder = folder();
     std::fs::write(folder.path().join("few.txt"), "1 2").unwrap();
     std::fs::write(folder.path().join("words.txt"), "1\ncat").unwrap();
+    std::fs::create_dir(folder.path().join("empty")).unwrap();
     let before = std::fs::read_dir(folder.path()).unwrap().count();
     for (args, status, words) in [
         ("--input digits.npz --eps -1", 2, "0 or more"),
@@ -127,7 +128,11 @@ fn mistakes_are_named_and_write_nothing() {
         ("--input digits.npz --eps 1 --out a.npz --labels few.txt", 1, "10 samples"),
         ("--input digits.npz --eps 1 --out a.npz --labels words.txt", 1, "line 2"),
         ("--input digits.npz --input extra=in/0.png --eps 1", 1, "`extra` is unused"),
-        ("--input . --eps 1", 1, "no pictures"),
+        ("--input empty --eps 1", 1, "no pictures"),
+        ("--input . --eps 1", 1, "`empty` is no class number"),
+        ("--input digits.npz --eps 1 --target cat", 2, "--classes"),
+        ("--input digits.npz --eps 1 --smallest", 2, "cannot be used with"),
+        ("--input digits.npz --eps 1 --universal --out a.png", 2, "negative values"),
     ] {
         let output = command(folder.path(), args).args(["--norm", "linf"]).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
@@ -156,4 +161,48 @@ fn ctrl_c_writes_the_result_so_far() {
     let (report, points) = (read_report(folder.path()), values(folder.path().join("a.npy")));
     assert_eq!((&report["interrupted"], &report["samples"]), (&json!(true), &json!(points.len() / 784)));
     assert_near(&[farthest(&points, &digits()[..points.len()])], &[0.001], 1e-6);
+}
+
+#[test]
+fn classes_come_from_folders_tables_and_names() {
+    let folder = folder();
+    let folder = folder.path();
+    let write = |name: &str, text: &str| std::fs::write(folder.join(name), text).unwrap();
+    write(
+        "names.txt",
+        "\u{feff}zero, nought\r\none\r\ntwo\r\nthree\r\nfour\r\nfive\r\nsix\r\nseven\r\neight\r\nnine\r\n",
+    );
+    write("labels.csv", "File;Label\nin/2.png;two\n0.png;Nought\n1.png;7\n");
+    let labels =
+        |args: &str| attack(folder, &format!("{args} --classes names.txt --norm linf --eps 0")).1["labels"].take();
+    assert_eq!(labels("--input in --labels labels.csv"), json!([0, 7, 2]));
+
+    for (digit, name) in ["zero", "one", "two"].into_iter().enumerate() {
+        std::fs::create_dir_all(folder.join("set").join(name)).unwrap();
+        std::fs::copy(folder.join(format!("in/{digit}.png")), folder.join(format!("set/{name}/a.png"))).unwrap();
+    }
+    assert_eq!(labels("--input set --out found/"), json!([1, 2, 0]));
+    assert_eq!(values(folder.join("found/two-a.png")), values(folder.join("in/2.png")));
+    let report = attack(folder, "--input in/1.png --classes names.txt --norm linf --eps 0.5 --target Seven").1;
+    assert_eq!(json!([report["target"], report["results"][0]["classes"]]), json!([7, [7]]));
+}
+
+#[test]
+fn a_crop_keeps_the_centre() {
+    let folder = folder();
+    let framed: Vec<_> = digits()[..784].chunks(28).flat_map(|line| [&[1.0; 6], line, &[1.0; 6]].concat()).collect();
+    io::write_picture(folder.path().join("wide.png"), &Tensor::new([28, 40, 1], framed).unwrap()).unwrap();
+    attack(folder.path(), "--input wide.png --crop --norm linf --eps 0 --out same.npz");
+    assert_near(&values(folder.path().join("same.npz")), &digits()[..784], 1e-6);
+}
+
+#[test]
+fn the_smallest_changes_give_the_curve_and_the_median() {
+    let report = attack(folder().path(), "--input in --norm l2 --smallest --steps 10").1;
+    let mut distances: Vec<_> = report["distances"].as_array().unwrap().iter().map(|x| x.as_f64().unwrap()).collect();
+    distances.sort_by(f64::total_cmp);
+    assert_eq!(report["median_distance"], distances[1]);
+    let curve =
+        report["results"].as_array().unwrap().iter().map(|result| json!([result["eps"], result["robust_correct"]]));
+    assert_eq!(curve.collect::<Vec<_>>(), [0, 1, 2].map(|place| json!([distances[place], 2 - place])));
 }

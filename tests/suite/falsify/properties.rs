@@ -64,7 +64,6 @@ fn a_fault_is_reported_with_its_line() {
         ("(assert (<= Y_0))", "line 3: `<=` needs two sides"),
         ("(assert (<= (* Y_0 Y_0) 1))", "line 3: `*` takes a number"),
         ("(assert (<= (* 1e300 (* 1e300 Y_0)) 1))", "line 3: the arithmetic overflows"),
-        ("(assert (<= X_0 Y_0))", "line 3: an input is compared with another variable"),
         ("(declare-const speed Real)", "line 3: expected a name like X_0"),
         ("(declare-const X_1 Int)", "line 3: expected `Real`"),
         ("(declare-const X_99999999999 Real)", "X_1 is not"),

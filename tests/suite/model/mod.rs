@@ -7,6 +7,7 @@ pub mod files;
 mod fused;
 mod inner;
 mod integers;
+mod joined;
 mod loops;
 mod operators;
 mod quantized;
@@ -17,6 +18,7 @@ pub mod sketch;
 mod slopes;
 mod spectra;
 mod timm;
+pub mod transformers;
 
 use backdrive::{Device, Tensor};
 
