@@ -76,7 +76,7 @@ impl Model {
             let first_axes = network.inputs.iter_mut().filter_map(|input| input.shape.as_mut()?.first_mut());
             first_axes.for_each(|samples| *samples = samples.or(Some(1)));
         }
-        network.name = format!("{} with {}", self.name(), other.name());
+        network.name = format!("{} joined with {}", self.name(), other.name());
         (network.files, network.any_size) = (None, network.any_size && second.any_size);
         network.origins.clear();
         let network = network.linked().map_err(|error| error.at(format_args!("joining `{name}`")))?;

@@ -21,24 +21,41 @@ pub(crate) trait Campaign {
     fn report(&mut self, best: Option<Best>, retired: bool);
 
     fn is_over(&self) -> bool;
+
+    /// Which of the queue's compiled steps runs the trial that is due.
+    fn lane(&self) -> usize {
+        0
+    }
 }
 
 pub(crate) struct Queue<'s, C: Campaign> {
-    slots: &'s mut Slots<C::Trial>,
-    /// Every campaign from the oldest unfinished one on.
+    lanes: Vec<Lane<'s, C::Trial>>,
+    /// Every campaign from the oldest unfinished one on, and the number of that one.
     campaigns: VecDeque<C>,
+    oldest: usize,
     capacity: usize,
-    /// For each slot, the place in `campaigns` of the one that it serves.
+}
+
+/// One compiled step, and the campaigns that it serves, by their numbers.
+struct Lane<'s, T> {
+    slots: &'s mut Slots<T>,
     serving: Vec<Option<usize>>,
-    /// The slots whose campaign has a trial due.
-    due: Vec<usize>,
+    /// Those whose trial waits for a slot.
+    due: VecDeque<usize>,
+}
+
+impl<T> Lane<'_, T> {
+    fn load(&self) -> usize {
+        self.serving.iter().flatten().count() + self.due.len()
+    }
 }
 
 impl<'s, C: Campaign> Queue<'s, C> {
-    /// Up to `waiting` campaigns may be held beside those in the slots.
-    pub fn new(slots: &'s mut Slots<C::Trial>, waiting: usize) -> Self {
-        let capacity = slots.len() + waiting.min(BACKLOG * slots.len());
-        Self { serving: vec![None; slots.len()], slots, campaigns: VecDeque::new(), capacity, due: Vec::new() }
+    /// Every campaign begins in the first of `lanes`. Up to `waiting` may be held beside those in its slots.
+    pub fn new(lanes: &'s mut [Slots<C::Trial>], waiting: usize) -> Self {
+        let capacity = lanes[0].len() + waiting.min(BACKLOG * lanes[0].len());
+        let lane = |slots: &'s mut Slots<_>| Lane { serving: vec![None; slots.len()], slots, due: VecDeque::new() };
+        Self { lanes: lanes.iter_mut().map(lane).collect(), campaigns: VecDeque::new(), oldest: 0, capacity }
     }
 
     /// Runs the `fresh` campaigns, each of which advances the monitor by one. Every few steps, `finish` gets those that
@@ -53,9 +70,14 @@ impl<'s, C: Campaign> Queue<'s, C> {
         let stride = monitor.total() / 16;
         let mut reported_at = Instant::now();
         let mut unreported = 0;
-        while !monitor.interrupted() && self.refill(&mut fresh)? {
-            self.slots.advance()?;
-            unreported += self.report(|queue, slot| queue.slots.has_ended(slot))?;
+        while !monitor.interrupted() && self.admit(&mut fresh)? {
+            // A step costs the same however few slots are busy, so the fullest lane goes next.
+            let fullness = |lane: &Lane<_>| lane.load() as f64 / lane.serving.len() as f64;
+            let lane = (0..self.lanes.len())
+                .max_by(|&a, &b| fullness(&self.lanes[a]).total_cmp(&fullness(&self.lanes[b])))
+                .unwrap_or(0);
+            self.advance(lane)?;
+            unreported += self.report(lane, Slots::has_ended)?;
             finish(std::iter::from_fn(|| self.pop_finished()).collect())?;
             if reported_at.elapsed() >= REPORT_INTERVAL || unreported > stride {
                 monitor.advance(std::mem::take(&mut unreported), None);
@@ -65,49 +87,57 @@ impl<'s, C: Campaign> Queue<'s, C> {
         if !monitor.interrupted() {
             monitor.advance(unreported, None);
         }
-        self.report(|queue, slot| !queue.due.contains(&slot))?;
+        (0..self.lanes.len()).try_for_each(|lane| self.report(lane, |_, _| true).map(drop))?;
         Ok(self.campaigns)
     }
 
-    /// Gives each free slot a new campaign, and begins the trials that are due. Returns whether there is any work.
-    fn refill(&mut self, fresh: &mut impl Iterator<Item = Result<C>>) -> Result<bool> {
-        let free = self.serving.iter_mut().enumerate().filter(|(_, serving)| serving.is_none());
-        for ((slot, serving), campaign) in free.take(self.capacity - self.campaigns.len()).zip(fresh) {
-            *serving = Some(self.campaigns.len());
+    /// Takes in as many new campaigns as the first lane has room for. Returns whether there is any work.
+    fn admit(&mut self, fresh: &mut impl Iterator<Item = Result<C>>) -> Result<bool> {
+        let first = &mut self.lanes[0];
+        let room = first.serving.len().saturating_sub(first.load()).min(self.capacity - self.campaigns.len());
+        for campaign in fresh.take(room) {
+            first.due.push_back(self.oldest + self.campaigns.len());
             self.campaigns.push_back(campaign?);
-            self.due.push(slot);
         }
-        let due = self.due.drain(..).filter_map(|slot| Some((slot, self.campaigns[self.serving[slot]?].trial())));
-        let trials: Vec<_> = due.collect();
-        self.slots.begin(trials.iter().map(|(slot, trial)| (*slot, trial)))?;
         Ok(!self.campaigns.is_empty())
+    }
+
+    /// Begins the trials that a lane has free slots for, and takes a few steps there.
+    fn advance(&mut self, lane: usize) -> Result<()> {
+        let Lane { slots, serving, due } = &mut self.lanes[lane];
+        let mut trials = Vec::new();
+        for (slot, serving) in serving.iter_mut().enumerate().filter(|(_, serving)| serving.is_none()) {
+            *serving = due.pop_front();
+            trials.extend(serving.map(|number| (slot, self.campaigns[number - self.oldest].trial())));
+        }
+        slots.begin(trials.iter().map(|(slot, trial)| (*slot, trial)))?;
+        slots.advance()
     }
 
     /// The oldest campaign, if it is over.
     fn pop_finished(&mut self) -> Option<C> {
         self.campaigns.front().filter(|campaign| campaign.is_over())?;
-        self.serving.iter_mut().flatten().for_each(|place| *place -= 1);
+        self.oldest += 1;
         self.campaigns.pop_front()
     }
 
-    /// Reports the trials in the `chosen` slots to their campaigns. Returns how many of those are now over.
-    fn report(&mut self, chosen: impl Fn(&Self, usize) -> bool) -> Result<usize> {
-        let serving = self.serving.iter().enumerate().filter_map(|(slot, place)| Some((slot, (*place)?)));
-        let ended: Vec<_> = serving.filter(|&(slot, _)| chosen(self, slot)).collect();
+    /// Reports the trials in a lane's `chosen` slots to their campaigns. Returns how many of those are now over.
+    fn report(&mut self, lane: usize, chosen: impl Fn(&Slots<C::Trial>, usize) -> bool) -> Result<usize> {
+        let Lane { slots, serving, .. } = &mut self.lanes[lane];
+        let ended = serving.iter_mut().enumerate().filter(|&(slot, _)| chosen(slots, slot));
+        let ended: Vec<_> = ended.filter_map(|(slot, serving)| Some((slot, serving.take()?))).collect();
         if ended.is_empty() {
             return Ok(0);
         }
-        let reached = self.slots.reached()?;
-        let statuses = self.slots.statuses()?;
+        let (reached, statuses) = (slots.reached()?, slots.statuses()?);
         let mut over = 0;
-        for (slot, place) in ended {
-            let campaign = &mut self.campaigns[place];
+        for (slot, number) in ended {
+            let campaign = &mut self.campaigns[number - self.oldest];
             campaign.report(reached.best(slot), statuses[slot].is_retired());
             if campaign.is_over() {
-                self.serving[slot] = None;
                 over += 1;
             } else {
-                self.due.push(slot);
+                self.lanes[campaign.lane()].due.push_back(number);
             }
         }
         Ok(over)

@@ -39,7 +39,7 @@ impl Marks {
             _ if cell.is_empty() => return Err(error!(Input, "the cell is empty")),
             (None, None) => return Err(error!(Input, "`{shown}` is no number").hint("write it plainly, with no unit")),
             (Some(number), None) | (None, Some(number)) => number,
-            (Some(a), Some(b)) if a == b => a,
+            (Some(a), Some(b)) if a.total_cmp(&b).is_eq() => a,
             // The mark is taken for the table's decimal mark, but never for a separator of thousands.
             (Some(number), _) if self == Self::Point && cell.contains('.') => number,
             (_, Some(number)) if self == Self::Comma && cell.contains(',') => number,

@@ -8,7 +8,7 @@ use super::sample::{Arrays, DataSet, Sample, SampleDigests, Space, shape_of};
 use super::step::{Trial, descent};
 use super::{Attacked, Method, Settings};
 use crate::engine::{Device, Precision};
-use crate::error::{Remedy, Result, ensure, error};
+use crate::error::{ErrorKind, Remedy, Result, ensure, error};
 use crate::graph::Graph;
 use crate::identity::Identity;
 use crate::model::Model;
@@ -20,7 +20,10 @@ use crate::tensor::Tensor;
 
 /// The operations in a step of all slots on a CPU, and the most slots. More would idle while the last samples finish.
 const WORK: u64 = 1 << 25;
-const SLOTS: usize = 64;
+const SLOTS: usize = 32;
+
+/// The share of the memory that the default leaves to its black-box search.
+const BLACK_BOX_MEMORY: f64 = 0.35;
 
 /// The elements of the samples that may wait for an earlier one to finish.
 const WAITING: usize = 1 << 23;
@@ -40,7 +43,8 @@ const WAITING: usize = 1 << 23;
 /// # Ok::<(), backdrive::Error>(())
 /// ```
 pub struct Attacker {
-    slots: Slots<Trial>,
+    /// The compiled step of the method and, for the default, that of the black-box search.
+    lanes: Vec<Slots<Trial>>,
     attack: Settings,
     model: Model,
     device: Device,
@@ -70,9 +74,24 @@ impl Attacker {
         if attack.method == Method::Auto {
             classifier = classifier.blurred(&space.probes()?, device)?;
         }
-        let size = Size { work: WORK, most: SLOTS, elements: space.len() };
-        let slots = Slots::compile(&graph, size, device, |slot| descent(slot, attack, &space, classifier))?;
-        Ok(Self { slots, attack: attack.clone(), model: model.clone(), device: device.clone(), space, classes, remark })
+        let compile = |method, device: &Device| {
+            let size = Size { work: WORK, most: SLOTS, elements: space.len() };
+            Slots::compile(&graph, size, device, |slot| descent(slot, attack, method, &space, classifier))
+        };
+        let lanes = if attack.method == Method::Auto && !attack.smallest {
+            let with = |share: f64| device.clone().with_max_memory((device.max_memory() as f64 * share) as u64);
+            // Where the two do not fit in their shares, the black-box search is left out.
+            let both = compile(Method::Auto, &with(1.0 - BLACK_BOX_MEMORY))
+                .and_then(|gradients| Ok(vec![gradients, compile(Method::Square, &with(BLACK_BOX_MEMORY))?]));
+            match both {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => vec![compile(Method::Auto, device)?],
+                both => both?,
+            }
+        } else {
+            vec![compile(attack.method, device)?]
+        };
+        let attack = &Settings { has_black_box: lanes.len() > 1, ..attack.clone() };
+        Ok(Self { lanes, attack: attack.clone(), model: model.clone(), device: device.clone(), space, classes, remark })
     }
 
     /// Attacks the samples along the first axis of `inputs`. Without `labels`, the model's own answers are taken as
@@ -137,9 +156,12 @@ impl Attacker {
         if self.model.draws_random_numbers() {
             monitor.notice("a sample may fall to one lucky draw; an averaged attack judges it over many");
         }
+        if self.attack.method == Method::Auto && !self.attack.smallest && !self.attack.has_black_box {
+            monitor.notice("the black-box search is left out, because there is not enough memory for it");
+        }
         let targets = self.attack.targets_of(data.indices())?;
         let mut journal = self.open(data, keep, monitor)?;
-        let Self { slots, attack, space, device, .. } = self;
+        let Self { lanes, attack, space, device, .. } = self;
         let safety = if device.precision() == Precision::F32 { SAFETY } else { HALF_PRECISION_SAFETY };
         let resumed = journal.verdicts.len();
         if resumed > 0 {
@@ -147,7 +169,7 @@ impl Attacker {
         }
         let samples = data.indices().zip(data.read()?).skip(resumed);
         let campaigns = samples.map(|(index, sample)| Ok(Campaign::new(attack, space, safety, index, sample?)));
-        let cut_short = Queue::new(slots, WAITING / space.len()).run(campaigns, monitor, |over| {
+        let cut_short = Queue::new(lanes, WAITING / space.len()).run(campaigns, monitor, |over| {
             over.into_iter().filter_map(Campaign::finish).try_for_each(|result| journal.push(result))?;
             journal.save_if_due()
         })?;
@@ -215,7 +237,7 @@ impl std::fmt::Debug for Attacker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Attacker")
             .field("attack", &self.attack)
-            .field("batch", &self.slots.len())
+            .field("batch", &self.lanes[0].len())
             .finish_non_exhaustive()
     }
 }

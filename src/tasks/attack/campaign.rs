@@ -101,6 +101,11 @@ impl search::Campaign for Campaign<'_> {
     fn is_over(&self) -> bool {
         self.radii.is_empty() && !self.doubted
     }
+
+    fn lane(&self) -> usize {
+        let is_square = self.tactic().is_some_and(|tactic| tactic.stage == Stage::Square);
+        usize::from(self.attack.has_black_box && is_square && !self.doubted)
+    }
 }
 
 impl<'a> Campaign<'a> {

@@ -6,6 +6,8 @@ use super::{Method, Settings, Stage};
 pub(super) const RIVALS: usize = 9;
 /// How many short trials take as many steps as a full one.
 const SHORT: usize = 5;
+/// The same for the trials on the ratio.
+const RATIO_RUNS: usize = 3;
 /// The full trials on the margin: the place of each one's class among those that came closest, and its focus.
 const FINALS: [(usize, f32); 12] = [
     (0, SHARP),
@@ -25,8 +27,8 @@ const FINALS: [(usize, f32); 12] = [
 const CLOSE: f32 = 0.15;
 
 /// The queries of the black-box search for each step of a full trial: in a first look, and in earnest.
-const QUERIES: [usize; 2] = [5, 50];
-/// It goes on in earnest if its first look gained at least this share of what the gradients gained.
+const QUERIES: [usize; 2] = [2, 50];
+/// It goes on in earnest if its first look did as well as the gradients or, on a close sample, gained this share as much.
 const RIVALLING: f32 = 0.75;
 
 /// In a search for the nearest wrong point, the long trials: the place of the class, the focus, and where it starts.
@@ -133,6 +135,7 @@ impl Cascade {
         let full = Tactic::full(steps);
         match attack.method {
             _ if attack.smallest => self.towards_nearest(full, rivals),
+            Method::Auto if self.phase == Phase::Squares && !attack.has_black_box => None,
             Method::Auto => self.auto(full, rivals, leads),
             _ if self.trials > 0 => None,
             Method::Fgsm => {
@@ -161,12 +164,17 @@ impl Cascade {
                 let is_close = -leads.best * (turn + 1) as f32 <= CLOSE * gain(leads.best);
                 is_close.then_some(Tactic { rival: class(place).or(class(0)), focus, ..margin })
             }
-            (Phase::Ratios, turn) if rivals.len() >= 3 => {
-                Some(Tactic { stage: Stage::Ratio, rival: Some(class(turn)?), ..full })
-            }
+            (Phase::Ratios, turn) if rivals.len() >= 3 => Some(Tactic {
+                stage: Stage::Ratio,
+                steps: full.steps.div_ceil(RATIO_RUNS),
+                rival: Some(class(turn)?),
+                ..full
+            }),
             (Phase::Squares, 0) => Some(square(full.steps * QUERIES[0])),
-            (Phase::Squares, 1) if gain(leads.latest) >= RIVALLING * gain(leads.best) => {
-                Some(square(full.steps * QUERIES[1]))
+            (Phase::Squares, 1) => {
+                let rivals_them =
+                    gain(leads.latest) >= RIVALLING * gain(leads.best) && -leads.best <= CLOSE * gain(leads.best);
+                (leads.latest >= leads.best || rivals_them).then_some(square(full.steps * QUERIES[1]))
             }
             _ => None,
         }

@@ -92,6 +92,7 @@ impl Attack {
             radii: radii.into(),
             smallest: false,
             method: Method::Auto,
+            has_black_box: false,
             steps: 100,
             restarts: 1,
             target: None,

@@ -19,6 +19,8 @@ pub(super) struct Settings {
     /// Whether the nearest wrong point is wanted. There is then one radius, which means nothing.
     pub smallest: bool,
     pub method: Method,
+    /// Whether the default was compiled with its last stage.
+    pub has_black_box: bool,
     pub steps: usize,
     pub restarts: usize,
     pub target: Option<usize>,

@@ -22,18 +22,6 @@ pub(super) struct Square<'g> {
     pub key: Value<'g>,
 }
 
-/// The first rule in the rows where the condition holds, and the second in the others.
-pub(super) struct Either<'g>(pub Value<'g>, pub Square<'g>, pub Box<dyn Rule<'g> + 'g>);
-
-impl<'g> Rule<'g> for Either<'g> {
-    fn propose(&self, step: &mut Step<'g>, rate: Value<'g>, loss: Value<'g>, variables: &[Variable<'g>]) -> Move<'g> {
-        let first = self.1.propose(step, rate, loss, variables);
-        let Move { next, iterate } = self.2.propose(step, rate, loss, variables);
-        let next = first.next.into_iter().zip(next).map(|(first, second)| step.rows.select(self.0, first, second));
-        Move { next: next.collect(), iterate }
-    }
-}
-
 impl<'g> Rule<'g> for Square<'g> {
     fn propose(&self, step: &mut Step<'g>, _: Value<'g>, loss: Value<'g>, variables: &[Variable<'g>]) -> Move<'g> {
         let lowest = step.carry("square/lowest", loss);
@@ -65,7 +53,10 @@ impl<'g> Square<'g> {
             return flat(inside).select(flat(sign) * radius, change);
         }
         // The square gets what it had, what a second one gives up, and what was left of the radius.
-        let kept = flat(inside.max(self.window(key, share, 2).0)).select(0.0, change);
+        let (other, _) = self.window(key, share, 2);
+        // In a small sample, a random part of what it gives up is all that lets the change turn by degrees.
+        let share_kept = flat(other.select(key.random(-1.0), 1.0));
+        let kept = flat(inside).select(0.0, change * share_kept);
         let used = self.norm.of_rows(kept);
         let free = if self.norm == Norm::L2 { (radius.square() - used.square()).relu().sqrt() } else { radius - used };
         let unit = |part: Value<'g>| part / self.norm.of_rows(part).max(1e-20);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::contest::{Contest, FAR, Sides};
 use super::nearest::Nearest;
 use super::sample::{Space, level};
-use super::square::{Either, Square};
+use super::square::Square;
 use super::{Method, Norm, Settings, Stage};
 use crate::graph::Value;
 use crate::search::{self, Apgd, Ball, Descent, Function, Region, Rule, Slot, Steepest};
@@ -59,6 +59,7 @@ impl search::Trial for Trial {
 pub(super) fn descent<'g>(
     slot: &mut Slot<'g, Trial>,
     attack: &Settings,
+    method: Method,
     space: &Space,
     classifier: Function<'g>,
 ) -> Descent<'g> {
@@ -72,14 +73,13 @@ pub(super) fn descent<'g>(
     let point = if attack.eight_bit { whole(from.value, region, attack.norm, ball) } else { from.value };
     let input = if attack.eight_bit { point / 255.0 } else { point };
     let logits = classifier.at(input);
-    let Contest { lead, loss, slope } = contest(slot, attack, logits);
+    let Contest { lead, loss, slope } = contest(slot, attack, method, logits);
     let is_wrong = lead.greater(slot.number(|trial| trial.enough));
 
     let distance = attack.norm.of_rows(point - origin);
     let mut focus = slot.number(|trial| trial.focus);
     let (norm, steps) = (attack.norm, slot.steps);
-    let square = Square { norm, ball, grid: space.grid, steps, key: slot.number(|trial| trial.key) };
-    let rule: Box<dyn Rule> = match (moving_radius, attack.method) {
+    let rule: Box<dyn Rule> = match (moving_radius, method) {
         (Some(radius), _) => {
             focus = (focus * (slot.step.age() / steps.max(1.0) * FOCUSING.ln()).exp()).min(FOCUS);
             Box::new(Nearest { norm, radius, steps, distance, is_wrong })
@@ -87,14 +87,16 @@ pub(super) fn descent<'g>(
         (None, Method::Fgsm) => Box::new(Steepest::Plain),
         (None, Method::Pgd) => Box::new(Steepest::AlongBounds),
         (None, Method::Apgd) => Box::new(Apgd::new(&mut slot.step, steps)),
-        (None, Method::Square) => Box::new(square),
+        (None, Method::Square) => {
+            Box::new(Square { norm, ball, grid: space.grid, steps, key: slot.number(|trial| trial.key) })
+        }
         (None, Method::Auto) => {
             let apgd = Apgd::new(&mut slot.step, steps);
             focus = (focus * apgd.divisor()).min(FOCUS);
-            Box::new(Either(slot.number(|trial| f32::from(trial.stage == Stage::Square)), square, Box::new(apgd)))
+            Box::new(apgd)
         }
     };
-    let gradient = match attack.method {
+    let gradient = match method {
         Method::Square => input.graph.full(&input.shape(), 0.0),
         _ => classifier.gradient(input, slope, focus) / f64::from(attack.scale()),
     };
@@ -112,7 +114,7 @@ pub(super) fn descent<'g>(
     }
 }
 
-fn contest<'g>(slot: &mut Slot<'g, Trial>, attack: &Settings, logits: Value<'g>) -> Contest<'g> {
+fn contest<'g>(slot: &mut Slot<'g, Trial>, attack: &Settings, method: Method, logits: Value<'g>) -> Contest<'g> {
     let sides = Sides {
         class: slot.number(|trial| trial.class as f32),
         rival: slot.number(|trial| trial.rival.map_or(-1.0, |rival| rival as f32)),
@@ -120,7 +122,7 @@ fn contest<'g>(slot: &mut Slot<'g, Trial>, attack: &Settings, logits: Value<'g>)
         targeted: attack.is_targeted(),
     };
     let contest = Contest::new(logits, sides);
-    match attack.method {
+    match method {
         Method::Auto if !attack.smallest => {
             contest.with_ratio(logits, slot.number(|trial| f32::from(trial.stage == Stage::Ratio)))
         }

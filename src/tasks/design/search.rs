@@ -174,7 +174,7 @@ impl<'a, 'g> Search<'a, 'g> {
     fn run(&mut self, attempts: Vec<Attempt<'a>>, monitor: &mut Monitor) -> Result<Vec<Attempt<'a>>> {
         let mut done = Vec::new();
         if !monitor.interrupted() {
-            let queue = Queue::new(&mut self.slots, usize::MAX);
+            let queue = Queue::new(std::slice::from_mut(&mut self.slots), usize::MAX);
             let cut_short = queue.run(attempts.into_iter().map(Ok), monitor, |over| {
                 done.extend(over);
                 Ok(())

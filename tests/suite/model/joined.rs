@@ -14,7 +14,7 @@ fn each_model_of_a_chain_keeps_its_preprocessing_and_its_operator_set() {
     let job = first.then("next", &second).unwrap().gradient("sum(next.y)").input("x", array("[1,3]@1,2"));
     let found = job.run(&Device::cpu()).unwrap();
     assert_eq!((found.value(), found.get("x").unwrap().data()), (3.0 + 34.0 / 4.0, &[8.0, 6.0][..]));
-    assert_eq!(first.then("next", &model("input x ?,3; y = Relu x")).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(first.beside("next", &model("input x ?,3; y = Relu x")).unwrap_err().kind(), ErrorKind::Shape);
 }
 
 #[test]
