@@ -3,10 +3,9 @@
 import time
 from collections.abc import Callable
 
+import backdrive
 import timm
 import torch
-
-import backdrive
 from backdrive.torch import module
 
 

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _options
-from ._arrays import Array, Inputs, by_name
+from ._arrays import Array, Inputs, by_name, class_numbers
 from ._attack import Attacked, Attacker, Fooled
 from ._device import DeviceLike, opened
 from ._function import Function

@@ -1,6 +1,6 @@
 """What jobs return."""
 
-from dataclasses import dataclass, field, field
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray

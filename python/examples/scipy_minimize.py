@@ -10,6 +10,7 @@ goal = model.compile_grad("cross_entropy(probabilities, 3) + 0.01 * sum(image)")
 
 
 def value_and_gradient(pixels: np.ndarray) -> tuple[float, np.ndarray]:
+    """SciPy works on flat vectors."""
     value, gradient = goal(pixels.reshape(28, 28, 1))
     return value, gradient.ravel()
 

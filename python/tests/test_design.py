@@ -30,7 +30,8 @@ def test_a_pipeline_with_texts_takes_and_gives_frames():
     with pytest.warns(backdrive.Notice, match="one of brass|steel"):
         found = model.design(data, outputs="strength", subject_to="strength >= 5.5", near=data[:1])
     size, alloy, *rest = found.frame.iloc[0]
-    assert alloy == "steel" and [size, *rest] == pytest.approx([1.25, 5.5, 0.375], rel=1e-3)
+    assert alloy == "steel"
+    assert [size, *rest] == pytest.approx([1.25, 5.5, 0.375], rel=1e-3)
 
 
 def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
