@@ -53,39 +53,38 @@ def from_torch(
         )
         assert program is not None
         exported = program.model_proto.SerializeToString()
-        _compare_gradients(module, arguments, exported)
+        try:
+            if not _gradients_agree(module, arguments, exported):
+                text = "the export's gradient differs from PyTorch's: it has lost any .detach() or custom backward pass"
+                warnings.warn(text, Notice, stacklevel=2)
+        except (ValueError, TypeError, RuntimeError, AttributeError, MemoryError) as cause:
+            warnings.warn(f"the export's gradient could not be compared with PyTorch's: {cause}", Notice, stacklevel=2)
     finally:
         for part, training in modes:
             part.training = training
     return load(exported, **preprocess)
 
 
-def _compare_gradients(module: "torch.nn.Module", arguments: tuple["torch.Tensor", ...], exported: bytes) -> None:
+def _gradients_agree(module: "torch.nn.Module", arguments: tuple["torch.Tensor", ...], exported: bytes) -> bool:
+    """Compares the gradients of a random sum of the first result."""
     import torch
 
-    if not all(isinstance(array, torch.Tensor) for array in arguments):
-        return
     inputs = [array.detach().clone().requires_grad_(array.is_floating_point()) for array in arguments]
     free = [array for array in inputs if array.requires_grad]
     with torch.enable_grad():
-        result = module(*inputs)
+        # A module may change its arguments in place.
+        result = module(*(array.clone() for array in inputs))
         while not isinstance(result, torch.Tensor):
             result = next(iter(result.values() if hasattr(result, "values") else result))
         if not free or not result.is_floating_point():
-            return
-        vector = torch.from_numpy(np.random.default_rng(0).normal(size=result.shape)).to(result)
+            return True
+        vector = torch.tensor(np.random.default_rng(0).normal(size=result.shape)).to(result)
         anchor = sum(0 * array.sum() for array in free)
         theirs = [part.numpy(force=True) for part in torch.autograd.grad((result * vector).sum() + anchor, free)]
-    try:
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            model = load(exported)
-        layer = model.function(model.outputs[0].name, device="cpu")._layer
-        layer.forward([array.numpy(force=True) for array in inputs])
-        ours = layer.backward([vector.numpy(force=True)])
-    except (ValueError, TypeError, RuntimeError) as cause:
-        warnings.warn(f"the export's gradient could not be compared with PyTorch's: {cause}", Notice, stacklevel=3)
-        return
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        model = load(exported)
+    layer = model.function(model.outputs[0].name, device="cpu")._layer
+    layer.forward([array.numpy(force=True) for array in inputs])
+    ours = layer.backward([vector.numpy(force=True)])
     wanted, found = (np.concatenate([part.ravel() for part in side]) for side in (theirs, ours))
-    if not np.linalg.norm(wanted - found) <= _TOLERANCE * np.linalg.norm(wanted) + 1e-12:
-        text = "the export's gradient differs from PyTorch's: it has lost any .detach() or custom backward pass"
-        warnings.warn(text, Notice, stacklevel=3)
+    return bool(np.linalg.norm(wanted - found) <= _TOLERANCE * np.linalg.norm(wanted) + 1e-12)

@@ -169,7 +169,9 @@ impl ModelArgs {
         for (name, source) in &self.beside {
             model = model.beside(name, &download(source)?)?;
         }
-        self.then.iter().try_fold(model, |model, (name, source)| model.then(name, &download(source)?))
+        let given_names = self.preprocess.classes.as_ref().and(model.class_names()).map(<[String]>::to_vec);
+        let whole = self.then.iter().try_fold(model, |model, (name, source)| model.then(name, &download(source)?))?;
+        Ok(given_names.into_iter().fold(whole, Model::with_class_names))
     }
 }
 

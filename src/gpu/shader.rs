@@ -63,6 +63,7 @@ impl Array {
 /// One launch of one shader.
 #[derive(Clone)]
 pub(super) struct Dispatch {
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub file: &'static str,
     /// What a graphics debugger shows.
     pub label: String,

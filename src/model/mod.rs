@@ -5,6 +5,7 @@ mod bytes;
 mod classes;
 mod cut;
 mod element;
+mod files;
 #[cfg(feature = "hub")]
 mod hub;
 mod info;
@@ -110,7 +111,7 @@ impl Model {
         if source.join("saved_model.pb").exists() {
             return Err(onnx::saved_model().at(name));
         }
-        let mut folder = package::Folder { path: source, read: Vec::new() };
+        let mut folder = files::Folder { path: source, read: Vec::new() };
         Ok(package::load(&name, &mut folder, None)?.read_from(folder.read))
     }
 

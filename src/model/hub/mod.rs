@@ -7,7 +7,8 @@ mod settings;
 
 use std::path::PathBuf;
 
-use super::package::{self, Files};
+use super::files::Files;
+use super::package;
 use super::{Download, Model};
 use crate::error::Result;
 use repository::{Repository, Snapshot};

@@ -11,46 +11,12 @@ use pictures::Pictures;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::files::{CONFIG, Files, ONNX, PREPROCESSING, WEIGHTS, json};
 use super::text::Vocabulary;
 use super::weights::Weights;
 use super::{Model, ModelBuilder, onnx, timm, transformer};
 use crate::error::{Error, Result, error};
 use crate::identity::Digest;
-use crate::source::read_text;
-
-const CONFIG: &str = "config.json";
-pub(super) const WEIGHTS: &str = "model.safetensors";
-const PREPROCESSING: &str = "preprocessor_config.json";
-/// Where a package keeps its ONNX file, unless it is named.
-const ONNX: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
-
-/// The files of one package.
-pub(super) trait Files {
-    /// The path of a file that must exist.
-    fn get(&mut self, file: &str) -> Result<PathBuf>;
-
-    /// The path of one that need not.
-    fn find(&mut self, file: &str) -> Result<Option<PathBuf>>;
-}
-
-pub(super) struct Folder<'a> {
-    pub path: &'a Path,
-    pub read: Vec<PathBuf>,
-}
-
-impl Files for Folder<'_> {
-    fn get(&mut self, file: &str) -> Result<PathBuf> {
-        let lacking = || error!(File, "{}: {file} is missing", self.path.display());
-        let lacking = lacking().hint(format_args!("a model's folder holds {CONFIG} and {WEIGHTS}, or {}", ONNX[0]));
-        self.find(file)?.ok_or(lacking)
-    }
-
-    fn find(&mut self, file: &str) -> Result<Option<PathBuf>> {
-        let path = Some(self.path.join(file)).filter(|path| path.exists());
-        self.read.extend(path.clone());
-        Ok(path)
-    }
-}
 
 /// The model called `name`: rebuilt from its weights if it is of a known family, or else from its ONNX file.
 /// The configuration is read first, so that an unsupported architecture costs no download.
@@ -176,13 +142,6 @@ fn accompanied(mut model: Model, config: Option<&Value>, files: &mut dyn Files) 
 fn pictures(files: &mut dyn Files) -> Result<Option<Pictures>> {
     let config = json(files, PREPROCESSING)?.filter(|config| config.get("sampling_rate").is_none());
     config.map(|config| parsed(&config, PREPROCESSING)).transpose()
-}
-
-pub(super) fn json(files: &mut dyn Files, file: &str) -> Result<Option<Value>> {
-    let read = |path: PathBuf| {
-        serde_json::from_str(&read_text(&path)?).map_err(|cause| error!(Model, "this is no JSON: {cause}"))
-    };
-    files.find(file)?.map(|path| read(path).map_err(|error| error.at(file))).transpose()
 }
 
 fn parsed<T: DeserializeOwned>(value: &Value, what: &str) -> Result<T> {

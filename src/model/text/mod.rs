@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::Model;
+use super::files::{Files, json};
 use super::network::Kind;
-use super::package::{Files, json};
 use crate::error::{Result, ensure, error};
 use crate::{Tensor, Tensors};
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::package::WEIGHTS;
+use super::files::WEIGHTS;
 use super::transformer::{from_timm, timm_heads};
 use super::weights::Weights;
 use super::{Layer, Model, ModelBuilder, Preprocess};

@@ -1,5 +1,11 @@
 //! What the text of a property comes to.
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Variable {
+    Input(usize),
+    Output(usize),
+}
+
 /// Outputs and, numbered after them, inputs, each with a weight.
 pub(super) type Sum = Vec<(usize, f64)>;
 

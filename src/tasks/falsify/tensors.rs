@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::vnnlib::Variable;
+use super::formula::Variable;
 use crate::error::{Result, ensure};
 use crate::tensor::checked_len;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::formula::{Formula, Statement, Sum};
+use super::formula::{Formula, Statement, Sum, Variable};
 use super::tensors::Tensors;
 use crate::error::{Error, Result, error};
 
@@ -11,12 +11,6 @@ const NESTING: usize = 64;
 
 /// Commands that say nothing about the unsafe set.
 const IGNORED: [&str; 7] = ["vnnlib-version", "set-logic", "set-info", "set-option", "check-sat", "get-model", "exit"];
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Variable {
-    Input(usize),
-    Output(usize),
-}
 
 impl Variable {
     fn named(name: &str) -> Option<Self> {
