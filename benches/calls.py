@@ -32,7 +32,8 @@ def report(name: str, ours: float, theirs: float) -> None:
 
 dense = torch.nn.Sequential(torch.nn.Linear(8, 48), torch.nn.Tanh(), torch.nn.Linear(48, 1)).requires_grad_(False)
 point = torch.rand(1, 8)
-goal, array = backdrive.from_torch(dense, point).compile_grad("sum(output)", device="cpu"), point.numpy()
+array = point.numpy()
+goal = backdrive.from_torch(dense, point).compile_grad("sum(output)", array, device="cpu")
 report("8-48-1", seconds(lambda: goal(array), 5000), seconds(lambda: gradient(dense, point), 5000))
 
 resnet = timm.create_model("resnet18").eval().requires_grad_(False)

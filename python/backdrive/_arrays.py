@@ -1,7 +1,7 @@
 """The forms in which arrays are given and returned."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -15,21 +15,33 @@ Classes: TypeAlias = NDArray[np.int64]
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Frame | ArrayLike
 
 
-def by_name(model: _native.Model, inputs: Inputs) -> Mapping[str, ArrayLike]:
+def by_name(model: _native.Model, inputs: Inputs) -> dict[str, ArrayLike]:
     """Gives a lone array the name of the model's only input, and a frame's columns to the inputs of their names."""
+    return namer(model)(inputs)
+
+
+def namer(model: _native.Model) -> Callable[[Inputs], dict[str, ArrayLike]]:
+    """`by_name` for someone's inner loop: it asks the model only once."""
     names = [name for name, _, _ in model.inputs()]
-    if isinstance(inputs, Frame) and len(names) > 1:
-        # skl2onnx spells a column's name with letters, digits and underscores.
-        columns = {re.sub(r"\W", "_", name): column[:, None] for name, column in columns_of(inputs).items()}
-        inputs = {name: columns[name] for name in names if name in columns}
-    if not isinstance(inputs, Mapping):
-        if len(names) != 1:
-            raise ValueError(f"{model.name()} has the inputs {names}\n  give a dictionary of arrays by name")
-        inputs = {names[0]: cast(ArrayLike, inputs)}
     texts = {name: known for name, known in zip(names, model.texts(), strict=True) if known is not None}
-    if not texts:
-        return inputs
-    return {name: _places(name, array, texts[name]) if name in texts else array for name, array in inputs.items()}
+
+    def named(inputs: Inputs) -> dict[str, ArrayLike]:
+        if isinstance(inputs, Mapping):
+            arrays = dict(inputs)
+        elif len(names) == 1:
+            arrays = {names[0]: cast(ArrayLike, inputs)}
+        elif isinstance(inputs, Frame):
+            # skl2onnx spells a column's name with letters, digits and underscores.
+            columns = {re.sub(r"\W", "_", name): column[:, None] for name, column in columns_of(inputs).items()}
+            arrays = {name: columns[name] for name in names if name in columns}
+        else:
+            raise ValueError(f"{model.name()} has the inputs {names}\n  give a dictionary of arrays by name")
+        for name in texts:
+            if name in arrays:
+                arrays[name] = _places(name, arrays[name], texts[name])
+        return arrays
+
+    return named
 
 
 def _places(name: str, array: ArrayLike, known: list[str]) -> ArrayLike:

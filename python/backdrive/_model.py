@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _options
-from ._arrays import Array, Inputs, by_name, class_numbers
+from ._arrays import Array, Inputs, by_name, class_numbers, namer
 from ._attack import Attacked, Attacker, Fooled
 from ._device import DeviceLike, opened
 from ._function import Function
@@ -84,15 +84,24 @@ class Model:
         names = [tensors] if isinstance(tensors, str) else list(tensors or [])
         return Function(_native.Layer(self._model, opened(device), [tensor.name for tensor in self.inputs], names))
 
-    def compile_grad(
-        self, goal: str, arguments: Sequence[str] = (), *, device: DeviceLike = "auto"
-    ) -> Callable[..., tuple[float, Array]]:
-        """A function that gives the value of `goal`, and its gradient for the first argument in that one's shape.
+    def compile_eval(
+        self, example: Inputs, *, tensors: _options.Names = None, device: DeviceLike = "auto"
+    ) -> Callable[[Inputs], dict[str, Array]]:
+        """Compiles `eval`, to be called on inputs like `example`, in one thread at a time.
 
-        `arguments` names its arrays, by default the model's inputs. It is compiled once for each of their shapes, and
-        works in one thread at a time. It suits `scipy.optimize.minimize(f, start, jac=True)`.
+        An array that a call leaves out is the example's. Other shapes are compiled when they first come.
         """
-        return _native.Goal(self._model, opened(device), arguments or [tensor.name for tensor in self.inputs], goal)
+        named = namer(self._model)
+        compiled = _native.Forward(self._model, opened(device), self._given(example, tensors=tensors))
+        return lambda inputs: compiled(named(inputs))
+
+    def compile_grad(
+        self, goal: str, example: Inputs, *, wrt: _options.Names = None, device: DeviceLike = "auto"
+    ) -> Callable[[Inputs], tuple[float, dict[str, Array | None]]]:
+        """Compiles `value_and_grad`, as `compile_eval` does `eval`."""
+        named = namer(self._model)
+        compiled = _native.Goal(self._model, opened(device), goal, self._given(example, wrt=wrt))
+        return lambda inputs: compiled(named(inputs))
 
     def eval(
         self,

@@ -6,13 +6,13 @@ from scipy.optimize import minimize
 import backdrive
 
 model = backdrive.load("assets/digits.onnx")
-goal = model.compile_grad("cross_entropy(probabilities, 3) + 0.01 * sum(image)")
+goal = model.compile_grad("cross_entropy(probabilities, 3) + 0.01 * sum(image)", np.zeros((28, 28, 1)))
 
 
 def value_and_gradient(pixels: np.ndarray) -> tuple[float, np.ndarray]:
     """SciPy works on flat vectors."""
-    value, gradient = goal(pixels.reshape(28, 28, 1))
-    return value, gradient.ravel()
+    value, gradients = goal(pixels.reshape(28, 28, 1))
+    return value, np.ravel(gradients["image"])
 
 
 found = minimize(value_and_gradient, np.full(784, 0.1), jac=True, bounds=[(0, 1)] * 784, method="L-BFGS-B")

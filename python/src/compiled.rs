@@ -2,39 +2,64 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use backdrive::{Differentiable, Differentiator, Evaluation, Result, Tensor, Tensors};
+use backdrive::{Differentiable, Differentiation, Differentiator, Evaluation, Evaluator, Result, Tensor, Tensors};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::array::Array;
+use crate::array::{Array, named};
 use crate::device::Device;
 use crate::errors::detached;
 use crate::model::Model;
+use crate::options::Options;
+use crate::watch::watched;
 
 /// The plans that a function keeps. Each holds its own copy of the weights.
 const PLANS: usize = 4;
 
-type Shapes = Vec<Vec<usize>>;
+type Arrays = Vec<(String, Tensor)>;
 
-/// The plans by the shapes of the arguments, the latest last.
-struct Plans<P> {
-    model: backdrive::Model,
-    device: backdrive::Device,
-    arguments: Vec<String>,
-    /// The mutex only makes this `Sync`, as in `Run`.
-    kept: Mutex<Vec<(Shapes, P)>>,
+/// A compiled job whose arrays can be replaced.
+trait Plan: Sized {
+    /// The job without its arrays.
+    type Job;
+
+    fn compile(job: &Self::Job, arrays: Arrays, device: &backdrive::Device) -> Result<Self>;
+
+    fn replace(&mut self, name: &str, array: Tensor) -> Result<()>;
 }
 
-impl<P> Plans<P> {
-    fn new(model: &Model, device: &Device, arguments: Vec<String>) -> Self {
-        Self { model: model.0.clone(), device: device.0.clone(), arguments, kept: Mutex::default() }
-    }
+macro_rules! plan {
+    ($plan:ty, $job:ty, $compile:ident) => {
+        impl Plan for $plan {
+            type Job = $job;
 
-    fn check(&self, arrays: &[Array]) -> PyResult<()> {
-        let (names, given) = (&self.arguments, arrays.len());
-        let refusal =
-            || PyTypeError::new_err(format!("the function takes the arrays {names:?}, but was given {given}"));
-        if given == names.len() { Ok(()) } else { Err(refusal()) }
+            fn compile(job: &$job, arrays: Arrays, device: &backdrive::Device) -> Result<Self> {
+                job.clone().inputs(arrays).$compile(device)
+            }
+
+            fn replace(&mut self, name: &str, array: Tensor) -> Result<()> {
+                self.set(name, array)
+            }
+        }
+    };
+}
+
+plan!(Evaluator, Evaluation, compile);
+plan!(Differentiable, Evaluation, differentiable);
+plan!(Differentiator, Differentiation, compile);
+
+/// The plans of one job, each with the arrays that it was compiled for.
+struct Plans<P: Plan> {
+    job: P::Job,
+    device: backdrive::Device,
+    /// The latest is last. The mutex only makes this `Sync`, as in `Run`.
+    kept: Mutex<Vec<(Arrays, P)>>,
+}
+
+impl<P: Plan> Plans<P> {
+    fn new(job: P::Job, device: &Device) -> Self {
+        Self { job, device: device.0.clone(), kept: Mutex::default() }
     }
 
     fn latest(&mut self) -> Option<&mut P> {
@@ -42,30 +67,82 @@ impl<P> Plans<P> {
     }
 
     /// The plan for `arrays`, with them as its inputs.
-    fn fed(
-        &mut self,
-        arrays: Vec<Array>,
-        set: fn(&mut P, &str, Tensor) -> Result<()>,
-        compile: impl FnOnce(&backdrive::Model, Vec<(String, Tensor)>, &backdrive::Device) -> Result<P>,
-    ) -> Result<&mut P> {
+    fn fed(&mut self, arrays: Arrays) -> Result<&mut P> {
         let kept = self.kept.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let fits =
-            |(shapes, _): &(Shapes, P)| shapes.iter().zip(&arrays).all(|(shape, array)| shape == array.0.shape());
-        if let Some(place) = kept.iter().position(fits) {
+        if let Some(place) = kept.iter().position(|(first, _)| shapes(first).eq(shapes(&arrays))) {
+            arrays.into_iter().try_for_each(|(name, array)| kept[place].1.replace(&name, array))?;
             kept[place..].rotate_left(1);
-            let last = kept.len() - 1;
-            self.arguments
-                .iter()
-                .zip(arrays)
-                .try_for_each(|(name, Array(array))| set(&mut kept[last].1, name, array))?;
         } else {
             kept.drain(..kept.len().saturating_sub(PLANS - 1));
-            let shapes = arrays.iter().map(|array| array.0.shape().to_vec()).collect();
-            let named = self.arguments.iter().cloned().zip(arrays.into_iter().map(Tensor::from)).collect();
-            kept.push((shapes, compile(&self.model, named, &self.device)?));
+            kept.push((arrays.clone(), P::compile(&self.job, arrays, &self.device)?));
         }
         let last = kept.len() - 1;
         Ok(&mut kept[last].1)
+    }
+}
+
+fn shapes(arrays: &Arrays) -> impl Iterator<Item = (&String, &[usize])> {
+    arrays.iter().map(|(name, array)| (name, array.shape()))
+}
+
+/// The arrays of `example`, with the `given` ones in their places.
+fn overlaid(example: &Arrays, given: &Bound<PyDict>) -> PyResult<Arrays> {
+    let mut arrays = example.clone();
+    for (name, array) in given {
+        let (name, Array(array)): (String, Array) = (name.extract()?, array.extract()?);
+        match arrays.iter_mut().find(|known| known.0 == name) {
+            Some(known) => known.1 = array,
+            None => arrays.push((name, array)),
+        }
+    }
+    Ok(arrays)
+}
+
+/// A model's tensors by name.
+#[pyclass]
+pub struct Forward {
+    plans: Plans<Evaluator>,
+    example: Arrays,
+}
+
+#[pymethods]
+impl Forward {
+    #[new]
+    fn new(py: Python, model: &Model, device: &Device, options: Options) -> PyResult<Self> {
+        let job = options.names("tensors")?.into_iter().fold(model.0.evaluate(), Evaluation::tensor);
+        let (mut plans, example) = (Plans::new(job, device), options.inputs()?);
+        detached(py, || plans.fed(example.clone()).map(drop))?;
+        Ok(Self { plans, example })
+    }
+
+    fn __call__<'py>(&mut self, py: Python<'py>, given: &Bound<PyDict>) -> PyResult<Bound<'py, PyDict>> {
+        let arrays = overlaid(&self.example, given)?;
+        named(py, &detached(py, || self.plans.fed(arrays)?.run())?)
+    }
+}
+
+/// A goal, and its gradients by name.
+#[pyclass]
+pub struct Goal {
+    plans: Plans<Differentiator>,
+    example: Arrays,
+}
+
+#[pymethods]
+impl Goal {
+    #[new]
+    fn new(py: Python, model: &Model, device: &Device, text: &str, options: Options) -> PyResult<Self> {
+        let job = options.names("wrt")?.into_iter().fold(model.0.gradient(text), Differentiation::wrt);
+        let (mut plans, example) = (Plans::<Differentiator>::new(job, device), options.inputs()?);
+        watched(py, options, |monitor| plans.fed(example.clone()).map(|plan| plan.notify(monitor)))?;
+        Ok(Self { plans, example })
+    }
+
+    fn __call__<'py>(&mut self, py: Python<'py>, given: &Bound<PyDict>) -> PyResult<(f32, Bound<'py, PyDict>)> {
+        let arrays = overlaid(&self.example, given)?;
+        let found = detached(py, || self.plans.fed(arrays)?.run())?;
+        let gradients = found.iter().map(|(name, gradient)| (name, gradient.cloned().map(Array)));
+        Ok((found.value(), gradients.into_py_dict(py)?))
     }
 }
 
@@ -73,7 +150,7 @@ impl<P> Plans<P> {
 #[pyclass]
 pub struct Layer {
     plans: Plans<Differentiable>,
-    tensors: Vec<String>,
+    arguments: Vec<String>,
     /// Whether the latest plan holds a whole forward pass.
     is_ready: bool,
 }
@@ -82,18 +159,20 @@ pub struct Layer {
 impl Layer {
     #[new]
     fn new(model: &Model, device: &Device, arguments: Vec<String>, tensors: Vec<String>) -> Self {
-        Self { plans: Plans::new(model, device, arguments), tensors, is_ready: false }
+        let job = tensors.into_iter().fold(model.0.evaluate(), Evaluation::tensor);
+        Self { plans: Plans::new(job, device), arguments, is_ready: false }
     }
 
     fn forward(&mut self, py: Python, arrays: Vec<Array>) -> PyResult<Vec<Array>> {
         self.is_ready = false;
-        self.plans.check(&arrays)?;
-        let Self { plans, tensors, .. } = self;
-        let compile = |model: &backdrive::Model, inputs, device: &_| {
-            tensors.iter().fold(model.evaluate(), Evaluation::tensor).inputs::<String>(inputs).differentiable(device)
-        };
-        let results =
-            detached(py, || plans.fed(arrays, |plan, name, array| plan.set(name, array), compile)?.forward())?;
+        let (names, given) = (&self.arguments, arrays.len());
+        if given != names.len() {
+            return Err(PyTypeError::new_err(format!(
+                "the function takes the arrays {names:?}, but was given {given}"
+            )));
+        }
+        let arrays = names.iter().cloned().zip(arrays.into_iter().map(Tensor::from)).collect();
+        let results = detached(py, || self.plans.fed(arrays)?.forward())?;
         self.is_ready = true;
         Ok(listed(&results))
     }
@@ -109,37 +188,4 @@ impl Layer {
 
 fn listed(tensors: &Tensors) -> Vec<Array> {
     tensors.iter().map(|(_, tensor)| Array(tensor.clone())).collect()
-}
-
-/// A goal and its gradient for the first argument.
-#[pyclass]
-pub struct Goal {
-    plans: Plans<Differentiator>,
-    text: String,
-}
-
-#[pymethods]
-impl Goal {
-    #[new]
-    fn new(model: &Model, device: &Device, arguments: Vec<String>, text: String) -> Self {
-        Self { plans: Plans::new(model, device, arguments), text }
-    }
-
-    #[pyo3(signature = (*arrays))]
-    fn __call__(&mut self, py: Python, arrays: Vec<Array>) -> PyResult<(f32, Array)> {
-        self.plans.check(&arrays)?;
-        let Self { plans, text } = self;
-        let compile = |model: &backdrive::Model, inputs: Vec<(String, Tensor)>, device: &_| {
-            model.gradient(&**text).wrt(&inputs[0].0).inputs(inputs).compile(device)
-        };
-        detached(py, || {
-            let shape = arrays[0].0.shape().to_vec();
-            let found = plans.fed(arrays, |plan, name, array| plan.set(name, array), compile)?.run()?;
-            let gradient = match found.iter().find_map(|(_, gradient)| gradient) {
-                Some(gradient) => gradient.reshape(shape)?,
-                None => Tensor::full(shape, 0.0)?,
-            };
-            Ok((found.value(), Array(gradient)))
-        })
-    }
 }

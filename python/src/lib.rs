@@ -18,7 +18,7 @@ mod _native {
     #[pymodule_export]
     use crate::attack::{Attacker, attack_averaged};
     #[pymodule_export]
-    use crate::compiled::{Goal, Layer};
+    use crate::compiled::{Forward, Goal, Layer};
     #[pymodule_export]
     use crate::design::design;
     #[pymodule_export]

@@ -20,10 +20,19 @@ def test_a_function_follows_its_arguments_and_their_shapes(product):
 
 def test_a_jacobian_and_a_gradient_by_hand(linear):
     assert linear.function(device="cpu").jacobian([[5, 6]]).reshape(2, 2).tolist() == [[1, 2], [3, -1]]
-    goal = linear.compile_grad("sum((z - wanted) ^ 2)", ["x", "wanted"], device="cpu")
-    for x, wanted, value, gradient in [([1, 0], [0, 0], 10, [20, -2]), ([0, 1], [2, 0], 1, [-6, 2])]:
-        found = goal(np.array(x, float)[::-1][::-1], wanted)
-        assert (found[0], found[1].tolist()) == (value, gradient)
+    goal = linear.compile_grad("sum((z - wanted) ^ 2)", {"x": [9, 9], "wanted": [0, 0]}, device="cpu")
+    # An array that is left out is the example's, and not that of the call before.
+    for inputs, value, gradient in [({"wanted": [2, 0], "x": [0, 1]}, 1, [-6, 2]), ([1, 0], 10, [20, -2])]:
+        found, gradients = goal(inputs)
+        assert (found, {name: array.tolist() for name, array in gradients.items()}) == (value, {"x": [gradient]})
+
+
+def test_a_compiled_evaluation_takes_other_shapes_and_layouts(linear):
+    outputs = linear.compile_eval([[0, 0]], device="cpu")
+    assert outputs({"x": [[1, 0]]})["z"].tolist() == [[1, 3]]
+    assert outputs(np.array([[1.0, 0.0], [1.0, 1.0]]).T)["z"].tolist() == [[3, 2], [2, -1]]
+    with pytest.raises(ValueError, match="spare"):
+        outputs({"spare": 1})
 
 
 def test_a_chain_survives_pickling(linear):

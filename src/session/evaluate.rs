@@ -130,7 +130,7 @@ impl Evaluator {
         Ok(Self { machine: Machine::compile(&job.forward(), device)?, inputs: job.inputs.clone(), names })
     }
 
-    /// Replaces a floating-point input by an array of the same shape.
+    /// Replaces an input by an array of the same shape.
     pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
         self.inputs.replace(name, array.into(), &mut self.machine)
     }

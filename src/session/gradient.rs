@@ -163,6 +163,11 @@ impl Differentiator {
         self.inputs.replace(name, array.into(), &mut self.machine)
     }
 
+    /// Tells `monitor` how the goal was read, where that was a guess.
+    pub fn notify(&self, monitor: &mut Monitor) {
+        self.inputs.remark(monitor);
+    }
+
     /// Computes the goal and its gradients for the current arrays. Fails if any of them is NaN or infinite.
     pub fn run(&mut self) -> Result<Gradients> {
         self.machine.submit(1)?;

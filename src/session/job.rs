@@ -278,6 +278,10 @@ impl Inputs {
 
     /// Both at once, which copies nothing.
     pub fn replace(&mut self, name: &str, tensor: Tensor, machine: &mut Machine) -> Result<()> {
+        // An array that decides a shape cannot change, but a caller may give every array anew.
+        if self.get(name).is_ok_and(|given| given.port.is_none() && given.tensor == tensor) {
+            return Ok(());
+        }
         let given = self.checked(name, tensor)?;
         self.given.insert(name.into(), given);
         self.write(name, machine)

@@ -32,8 +32,7 @@ const TIMM: Names = Names {
 };
 
 /// The names of what turns a picture into tokens.
-struct Stem<'a> {
-    input: &'a str,
+struct Stem {
     projection: String,
     positions: String,
     /// The learnt tokens that may stand before the patches.
@@ -50,7 +49,6 @@ pub(super) fn describe<'b>(
     let root = ["vit.", "deit.", "dinov2."].into_iter().find(is_root).unwrap_or("");
     let name = |part: &str| format!("{root}embeddings.{part}");
     let stem = Stem {
-        input: "pixel_values",
         projection: name("patch_embeddings.projection"),
         positions: name("position_embeddings"),
         leading: vec![name("cls_token"), name("distillation_token")],
@@ -100,7 +98,7 @@ pub(in crate::model) fn from_timm<'b>(
     size: [usize; 2],
 ) -> Result<()> {
     let leading = vec!["cls_token".into(), "dist_token".into()];
-    let stem = Stem { input: "image", projection: "patch_embed.proj".into(), positions: "pos_embed".into(), leading };
+    let stem = Stem { projection: "patch_embed.proj".into(), positions: "pos_embed".into(), leading };
     let stack = Stack { names: &TIMM, root: "", heads, epsilon: 1e-6, activation: "gelu" };
     let tokens = stem.tokens(builder, weights, Some(size))?;
     let hidden = stack.apply(weights, tokens, None)?;
@@ -122,7 +120,7 @@ fn two_heads<'b>(weights: &mut Weights<'b>, hidden: Layer<'b>, heads: [&str; 2])
     Ok((weights.dense(token(hidden, 0), heads[0])? + weights.dense(token(hidden, 1), heads[1])?) * 0.5)
 }
 
-impl Stem<'_> {
+impl Stem {
     /// Declares the input, whose size is by default the one that the positions were learnt for.
     fn tokens<'b>(
         &self,
@@ -139,7 +137,7 @@ impl Stem<'_> {
         };
         let size = size.unwrap_or([learnt.isqrt() * tall, learnt.isqrt() * wide]);
         let grid = [size[0] / tall, size[1] / wide];
-        let image = builder.input(self.input, [channels, size[0], size[1]]);
+        let image = builder.input("image", [channels, size[0], size[1]]);
         let patches = weights.conv_with(image, &self.projection, Sliding::new().stride([tall, wide]))?;
         let patches = patches.reshape(&[width, grid[0] * grid[1]]).transpose(&[0, 2, 1]);
 

@@ -163,7 +163,7 @@ fn a_vit_takes_its_pictures_through_its_own_preprocessing() {
         ),
     ];
     let model = Model::load(weights.save(&files).path()).unwrap();
-    assert_logits(&model, vec![("pixel_values", Tensor::new([1, 1, 4, 4], picture).unwrap())], &want);
+    assert_logits(&model, vec![("image", Tensor::new([1, 1, 4, 4], picture).unwrap())], &want);
     assert!(model.tensor_names().contains(&"vit.encoder.layer.0.layernorm_before"));
 
     weights.get("vit.embeddings.register_tokens", &[1, 4, WIDTH], WIDTH);
