@@ -64,6 +64,19 @@ fn integrated_gradients_share_out_the_rise_from_the_baseline() {
 }
 
 #[test]
+fn integrated_gradients_warn_when_their_sum_misses_the_rise() {
+    let notices = |steps| {
+        let job = explain(Method::IntegratedGradients).class(0).baseline("x", tensor(&[2], &[1.0, 0.0])).steps(steps);
+        let mut notices = String::new();
+        job.run_with(&Device::cpu(), &mut Monitor::new().on_notice(|notice| notices += notice)).unwrap();
+        notices
+    };
+    // The midpoint alone misses the first rise by a twelfth and the second by a quarter. Two points are exact.
+    assert!(notices(1).contains("1 of 2 samples miss"), "{}", notices(1));
+    assert!(!notices(2).contains("miss"), "{}", notices(2));
+}
+
+#[test]
 fn smoothgrad_averages_over_normal_noise() {
     for device in devices() {
         // The mean of 3(x + σz)² is 3(x² + σ²), and σ is half of the samples' ranges, 3 and 1.

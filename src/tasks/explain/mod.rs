@@ -224,7 +224,16 @@ impl Explain {
                 break;
             }
         }
-        Explanation::joined(parts)
+        let explanation = Explanation::joined(parts)?;
+        let incomplete = explanation.incomplete_samples();
+        if incomplete > 0 {
+            monitor.notice(format_args!(
+                "the attributions of {incomplete} of {} samples miss the logit's rise by more than a tenth, so do not \
+                 rely on them: take more than {steps} steps, or a baseline that is nearer to real inputs",
+                explanation.logits.len()
+            ));
+        }
+        Ok(explanation)
     }
 
     /// Refuses an option that the method would ignore, and returns the number of gradients that a sample takes.
@@ -259,6 +268,16 @@ impl Explain {
 }
 
 impl Explanation {
+    /// The samples whose completeness error is more than a tenth of their rise, and more than rounding explains.
+    fn incomplete_samples(&self) -> usize {
+        let is_incomplete = |&sample: &usize| {
+            let (logit, baseline) = (self.logits[sample], self.baseline_logits[sample]);
+            let rounding = 1e-4 * (logit.abs() + baseline.abs());
+            self.completeness_errors[sample].abs() > 0.1 * (logit - baseline).abs() + rounding
+        };
+        (0..self.completeness_errors.len()).filter(is_incomplete).count()
+    }
+
     fn joined(parts: Vec<Self>) -> Result<Self> {
         let mut whole = Self::default();
         for (index, (name, _)) in parts.iter().take(1).flat_map(|part| part.attributions.iter()).enumerate() {
