@@ -64,6 +64,26 @@ fn integrated_gradients_share_out_the_rise_from_the_baseline() {
 }
 
 #[test]
+fn points_that_share_a_step_each_count_once() {
+    // The weights are nearly all of the memory, so 37 points go in two steps of 19.
+    const WIDE: usize = 512;
+    let weights: Vec<f32> = (0..WIDE * WIDE).map(|i| (i as f32).sin()).collect();
+    let net = ModelBuilder::new("wide");
+    let x = net.input("x", [WIDE]);
+    (x * x * x).dense(&weights, &[0.0; WIDE]).output("logits");
+    let model = net.build().unwrap();
+    let job =
+        |method| Explain::new(&model, method).input("x", Tensor::full([1, WIDE], 2.0).unwrap()).class(0).steps(37);
+    let first_class = || weights.iter().step_by(WIDE);
+    for device in devices() {
+        let integrated = job(Method::IntegratedGradients).run(&device).unwrap().attributions;
+        assert_close(values(&integrated, "x"), &Vec::from_iter(first_class().map(|weight| 8.0 * weight)), 1e-4);
+        let smooth = job(Method::SmoothGrad).run(&device).unwrap().attributions;
+        assert_close(values(&smooth, "x"), &Vec::from_iter(first_class().map(|weight| 12.0 * weight.abs())), 1e-4);
+    }
+}
+
+#[test]
 fn integrated_gradients_warn_when_their_sum_misses_the_rise() {
     let notices = |steps| {
         let job = explain(Method::IntegratedGradients).class(0).baseline("x", tensor(&[2], &[1.0, 0.0])).steps(steps);

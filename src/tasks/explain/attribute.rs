@@ -14,10 +14,14 @@ use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::model::{Lowering, Model};
 use crate::objective::{Remark, one_hot};
-use crate::search::Pace;
+use crate::passes::batch;
+use crate::search::{Budget, Pace};
 use crate::session::sizes::Sizes;
 use crate::tasks::picture::key;
 use crate::{Monitor, Tensor};
+
+/// More points in one step are no faster.
+const POINTS_TOGETHER: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Batch<'a> {
@@ -34,7 +38,7 @@ pub(super) struct Batch<'a> {
     pub baselines: Vec<Tensor>,
 }
 
-/// A program that adds one gradient to the attributions in each step.
+/// A program that adds the gradients at a few points to the attributions in each step.
 struct Accumulation<'g> {
     program: Program<'g>,
     /// The class of each sample.
@@ -64,7 +68,23 @@ impl Batch<'_> {
     }
 
     pub fn bytes(&self, device: &Device) -> Result<u64> {
-        Ok(Machine::cost(&self.step(&Graph::new())?.program, device)?.bytes)
+        self.bytes_with(1, device)
+    }
+
+    fn bytes_with(&self, points: usize, device: &Device) -> Result<u64> {
+        Ok(Machine::cost(&self.step(&Graph::new(), points)?.program, device)?.bytes)
+    }
+
+    /// The points that one step takes. Where they add little memory, the weights are most of it, and a step of one
+    /// point would spend its time reading them.
+    fn points_together(&self, device: &Device) -> Result<usize> {
+        if self.steps == 1 {
+            return Ok(1);
+        }
+        let alone = self.bytes(device)?;
+        let even = |most: usize| self.steps.div_ceil(self.steps.div_ceil(most));
+        let budget = Budget::of(device).at_most(alone + alone / 4);
+        Ok(even(budget.most(even(POINTS_TOGETHER), |points| self.bytes_with(points, device))))
     }
 
     /// Refuses a batch that does not fit, and names a size that would.
@@ -87,8 +107,8 @@ impl Batch<'_> {
         let chosen =
             |logits: &Tensor| Vec::from_iter(logits.data().chunks(known).zip(&classes).map(|(row, &c)| row[c]));
 
-        let graph = Graph::new();
-        let step = self.step(&graph)?;
+        let (graph, points) = (Graph::new(), self.points_together(device)?);
+        let step = self.step(&graph, points)?;
         let mut machine = Machine::compile(&step.program, device)?;
         machine.write(step.classes, &classes.iter().map(|&class| class as f32).collect::<Vec<_>>())?;
         let (mut pace, mut remaining) = (Pace::new(), self.steps);
@@ -96,7 +116,8 @@ impl Batch<'_> {
             if monitor.interrupted() {
                 return Ok(None);
             }
-            let taken = pace.chunk(remaining, |steps| machine.run(steps))?;
+            let taken = pace.chunk(remaining.div_ceil(points), |steps| machine.run(steps))?;
+            let taken = remaining.min(taken * points);
             monitor.advance(taken, None);
             remaining -= taken;
         }
@@ -166,11 +187,11 @@ impl Batch<'_> {
         self.subject.logits(scores, self.samples(), program)
     }
 
-    fn step<'g>(&self, graph: &'g Graph) -> Result<Accumulation<'g>> {
+    fn step<'g>(&self, graph: &'g Graph, points: usize) -> Result<Accumulation<'g>> {
         let mut program = Program::new(graph);
         let before = program.zeros(&[]);
         let taken = before + 1.0;
-        program.update(before, taken);
+        program.update(before, before + points as f64);
         let mut inputs = feed::bind(&mut program, &self.feed);
         let (mut free, mut factors) = (Vec::new(), Vec::new());
         for (index, (name, x)) in inputs.iter_mut().enumerate().filter(|(index, _)| self.feed[*index].free) {
@@ -194,7 +215,7 @@ impl Batch<'_> {
         let mut sums = Vec::new();
         let mut add = |name: &str, term: Value<'g>, depends| {
             let sum = program.zeros(&term.shape());
-            program.update(sum, sum + term);
+            program.update(sum, sum + self.summed_over(points, taken, term));
             sums.push((name.to_owned(), sum.port(), depends));
         };
         if let (Some(cam), Some((layer, zero))) = (&self.cam, probed.get()) {
@@ -214,7 +235,20 @@ impl Batch<'_> {
         graph.check().map(|()| Accumulation { program, classes: classes.port(), sums })
     }
 
-    /// Where step number `taken`, from 1, takes the gradient for input `index`, and what it multiplies that by.
+    /// The sum of `term`, a function of the point number `first`, over that many points from there on.
+    fn summed_over<'g>(&self, points: usize, first: Value<'g>, term: Value<'g>) -> Value<'g> {
+        if points == 1 {
+            return term;
+        }
+        // The last step may reach past the last point. It then repeats that one, and leaves the repeats out.
+        let numbers = first + first.graph.range(points);
+        let existing = numbers.min(first.graph.scalar(self.steps as f64));
+        let terms = batch(&[term], &[(first, existing)])[0].broadcast(&[&[points], &term.shape()[..]].concat());
+        let counted = numbers.equal(existing).reshape(&[points, 1]);
+        counted.gate(terms.reshape(&[points, term.len()])).sum(&[0]).reshape(&term.shape())
+    }
+
+    /// Where point number `taken`, from 1, takes the gradient for input `index`, and what it multiplies that by.
     fn point<'g>(
         &self,
         program: &mut Program<'g>,
