@@ -15,8 +15,6 @@ mod state;
 #[cfg(feature = "cli")]
 mod steps;
 
-use std::sync::LazyLock;
-
 use super::device::Processor;
 use super::{Device, Machine, Precision, compile};
 use crate::autodiff::backward;
@@ -46,8 +44,8 @@ fn gpu(change: impl FnOnce(&mut Profile)) -> Device {
 }
 
 fn changed_gpu(change: impl FnOnce(&mut Gpu)) -> Device {
-    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open().unwrap());
-    let mut gpu = GPU.clone();
+    // A device for each test, because a software driver compiles one shader at a time on each.
+    let mut gpu = Gpu::open().unwrap();
     gpu.profile.tuning_cache = None;
     change(&mut gpu);
     Device::new(gpu.into())
