@@ -74,7 +74,7 @@ fn points_that_share_a_step_each_count_once() {
     let model = net.build().unwrap();
     let job =
         |method| Explain::new(&model, method).input("x", Tensor::full([1, WIDE], 2.0).unwrap()).class(0).steps(37);
-    let first_class = || weights.iter().step_by(WIDE);
+    let first_class = || weights[..WIDE].iter();
     for device in devices() {
         let integrated = job(Method::IntegratedGradients).run(&device).unwrap().attributions;
         assert_close(values(&integrated, "x"), &Vec::from_iter(first_class().map(|weight| 8.0 * weight)), 1e-4);
