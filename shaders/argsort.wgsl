@@ -21,7 +21,7 @@ fn compute(i: u32) {
     for (var run = first; run < min(first + WAYS * RUN, ROW); run += RUN) {
         let len = min(RUN, ROW - run);
         var count = 0u;
-        for (var stride = RUN; stride > 0u; stride /= 2u) {
+        for (var stride = RUN; stride > 0u; stride >>= 1u) {
             let other = position_at(row, run + min(count + stride, len) - 1u);
             let other_rank = rank(input(row + other));
             let goes_before = other_rank < own_rank || (other_rank == own_rank && other < own);

@@ -6,7 +6,7 @@
 // How many indices of the list that starts at `list` are below `row`.
 fn count_below(list: u32, row: u32) -> u32 {
     var count = 0u;
-    for (var stride = LONGEST_STRIDE; stride > 0u; stride /= 2u) {
+    for (var stride = LONGEST_STRIDE; stride > 0u; stride >>= 1u) {
         let index = indices(list + u32(order(list + min(count + stride, PICKS) - 1u)));
         if count + stride <= PICKS && index < f32(row) && !is_nan(index) { count += stride; }
     }

@@ -50,7 +50,7 @@ fn {{ name }}(me: Member, value: Value) -> Value {
     return total;
     {% else %}
     shares[me.thread] = value;
-    for (var half = LANES / 2u; half > 0u; half /= 2u) {
+    for (var half = LANES / 2u; half > 0u; half >>= 1u) {
         workgroupBarrier();
         if me.lane < half { shares[me.thread] = {{ combine }}(shares[me.thread], shares[me.thread + half * LANE_GAP]); }
     }

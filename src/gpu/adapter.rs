@@ -90,6 +90,7 @@ impl Gpu {
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
             loop_limit: old_mesa.then_some(60_000),
             slow_compiler: old_mesa,
+            may_use_fxc: info.backend == wgpu::Backend::Dx12,
             weights: Format::F32,
             cooperative: None,
             #[cfg(test)]

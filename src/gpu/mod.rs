@@ -8,6 +8,7 @@ mod estimate;
 mod executor;
 mod expression;
 mod faults;
+mod fxc;
 mod indexing;
 mod lower;
 mod pace;
@@ -54,6 +55,8 @@ pub(crate) struct Profile {
     pub loop_limit: Option<usize>,
     /// Whether the driver takes minutes to compile a large tile, above all one with many loads.
     pub slow_compiler: bool,
+    /// Whether the shaders may go to FXC, which gets some divisions wrong.
+    pub may_use_fxc: bool,
     /// How packed weights are stored.
     pub weights: Format,
     pub cooperative: Option<Cooperative>,

@@ -53,7 +53,10 @@ impl Pipelines {
 
 fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout)> {
     let label = Some(dispatch.label.as_str());
-    let source = std::borrow::Cow::from(&*dispatch.source);
+    let mut source = std::borrow::Cow::from(&*dispatch.source);
+    if gpu.profile.may_use_fxc {
+        source = super::fxc::rewritten(&source)?.into();
+    }
     #[cfg(test)]
     let source = gpu.faults.applied(source);
     let source = wgpu::ShaderSource::Wgsl(source);

@@ -8,7 +8,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::lower::Lowered;
 use super::tiles::{TILED, cooperative_shapes};
-use super::{Cooperative, Executor, Gpu, Profile, take_notice};
+use super::{Cooperative, Executor, Gpu, Profile, fxc, take_notice};
 use crate::ErrorKind;
 use crate::graph::{Graph, Port, Program, Window};
 use crate::plan::{Format, Plan, Target};
@@ -76,6 +76,8 @@ fn translate(source: &str) {
         let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None);
         assert!(written.unwrap().entry_point_names.iter().all(Result::is_ok));
         check_hlsl(&module, &text);
+        // Only the four quotient functions that the rewrite adds still divide.
+        assert_eq!(fxc::divisions(&fxc::rewritten(source).unwrap()).unwrap().len(), 4, "{source}");
     }
 }
 

@@ -81,9 +81,14 @@ fn cpus() -> Vec<(String, Device)> {
 
 /// Each way of running a plan, by name.
 fn devices() -> Vec<(String, Device)> {
+    let modest_hardware = |profile: &mut Profile| {
+        profile.software = false;
+        profile.bindings = 8;
+        profile.may_use_fxc = true;
+    };
     let gpus = [
         ("the GPU, in the shapes for software", gpu(|profile| profile.software = true)),
-        ("the GPU, in the shapes for hardware", gpu(|profile| (profile.software, profile.bindings) = (false, 8))),
+        ("the GPU, in the shapes for hardware", gpu(modest_hardware)),
     ];
     cpus().into_iter().chain(gpus.map(|(name, device)| (name.into(), device))).collect()
 }
