@@ -132,9 +132,6 @@ impl DeviceArgs {
         if self.device != DeviceChoice::Cpu {
             notice(format_args!("running on {}", describe(&device)));
         }
-        if let Some(doubt) = device.doubt() {
-            notice(format_args!("compare the results with `--device cpu`: {doubt}"));
-        }
         let device = self.precision.apply(device);
         Ok(match self.max_memory {
             Some(size) => device.with_max_memory(size.as_u64()),

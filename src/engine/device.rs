@@ -167,14 +167,6 @@ impl Device {
         self.passed_over.as_deref()
     }
 
-    /// Why results from this device may be wrong, for people to read. [`auto`](Self::auto) takes no such device.
-    pub fn doubt(&self) -> Option<String> {
-        match &self.processor {
-            Processor::Cpu(_) => None,
-            Processor::Gpu(gpu) => gpu.doubt(),
-        }
-    }
-
     /// What kind of processor this is.
     pub fn kind(&self) -> DeviceKind {
         match &self.processor {

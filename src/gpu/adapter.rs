@@ -46,7 +46,7 @@ impl Gpu {
             return Ok(Hardware::Missing(format!("{} is a software adapter, and slower", info.name)));
         }
         Ok(match Self::on(&adapter) {
-            Ok(gpu) => gpu.doubt().map_or_else(|| Hardware::Found(Box::new(gpu)), Hardware::Missing),
+            Ok(gpu) => Hardware::Found(Box::new(gpu)),
             Err(error) => Hardware::Missing(error.message().into()),
         })
     }
@@ -113,19 +113,6 @@ impl Gpu {
     pub fn name(&self) -> String {
         let info = self.device.adapter_info();
         format!("{} ({:?}, {})", info.name, info.backend, format!("{} {}", info.driver, info.driver_info).trim())
-    }
-
-    /// Why results from this device may be wrong, and the way out.
-    pub fn doubt(&self) -> Option<String> {
-        // wgpu does not say which compiler it found, but offers subgroups only with DXC.
-        let has_fxc = self.profile.may_use_fxc && !self.device.features().contains(Features::SUBGROUP);
-        has_fxc.then(|| {
-            let name = self.device.adapter_info().name;
-            format!(
-                "{name} is on DX12 with the shader compiler FXC, where a network has had a wrong gradient; \
-                 install its Vulkan driver, or put DXC's dxcompiler.dll beside the program"
-            )
-        })
     }
 
     pub fn is_software(&self) -> bool {

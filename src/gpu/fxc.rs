@@ -1,12 +1,14 @@
-//! Keeps shaders clear of two faults in FXC, the compiler that DX12 uses unless DXC is installed.
+//! Keeps shaders clear of three faults in FXC, the compiler that DX12 uses unless DXC is installed.
 //!
 //! - It makes `i / 2 % 16` one instruction that takes a field of bits. If that is then divided by a power of two, it
 //!   moves the field without narrowing it, so `i / 2 % 16 / 4` can reach 15. The same written as a shift is right.
 //! - It makes `i / n` and `i % n` one instruction with two results. If it later finds one of them unused, as in
 //!   `vec2u(i / n, i % n) * vec2u(1, 0)`, it writes that one over a register that is in use.
+//! - It makes `i % 8` a mask. If it knows the lowest bits of `i` and the result is multiplied, it can drop the other
+//!   bits: with `i = 64 * tile + thread / 4 * 4 + 3`, `i % 8 * 64` is always 192. A remainder by subtraction is right.
 //!
 //! The steps are often in different functions, and a divisor may be known only after inlining. So every unsigned `/` and
-//! `%` becomes a call of a function that avoids both faults, of which the compiler keeps the branch that applies.
+//! `%` becomes a call of a function that avoids the faults, of which the compiler keeps the branch that applies.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -64,7 +66,7 @@ fn quotient_{unsigned}(a: {unsigned}, divisor: {unsigned}) -> {unsigned} {{
 }}
 fn remainder_{unsigned}(a: {unsigned}, divisor: {unsigned}) -> {unsigned} {{
     let b = max(divisor, {unsigned}(1u));
-    return select(a - quotient_{unsigned}(a, b) * b, a & (b - 1u), (b & (b - 1u)) == {unsigned}(0u));
+    return a - quotient_{unsigned}(a, b) * b;
 }}"
     )
 }
