@@ -82,6 +82,12 @@ fn convolutions() {
     case("transposed conv, weights that vary", &[&[2, 5, 3, 6], &[3, 2, 2, 6]], |x| x[0].conv_transpose(x[1], ODD, 2));
 }
 
+/// With these sizes, FXC knows the low bits of a row's number; see `gpu/fxc.rs`.
+#[test]
+fn a_strided_convolution_in_whole_tiles() {
+    case("conv, stride 2, in whole tiles", &[&[2, 16, 16, 32]], |x| conv(x[0], 48, [3, 2, 1], 1));
+}
+
 #[test]
 fn strided_convolutions_of_one_pixel() {
     case("conv to one pixel", &[&[1, 3, 3, 5]], |x| conv(x[0], 9, [3, 2, 0], 1));
