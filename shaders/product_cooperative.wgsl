@@ -15,11 +15,11 @@
 
 // Both slabs have a line of SLAB halves for each row or column, which is how AMD's matrices lie in registers too. The
 // padding keeps lines 16 bytes aligned, and spreads them over the banks. An element is four halves where a matrix can
-// be loaded from those, and else a single one.
+// be loaded from those, and else a single one. naga gives a matrix the type of its array, whatever `coopLoad` names.
 const PITCH_IN_SLAB = (SLAB + 8u) / ELEMENT;
-{% set a_halves = "vec4<f16>" if a_scalar == "f32" else a_four %}
-var<workgroup> a_slab: array<{{ a_halves if ELEMENT == 4 else "f16" }}, TILE_ROWS * PITCH_IN_SLAB>;
-var<workgroup> b_slab: array<{{ b_four if ELEMENT == 4 else "f16" }}, TILE_COLUMNS * PITCH_IN_SLAB>;
+alias Element = {{ "vec4<f16>" if ELEMENT == 4 else "f16" }};
+var<workgroup> a_slab: array<Element, TILE_ROWS * PITCH_IN_SLAB>;
+var<workgroup> b_slab: array<Element, TILE_COLUMNS * PITCH_IN_SLAB>;
 var<workgroup> strips: array<f32, 4u * SIDE * 32u>;
 
 // The line and the first step of the depth of the four halves that an invocation fetches with a load.
@@ -28,14 +28,14 @@ fn place(thread: u32, load: u32) -> vec2u {
 }
 
 // The weights are [batch][panel][slab][TILE_COLUMNS][SLAB].
-fn fetch_weights(tile: Tile, slab: u32, at: vec2u) -> {{ b_four }} {
+fn fetch_weights(tile: Tile, slab: u32, at: vec2u) -> vec4<f16> {
     const panels = (COLUMNS + TILE_COLUMNS - 1u) / TILE_COLUMNS;
     let panel = tile.batch * panels + tile.column / TILE_COLUMNS;
     return b(first_weight() + (panel * packed_depth() + slab) * TILE_COLUMNS + at.x * SLAB + at.y);
 }
 
-{% for name, four in [("a", a_halves), ("b", b_four)] %}
-fn stage_{{ name }}(at: vec2u, halves: {{ four }}) {
+{% for name in ["a", "b"] %}
+fn stage_{{ name }}(at: vec2u, halves: vec4<f16>) {
     {% for j in range(4 // ELEMENT) %}
     {{ name }}_slab[at.x * PITCH_IN_SLAB + at.y / ELEMENT + {{ j }}u] = halves{{ "" if ELEMENT == 4 else "[" ~ j ~ "]" }};
     {% endfor %}

@@ -108,9 +108,7 @@ impl Lowered<'_> {
             let (sink, width) = partial.map_or((sink, out_width), |partial| (Sink::Raw(partial), 4));
             let mut shader = start(shape.file(), width);
             shape.configure(&mut shader, product, splits);
-            let moves_words = matches!(shape, Shape::Cooperative { matrices, .. } if matrices.loads_vectors);
-            let in_words = [moves_words && !sink.reads(product.input), moves_words];
-            operands(&mut shader, product, a, right, in_words).number("SPAN", choice.span);
+            operands(&mut shader, product, a, right).number("SPAN", choice.span);
             match shape.rounds() {
                 Some((elements, makes_words)) => {
                     let whole_words = makes_words && aligned(&product.out, columns, 32);
@@ -146,18 +144,10 @@ fn packed_len(product: &Product, panel: usize) -> usize {
     product.batch * packed_depth(product.depth) * product.columns.next_multiple_of(panel)
 }
 
-/// Defines what `fetch_a` and `fetch_b` need. `in_words` says of each operand whether its halves may come as words.
-fn operands<'s>(
-    shader: &'s mut Shader,
-    product: &Product,
-    a: Array,
-    right: Right,
-    in_words: [bool; 2],
-) -> &'s mut Shader {
+/// Defines what `fetch_a` and `fetch_b` need.
+fn operands<'s>(shader: &'s mut Shader, product: &Product, a: Array, right: Right) -> &'s mut Shader {
     let lanes = |vectors: bool| if vectors { 4 } else { 1 };
-    let form = |array: Array, words: bool| {
-        if words && array.format == Some(Format::F16) { Form::Words } else { Form::AsStored }
-    };
+    let form = Form::AsStored;
     let vectors = match &product.left {
         Left::Matrices(left) => {
             shader.set("left", "dense.wgsl").rows("a_row", left).number("A_STRIDE", left.column_stride.cast_unsigned());
@@ -169,9 +159,8 @@ fn operands<'s>(
             patches.channels % 4 == 0
         }
     };
-    let a_form = form(a, in_words[0] && vectors);
-    shader.set("a_in_vectors", vectors).set("a_scalar", a.scalar()).set("a_four", a_form.type_of(a, 4));
-    shader.reads_as("a", a, lanes(vectors), a_form);
+    shader.set("a_in_vectors", vectors).set("a_scalar", a.scalar()).set("a_four", form.type_of(a, 4));
+    shader.reads_as("a", a, lanes(vectors), form);
     let (b, vectors) = match right {
         Right::Packed(packed, panel) => {
             shader.set("packed", true).number("PANEL", panel).number("PACKING", PACKING);
@@ -182,6 +171,5 @@ fn operands<'s>(
             (b, in_vectors(&product.right, product.columns))
         }
     };
-    let b_form = form(b, in_words[1] && vectors);
-    shader.set("b_in_vectors", vectors).set("b_four", b_form.type_of(b, 4)).reads_as("b", b, lanes(vectors), b_form)
+    shader.set("b_in_vectors", vectors).set("b_four", form.type_of(b, 4)).reads_as("b", b, lanes(vectors), form)
 }

@@ -18,10 +18,6 @@ pub(super) enum Sink<'a> {
 }
 
 impl Sink<'_> {
-    pub fn reads(self, slot: Slot) -> bool {
-        matches!(self, Sink::Epilogue(epilogue) if epilogue.loads().any(|access| access.slot == slot))
-    }
-
     /// Defines `fn finish(i, core)`.
     pub fn define<'s>(self, shader: &'s mut Shader, plan: &Plan, width: usize) -> &'s mut Shader {
         match self {

@@ -108,20 +108,13 @@ fn offset_functions(values: impl Iterator<Item = String>) -> String {
 pub(super) enum Form {
     Singles,
     AsStored,
-    /// Four halves in two words, which some compilers move with half the instructions. No other accessor may use the
-    /// array.
-    Words,
 }
 
 impl Form {
     /// The type of `width` elements of `array`.
     pub fn type_of(self, array: Array, width: usize) -> String {
         let number = if self == Form::Singles && array.format.is_some() { "f32" } else { array.scalar() };
-        match (self, width) {
-            (Form::Words, _) => "vec2u".into(),
-            (_, 4) => format!("vec4<{number}>"),
-            _ => number.into(),
-        }
+        if width == 4 { format!("vec4<{number}>") } else { number.into() }
     }
 }
 
@@ -222,11 +215,7 @@ impl Shader {
             let scalar = if bits && written { "atomic<u32>" } else { array.scalar() };
             let kind = form.type_of(array, width);
             let binding = bindings.iter().position(|binding| binding.0 == array.resource).unwrap_or_else(|| {
-                let element = match form {
-                    Form::Words => kind.clone(),
-                    _ if in_vectors => format!("vec4<{scalar}>"),
-                    _ => scalar.into(),
-                };
+                let element = if in_vectors { format!("vec4<{scalar}>") } else { scalar.into() };
                 declarations.push(context!(element, access => if written { "read_write" } else { "read" }));
                 bindings.push((array.resource, written));
                 bindings.len() - 1

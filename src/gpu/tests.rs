@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use naga::back::{hlsl, msl, spv};
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
 use super::lower::Lowered;
 use super::tiles::{TILED, cooperative_shapes};
@@ -66,6 +66,7 @@ fn translate(source: &str) {
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();
     // naga leaves out a capability that atomics need beside cooperative matrices.
     assert!(!(source.contains("coop_mat") && source.contains("atomic<")), "{source}");
+    check_cooperative_loads(&module, &info);
     let metal = msl::Options { lang_version: (2, 3), ..Default::default() };
     let (_, entries) = msl::write_string(&module, &info, &metal, &Default::default()).unwrap();
     assert!(entries.entry_point_names.iter().all(Result::is_ok));
@@ -78,6 +79,17 @@ fn translate(source: &str) {
         check_hlsl(&module, &text);
         // Only the four quotient functions that the rewrite adds still divide.
         assert_eq!(fxc::divisions(&fxc::rewritten(source).unwrap()).unwrap().len(), 4, "{source}");
+    }
+}
+
+/// naga takes a loaded matrix's type from the array, and does not mind if that differs from what the source names.
+fn check_cooperative_loads(module: &naga::Module, info: &ModuleInfo) {
+    for (handle, expression) in module.entry_points[0].function.expressions.iter() {
+        if matches!(expression, naga::Expression::CooperativeLoad { .. }) {
+            let matrix = info.get_entry_point(0)[handle].ty.inner_with(&module.types);
+            let holds_halves = matches!(matrix, naga::TypeInner::CooperativeMatrix { scalar: naga::Scalar::F16, .. });
+            assert!(holds_halves, "a cooperative load gives {matrix:?}");
+        }
     }
 }
 
