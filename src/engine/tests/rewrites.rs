@@ -14,7 +14,7 @@ const SEQUENCES: &[usize] = &[2, 6, 8];
 /// The plans of a model's result and gradient, as each exporter wrote it.
 fn plans(name: &str, shape: &[usize]) -> [Plan; 2] {
     ["script", "dynamo"].map(|exporter| {
-        let path = format!("{}/tests/data/patterns/{name}-{exporter}.onnx", env!("CARGO_MANIFEST_DIR"));
+        let path = format!("tests/data/patterns/{name}-{exporter}.onnx");
         let model = Model::load(&path).unwrap();
         let graph = Graph::new();
         let mut program = Program::new(&graph);
