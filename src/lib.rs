@@ -48,6 +48,7 @@ mod identity;
 #[cfg(feature = "io")]
 pub mod io;
 mod limits;
+mod media;
 mod model;
 mod objective;
 mod passes;

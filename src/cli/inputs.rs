@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use super::terminal::notice;
-use super::{folder, tables};
+use super::{folder, media, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, Contents};
+use crate::media::{background, is_translucent};
 use crate::tasks::picture::to_batch;
 use crate::{Layout, Model, Tensor, TensorInfo};
 
@@ -27,6 +29,22 @@ impl InputArgs {
         self.input.iter().map(|argument| split(argument).1.to_owned()).flat_map(within).flat_map(within)
     }
 
+    /// The file that gives the input `name`. For a tensor that is no input, it is the first WAV file.
+    pub fn source(&self, model: &Model, name: &str) -> Option<&Path> {
+        let only = only_input(model).map(TensorInfo::name);
+        let is_input = model.input(name).is_ok();
+        let mut files = self.input.iter().map(|argument| split(argument)).filter(|(_, path)| path.is_file());
+        let found =
+            files.find(|(named, path)| if is_input { named.or(only) == Some(name) } else { io::is_sound(path) });
+        found.map(|(_, path)| path)
+    }
+
+    /// The text, for a command that takes no more than one.
+    #[allow(dead_code)]
+    pub fn only_text(&self) -> Result<Option<&str>> {
+        Ok(self.text.as_deref())
+    }
+
     /// Every given array with its name, whether or not it is one of the model's inputs.
     /// A picture has become a batch of one in the model's layout and size.
     pub fn read(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
@@ -44,13 +62,8 @@ impl InputArgs {
                 arrays.push((named()?.into(), folder::batch(model, named()?, path)?));
                 continue;
             }
-            if typed.is_none() && io::extension(path) == "wav" {
-                let (sound, rate) = io::read_sound(path)?;
-                notice(format_args!(
-                    "{} has {rate} samples a second; it is not resampled or normalised",
-                    path.display()
-                ));
-                arrays.push((named()?.into(), sound));
+            if typed.is_none() && io::is_sound(path) {
+                arrays.push((named()?.into(), media::read_sound(model, named()?, path)?));
                 continue;
             }
             match (typed.map_or_else(|| io::read(path), |array| Ok(Contents::Array(array)))?, name) {
@@ -108,46 +121,52 @@ fn pick(arrays: Vec<(String, Tensor)>, name: &str, path: &Path) -> Result<Tensor
     })
 }
 
-/// `picture` in this shape: stretched, or cut around its centre if the model's preprocessing says so. One that has the
-/// size already is taken to have been cut.
-fn framed(model: &Model, picture: &Tensor, shape: [usize; 3]) -> Result<Tensor> {
-    let (&[height, width, channels], Some(share)) = (picture.shape(), model.preprocess().crop) else {
-        return io::fit_picture(picture, shape);
-    };
-    if [height, width] == shape[..2] {
-        return io::fit_picture(picture, shape);
-    }
-    let scale = share * (height as f32 / shape[0] as f32).min(width as f32 / shape[1] as f32);
-    let [h, w] = [(shape[0], height), (shape[1], width)]
-        .map(|(len, most)| ((len as f32 * scale).round() as usize).clamp(1, most));
-    let lines = picture.data().chunks(width * channels).skip((height - h) / 2).take(h);
-    let cut: Vec<_> = lines.flat_map(|line| &line[(width - w) / 2 * channels..][..w * channels]).copied().collect();
-    io::fit_picture(&Tensor::new([h, w, channels], cut)?, shape)
-}
-
 /// The picture at `path` as the input `name` takes it, in the shape of the `first` of its set.
 pub(super) fn read_like(model: &Model, name: &str, path: &Path, first: &Tensor) -> Result<Tensor> {
-    let mut picture = io::read_picture(path)?;
-    if let Some((shape, layout)) = super::output::as_pictures(model, name, first.shape()) {
+    let picture = io::read_picture(path)?;
+    let shaped = || {
+        let Some((shape, layout)) = super::output::as_pictures(model, name, first.shape()) else {
+            return fit(model, name, &picture, path);
+        };
         let [channels, height, width] = layout.axes().map(|axis| shape[axis]);
-        picture = framed(model, &picture, [height, width, channels])?;
-    }
-    fit(model, name, &picture, path)
-        .and_then(|fitted| fitted.reshape(first.shape()))
-        .map_err(|error| error.at(path.display()))
+        // One line for each picture of a large set would bury everything else.
+        static TOLD: Once = Once::new();
+        if picture.shape()[..2] != [height, width] {
+            TOLD.call_once(|| {
+                let path = path.display();
+                notice(format_args!("{path} is resized to {width}×{height}, as is each picture of another size"));
+            });
+        }
+        to_batch(&model.frame_to(&picture, [Some(height), Some(width)], channels)?, layout == Layout::Nchw)
+    };
+    shaped().and_then(|fitted| fitted.reshape(first.shape())).map_err(|error| error.at(path.display()))
+}
+
+/// Says what becomes of a picture's transparency, for a model that has no channel for it.
+fn note_transparency(model: &Model, picture: &Tensor, path: &Path) {
+    let choice = match if model.lays_pictures_on_white() { Some(1.0) } else { background(picture) } {
+        Some(0.0) => "is laid on black",
+        Some(_) => "is laid on white",
+        None => "is made opaque",
+    };
+    notice(format_args!("{} has transparency, and {choice}", path.display()));
 }
 
 /// A picture as the input `name` takes it. One that is data for the goal is made to match the model's pictures.
 pub(super) fn fit(model: &Model, name: &str, picture: &Tensor, path: &Path) -> Result<Tensor> {
     let &[height, width, own] = picture.shape() else { return Ok(picture.clone()) };
     let resized = |size: [Option<usize>; 2], channels: usize| {
-        let size = [size[0].unwrap_or(height), size[1].unwrap_or(width)];
-        if size != [height, width] {
-            let how = if model.preprocess().crop.is_some() { "cropped and resized" } else { "resized" };
-            let [h, w] = size;
+        let framed = model.frame_to(picture, size, channels)?;
+        if channels % 2 == 1 && is_translucent(picture) {
+            note_transparency(model, picture, path);
+        }
+        if let [h, w, _] = *framed.shape()
+            && [h, w] != [height, width]
+        {
+            let how = if model.crops_pictures() { "cropped and resized" } else { "resized" };
             notice(format_args!("{} is {how} from {width}×{height} to {w}×{h} for `{name}`", path.display()));
         }
-        framed(model, picture, [size[0], size[1], channels])
+        Ok::<_, crate::Error>(framed)
     };
     let like = model.input(name).ok().or_else(|| model.inputs().iter().find(|input| model.picture(input).is_some()));
     let Some(input) = like.or(only_input(model)) else { return to_batch(picture, false) };

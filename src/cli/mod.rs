@@ -17,6 +17,7 @@ mod hints;
 mod inputs;
 mod inspect;
 mod jacobian;
+mod media;
 mod optimize;
 mod output;
 mod painting;

@@ -168,7 +168,8 @@ pub(super) fn run(args: Args) -> Result<()> {
     let job = args.job(&model)?.inputs(given);
     let graph = Graph::new();
     let preview = job.preview(&graph)?;
-    common.check_fits(&model, preview.shapes.iter().map(|(name, shape)| (&name[..], shape.clone())))?;
+    let shapes: Vec<_> = preview.shapes.iter().map(|(name, shape)| (&name[..], &shape[..])).collect();
+    common.out.iter().try_for_each(|path| output::check_from(path, &model, &shapes, &args.inputs))?;
     let device = common.device.open_for(&preview.program)?;
     args.profile.print(&preview.program, &device)?;
 
@@ -198,7 +199,7 @@ pub(super) fn run(args: Args) -> Result<()> {
             outputs => io::write_arrays(path, outputs)?,
         }
     }
-    common.out.iter().try_for_each(|path| output::write(path, &model, &named(&result.inputs)))
+    common.out.iter().try_for_each(|path| output::write_from(path, &model, &named(&result.inputs), &args.inputs))
 }
 
 fn check_outputs_file(path: &Path, model: &Model) -> Result<()> {

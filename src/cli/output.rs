@@ -2,17 +2,15 @@
 
 use std::path::Path;
 
-use super::sheet;
+use super::inputs::InputArgs;
 use super::terminal::{self, number};
+use super::{media, sheet};
 use crate::error::{Result, ensure, error};
 use crate::tasks::picture::from_batch;
 use crate::{Layout, Model, Tensor, io};
 
 /// Arrays up to this long are printed in full.
 const SHOWN: usize = 16;
-
-/// What rounding to 8 bits may change a pixel by in any case.
-const HALF_LEVEL: f32 = 0.5 / 255.0;
 
 /// Fails unless the format of `path` can hold arrays of these shapes. Call it before the work.
 pub(super) fn check_fits(path: &Path, model: &Model, shapes: &[(&str, &[usize])]) -> Result<()> {
@@ -26,22 +24,52 @@ pub(super) fn check_fits(path: &Path, model: &Model, shapes: &[(&str, &[usize])]
         let error = error!(Options, "{} can hold one array, but there are {}", path.display(), shapes.len());
         return Err(error.hint("write an .npz file, or choose one array with --wrt or --tensor"));
     };
+    if io::is_sound(path) {
+        return media::check_sample(path, model, name, shape, None);
+    }
     let fits = !io::is_picture(path) || as_pictures(model, name, shape).is_some();
     ensure!(fits, Options, "{}: `{name}` has shape {shape:?}, which is no picture; write .npz or .npy", path.display());
     Ok(())
 }
 
-/// Writes `.npz`, `.npy` or a picture, by the extension. A batch of pictures becomes one contact sheet.
+/// [`check_fits`] for [`write_from`].
+pub(super) fn check_from(path: &Path, model: &Model, shapes: &[(&str, &[usize])], given: &InputArgs) -> Result<()> {
+    match *shapes {
+        [(name, shape)] if is_one_sample(path, model, name, shape) => {
+            media::check_sample(path, model, name, shape, given.source(model, name))
+        }
+        _ => check_fits(path, model, shapes),
+    }
+}
+
+/// [`write()`] for arrays that were made from the `given` inputs, whose files give a picture its margin and sound its rate.
+pub(super) fn write_from(path: &Path, model: &Model, arrays: &[(&str, Tensor)], given: &InputArgs) -> Result<()> {
+    match arrays {
+        [(name, array)] if is_one_sample(path, model, name, array.shape()) => {
+            media::write_sample(path, model, name, array, given.source(model, name))
+        }
+        _ => write(path, model, arrays),
+    }
+}
+
+/// Whether `path` will hold one recording, or one picture for the model's input `name`.
+fn is_one_sample(path: &Path, model: &Model, name: &str, shape: &[usize]) -> bool {
+    let is_one_picture = as_pictures(model, name, shape).is_some_and(|(shape, _)| shape[0] == 1);
+    io::is_sound(path) || io::is_picture(path) && is_one_picture && model.input(name).is_ok()
+}
+
+/// Writes arrays, sound or a picture, by the extension. A batch of pictures becomes one contact sheet.
 pub(super) fn write(path: &Path, model: &Model, arrays: &[(&str, Tensor)]) -> Result<()> {
     check_fits(path, model, &arrays.iter().map(|(name, array)| (*name, array.shape())).collect::<Vec<_>>())?;
+    if let ([(name, array)], true) = (arrays, io::is_sound(path)) {
+        return media::write_sample(path, model, name, array, None);
+    }
     let picture = arrays.first().filter(|_| io::is_picture(path));
     let Some((array, (shape, layout))) = picture.and_then(|(name, x)| Some((x, as_pictures(model, name, x.shape())?)))
     else {
         return io::write_arrays(path, arrays);
     };
-    if array.data().iter().any(|value| !(-HALF_LEVEL..=1.0 + HALF_LEVEL).contains(value)) {
-        terminal::notice(format_args!("{}: values outside 0..1 are clamped; .npy keeps them", path.display()));
-    }
+    media::note_clamping(path, array);
     let pictures = from_batch(&array.reshape(shape)?, layout == Layout::Nchw)?;
     if let [only] = &pictures[..] {
         return io::write_picture(path, only);

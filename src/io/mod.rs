@@ -1,4 +1,4 @@
-//! Arrays and pictures in files.
+//! Arrays, pictures and sound in files.
 //!
 //! A file is recognised by its content, and written in the format that its extension names. Every file is written
 //! whole or not at all. A picture is a [`Tensor`] of shape `[height, width, channels]` with values in 0..1, whose
@@ -19,6 +19,7 @@ mod arrays;
 mod columns;
 mod heat;
 mod npy;
+mod palette;
 mod pictures;
 mod sound;
 
@@ -33,7 +34,8 @@ pub use heat::heat_map;
 pub use pictures::fit_picture;
 #[cfg(feature = "cli")]
 pub(crate) use pictures::is_picture;
-pub use sound::read_sound;
+pub(crate) use sound::is_sound;
+pub use sound::{read_sound, write_sound};
 pub(crate) use whole::check_writable;
 #[cfg(feature = "cli")]
 pub(crate) use whole::write_bytes;
@@ -119,12 +121,12 @@ pub fn write_picture(path: impl AsRef<Path>, picture: &Tensor) -> Result<()> {
     pictures::write(path.as_ref(), picture).map_err(|error| error.at(path.as_ref().display()))
 }
 
-/// Fails unless arrays or a picture could be written to `path`. Call it before the work starts; it changes nothing.
+/// Fails unless arrays, sound or a picture could be written to `path`. Call it before the work starts; it changes nothing.
 pub fn check_output(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    if !is_picture(path) && !matches!(extension(path).as_str(), "npz" | "npy" | "csv") {
+    if !pictures::is_picture(path) && !is_sound(path) && !matches!(extension(path).as_str(), "npz" | "npy" | "csv") {
         let error = error!(Options, "the extension names no format that can be written").at(path.display());
-        return Err(error.hint(format!("use .npz, .npy, .csv or a picture: {}", pictures::EXTENSIONS)));
+        return Err(error.hint(format!("use .npz, .npy, .csv, .wav or a picture: {}", pictures::EXTENSIONS)));
     }
     check_writable(path)
 }

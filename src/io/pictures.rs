@@ -9,9 +9,9 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, JpegScale};
 
-use super::whole;
+use super::{palette, whole};
 use crate::error::{Error, Result, ensure, error};
-use crate::tasks::picture::{dimensions, resized, with_channels};
+use crate::media::{dimensions, resized, with_channels};
 use crate::tensor::Tensor;
 
 /// Pixels in a picture file.
@@ -30,9 +30,9 @@ pub(crate) fn is_picture(path: impl AsRef<Path>) -> bool {
 /// Converts a picture to `[height, width, channels]`.
 ///
 /// It is stretched with an antialiased bicubic filter. Colour turns grey by BT.601's weights. Alpha is dropped
-/// unless it is asked for, as in Pillow.
+/// unless it is asked for, as in Pillow. If that would erase what is drawn, the picture is laid on white or black.
 pub fn fit_picture(picture: &Tensor, [height, width, channels]: [usize; 3]) -> Result<Tensor> {
-    with_channels(&resized(picture, [height, width])?, channels)
+    resized(&with_channels(picture, channels)?, [height, width])
 }
 
 fn format(path: &Path) -> Option<ImageFormat> {
@@ -46,21 +46,36 @@ pub(super) fn read(mut file: impl BufRead + Seek) -> Result<Tensor> {
         return Err(error.hint(format!("convert it to .npy, .npz, {EXTENSIONS}")));
     }
     let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
+    if reader.format() == Some(ImageFormat::Tiff) {
+        if let Some(image) = palette::read_tiff(&mut file)? {
+            return as_tensor(&image);
+        }
+        file.rewind().map_err(super::unreadable)?;
+        reader = ImageReader::with_format(&mut file, ImageFormat::Tiff);
+    }
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(16 * PIXELS);
     reader.limits(limits);
     let mut decoder = reader.into_decoder().map_err(undecodable)?;
     let (width, height) = decoder.dimensions();
-    if u64::from(width) * u64::from(height) > PIXELS {
-        return Err(error!(Limit, "{width}×{height} pixels are past the limit of {PIXELS}").hint("scale it down"));
-    }
+    check_size(width, height)?;
     let orientation = decoder.orientation().map_err(undecodable)?;
     let mut image = DynamicImage::from_decoder(decoder).map_err(undecodable)?;
     if is_jpeg {
         check_whole_jpeg(file)?;
     }
     image.apply_orientation(orientation);
+    as_tensor(&image)
+}
 
+pub(super) fn check_size(width: u32, height: u32) -> Result<()> {
+    if u64::from(width) * u64::from(height) > PIXELS {
+        return Err(error!(Limit, "{width}×{height} pixels are past the limit of {PIXELS}").hint("scale it down"));
+    }
+    Ok(())
+}
+
+fn as_tensor(image: &DynamicImage) -> Result<Tensor> {
     let shape = [image.height() as usize, image.width() as usize, image.color().channel_count().into()];
     let data: Vec<f32> = if let Some(bytes) = image.as_flat_samples_u8() {
         bytes.samples.iter().map(|&value| f32::from(value) / 255.0).collect()

@@ -1,14 +1,22 @@
 //! The files that make up a model in a folder or a repository.
 
+mod keys;
+
+pub(super) use keys::Keys;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::source::read_text;
 
 pub(super) const CONFIG: &str = "config.json";
 pub(super) const WEIGHTS: &str = "model.safetensors";
+/// Says which file holds each weight, where they lie in several.
+const SHARDS: &str = "model.safetensors.index.json";
 pub(super) const PREPROCESSING: &str = "preprocessor_config.json";
 /// Where a model keeps its ONNX file, unless it is named.
 pub(super) const ONNX: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
@@ -39,6 +47,22 @@ impl Files for Folder<'_> {
         self.read.extend(path.clone());
         Ok(path)
     }
+}
+
+/// The files of the model's weights, if it has any: one, or the shards that an index lists.
+pub(super) fn weights(files: &mut dyn Files) -> Result<Option<Vec<PathBuf>>> {
+    if let Some(whole) = files.find(WEIGHTS)? {
+        return Ok(Some(vec![whole]));
+    }
+    let Some(index) = json(files, SHARDS)? else { return Ok(None) };
+    let places = BTreeMap::<String, String>::deserialize(&index["weight_map"])
+        .map_err(|cause| error!(Model, "{SHARDS}: `weight_map` is not as transformers writes it: {cause}"))?;
+    let shard = |name: &String| {
+        let is_beside = Path::new(name).file_name() == Some(name.as_ref());
+        ensure!(is_beside, Model, "{SHARDS} names `{}`, which is no file beside it", name.escape_debug());
+        files.get(name)
+    };
+    BTreeSet::from_iter(places.values()).into_iter().map(shard).collect::<Result<_>>().map(Some)
 }
 
 pub(super) fn json(files: &mut dyn Files, file: &str) -> Result<Option<Value>> {

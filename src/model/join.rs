@@ -83,6 +83,7 @@ impl Model {
         let mut preprocess = Preprocess::new();
         preprocess.layout = self.inputs().iter().find_map(|input| self.picture(input)).map(|picture| picture.layout);
         preprocess.crop = self.preprocess.crop;
+        preprocess.source = self.preprocess.source.clone();
         Ok(Self { network: Arc::new(network), preprocess, ..self.clone() }.read_from(other.origin.files.clone()))
     }
 

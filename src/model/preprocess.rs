@@ -1,5 +1,9 @@
 //! The step from a picture in RGB 0..1 to what a model was trained on.
 
+mod source;
+
+pub(super) use source::Source;
+
 use super::Layout;
 use crate::error::{Result, ensure};
 use crate::graph::Value;
@@ -21,7 +25,9 @@ pub struct Preprocess {
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,
     pub(super) layout: Option<Layout>,
-    /// The share of a picture file that is kept around its centre, before the computation begins.
+    /// What is done to a photo or a recording before the computation begins.
+    pub(super) source: Source,
+    /// The share of a photo that is kept around its centre, in place of the framing that `source` has.
     pub(crate) crop: Option<f32>,
 }
 
@@ -57,7 +63,7 @@ impl Preprocess {
     }
 
     pub(super) fn identify(&self, identity: &mut Identity) {
-        let Self { pixel_max, bgr, mean, std, layout, crop: _ } = self;
+        let Self { pixel_max, bgr, mean, std, layout, source: _, crop: _ } = self;
         identity.optional("pixel_max", *pixel_max);
         identity.option("bgr", *bgr, false);
         identity.list("mean", mean.iter().flatten());

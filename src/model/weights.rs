@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
 use crate::error::{Result, ensure, error};
 use crate::graph::Shared;
+use crate::identity::Digest;
 use crate::model::element::Element;
 use crate::model::network::{Kind, Weight};
 use crate::model::{Layer, ModelBuilder, Sliding};
@@ -23,9 +24,27 @@ pub(super) struct Weights<'b> {
     unused: BTreeMap<String, Weight>,
 }
 
+/// Finishes `digest` with the contents of the weights' files.
+pub(super) fn digest(digest: &mut Digest, paths: &[PathBuf]) -> Result<String> {
+    for path in paths {
+        let streamed = File::open(path).and_then(|file| digest.stream(file).map(drop));
+        streamed.map_err(|cause| error!(File, "{}: {cause}", path.display()))?;
+    }
+    Ok(digest.to_string())
+}
+
 impl<'b> Weights<'b> {
+    /// Reads one file, or all shards.
+    pub fn read(builder: &'b ModelBuilder, paths: &[PathBuf]) -> Result<Self> {
+        let mut weights = Self { builder, unused: BTreeMap::new() };
+        for path in paths {
+            weights.add(path).map_err(|error| error.at(path.file_name().unwrap_or_default().display()))?;
+        }
+        Ok(weights)
+    }
+
     /// Reads each tensor straight into its place, so that the file is never in memory beside them.
-    pub fn read(builder: &'b ModelBuilder, path: &Path) -> Result<Self> {
+    fn add(&mut self, path: &Path) -> Result<()> {
         let unreadable = |cause| error!(File, "{cause}");
         let mut file = File::open(path).map_err(unreadable)?;
         let (mut prefix, size) = ([0; 8], file.metadata().map_err(unreadable)?.len());
@@ -43,7 +62,6 @@ impl<'b> Weights<'b> {
             .map_err(|cause| error!(Model, "the file is damaged: {cause}"))?;
         let expected = (8 + header).saturating_add(metadata.data_len() as u64);
         ensure!(expected == size, Model, "the file is damaged: it has {size} bytes, not {expected}");
-        let mut unused = BTreeMap::new();
         for (name, info) in metadata.tensors() {
             let element = match info.dtype {
                 _ if name.ends_with("num_batches_tracked") || name.ends_with("position_ids") => continue,
@@ -55,9 +73,10 @@ impl<'b> Weights<'b> {
             };
             file.seek(SeekFrom::Start(8 + header + info.data_offsets.0 as u64)).map_err(unreadable)?;
             let data = Shared::new(element.read(&mut file, checked_len(&info.shape)?)?);
-            unused.insert(name, Weight { shape: info.shape.clone(), kind: Kind::Float, data });
+            ensure!(!self.unused.contains_key(&name), Model, "another file holds the weight `{name}` too");
+            self.unused.insert(name, Weight { shape: info.shape.clone(), kind: Kind::Float, data });
         }
-        Ok(Self { builder, unused })
+        Ok(())
     }
 
     /// A weight that no layer took belongs to a part of the network that would be missing.

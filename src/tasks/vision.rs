@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::picture::bicubic;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Func, Graph, Id, Op, Value};
+use crate::media::Filter;
 use crate::model::{Layout, Lowering, Model};
 use crate::objective;
 
@@ -113,7 +113,7 @@ impl<'m> Vision<'m> {
 /// Pictures `[n, h, w, c]` at another height and width.
 pub(super) fn resized(pictures: Value, size: [usize; 2]) -> Value {
     let changed = [1, 2].into_iter().filter(|&axis| pictures.dim(axis) != size[axis - 1]);
-    changed.fold(pictures, |x, axis| x.resample(axis, bicubic(x.dim(axis), size[axis - 1])))
+    changed.fold(pictures, |x, axis| x.resample(axis, Filter::Bicubic.table(x.dim(axis), size[axis - 1])))
 }
 
 /// For each node between the input and `end`, whether every path between them passes through it.

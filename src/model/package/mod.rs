@@ -1,61 +1,57 @@
 //! A model with the files beside it, in a folder or on the hub: its configuration, preprocessing and tokenizer.
 
 mod pictures;
+mod processors;
+mod sound;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pictures::Pictures;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::files::{CONFIG, Files, ONNX, PREPROCESSING, WEIGHTS, json};
+use super::files::{self, CONFIG, Files, ONNX, PREPROCESSING, WEIGHTS, json};
 use super::text::Vocabulary;
-use super::weights::Weights;
+use super::weights::{self, Weights};
 use super::{Model, ModelBuilder, onnx, timm, transformer};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::identity::Digest;
+
+/// Where a processor of several parts, such as CLIP's, keeps the settings of each.
+const PROCESSOR: &str = "processor_config.json";
 
 /// The model called `name`: rebuilt from its weights if it is of a known family, or else from its ONNX file.
 /// The configuration is read first, so that an unsupported architecture costs no download.
 pub(super) fn load(name: &str, files: &mut dyn Files, onnx_file: Option<&str>) -> Result<Model> {
     let config = json(files, CONFIG).map_err(|error| error.at(name))?;
-    let onnx_path =
-        |files: &mut dyn Files| ONNX.iter().find_map(|file| onnx_with_data(files, file).transpose()).transpose();
-    let model = match (onnx_file, &config) {
-        (Some(file), _) => {
+    let timm = config.as_ref().filter(|config| config.get("pretrained_cfg").is_some()).map(timm::Config::read);
+    let mut model = match (onnx_file, timm, &config) {
+        (Some(file), ..) => {
             onnx_with_data(files, file)?;
             from_onnx(name, &files.get(file)?)?
         }
-        (None, Some(config)) if config.get("pretrained_cfg").is_some() => {
-            let timm: timm::Config = parsed(config, CONFIG).map_err(|error| error.at(name))?;
-            match timm.check() {
-                Ok(()) => return timm.build(name, &files.get(WEIGHTS)?),
-                Err(cause) => return Err(cause.hint(export(name, "--library timm ")).at(name)),
-            }
+        (None, Some(timm), _) => {
+            let timm = timm.map_err(|cause| cause.hint(export(name, "--library timm ")).at(name))?;
+            return timm.build(name, &files::weights(files)?.ok_or_else(|| missing(name, WEIGHTS, files))?);
         }
-        (None, Some(config)) => {
-            let family = parsed::<transformer::Config>(config, CONFIG);
-            let weights =
-                if family.as_ref().is_ok_and(|family| family.is_supported()) { files.find(WEIGHTS)? } else { None };
+        (None, None, Some(config)) => {
+            let family = transformer::Config::read(config);
+            let weights = if family.is_ok() { files::weights(files)? } else { None };
             match (family, weights) {
                 (Ok(family), Some(weights)) => from_weights(name, &family, config, &weights, files)?,
-                (family, _) => match onnx_path(files)? {
-                    Some(path) => from_onnx(name, &path)?,
-                    None => return Err(unsupported(name, family, files)),
+                (family, _) => match (usual_onnx(files)?, family) {
+                    (Some(path), _) => from_onnx(name, &path)?,
+                    (None, Ok(_)) => return Err(missing(name, WEIGHTS, files)),
+                    (None, Err(cause)) => return Err(cause.hint(export(name, "")).at(name)),
                 },
             }
         }
-        (None, None) => match onnx_path(files)? {
-            Some(path) => from_onnx(name, &path)?,
-            None => {
-                return Err(files.get(CONFIG).err().unwrap_or_else(|| error!(File, "{name} has changed; try again")));
-            }
-        },
+        (None, None, None) => from_onnx(name, &usual_onnx(files)?.ok_or_else(|| missing(name, CONFIG, files))?)?,
     };
-    accompanied(model, config.as_ref(), files).map_err(|error| error.at(name))
+    accompany(&mut model, config.as_ref().unwrap_or(&Value::Null), files).map_err(|error| error.at(name))?;
+    Ok(model)
 }
 
 fn export(name: &str, flags: &str) -> String {
@@ -65,18 +61,13 @@ fn export(name: &str, flags: &str) -> String {
     )
 }
 
-fn unsupported(name: &str, family: Result<transformer::Config>, files: &mut dyn Files) -> Error {
-    let cause = match family {
-        Ok(family) if family.is_supported() => {
-            return files.get(WEIGHTS).err().unwrap_or_else(|| error!(File, "{name} has changed"));
-        }
-        Ok(family) => error!(
-            Unsupported,
-            "this `{}` model is not one that is rebuilt from its weights, and has no ONNX file", family.model_type
-        ),
-        Err(cause) => cause,
-    };
-    cause.hint(export(name, "")).at(name)
+/// The error for a file that was not found, in the words of the folder or of the hub.
+fn missing(name: &str, file: &str, files: &mut dyn Files) -> Error {
+    files.get(file).err().unwrap_or_else(|| error!(File, "{name} has changed; try again"))
+}
+
+fn usual_onnx(files: &mut dyn Files) -> Result<Option<PathBuf>> {
+    ONNX.iter().find_map(|file| onnx_with_data(files, file).transpose()).transpose()
 }
 
 /// Fetches an ONNX file, and the file of weights that may lie beside it.
@@ -98,52 +89,79 @@ fn from_weights(
     name: &str,
     family: &transformer::Config,
     config: &Value,
-    path: &Path,
+    paths: &[PathBuf],
     files: &mut dyn Files,
 ) -> Result<Model> {
-    let size = if family.takes_pictures() { pictures(files)?.and_then(|pictures| pictures.size()) } else { None };
+    let mut size = None;
+    if family.takes_pictures()
+        && let Some(file) = processor(files)?
+    {
+        size = pictures(&file, config).map_err(|error| error.at(name))?.size();
+    }
     let builder = ModelBuilder::new(name);
     let describe = || {
-        let mut weights = Weights::read(&builder, path).map_err(|error| error.at(WEIGHTS))?;
+        let mut weights = Weights::read(&builder, paths)?;
         family.describe(&builder, &mut weights, size)?;
         weights.check_all_used()
     };
-    describe().map_err(|error| error.hint(export(name, "")).at(name))?;
+    let way_out =
+        |error: Error| if error.kind() == ErrorKind::Unsupported { error.hint(export(name, "")) } else { error };
+    describe().map_err(|error| way_out(error).at(name))?;
     let mut model = builder.build()?;
-    let mut digest = Digest::default();
-    let digest = File::open(path).and_then(|file| Ok(digest.text(&config.to_string()).stream(file)?.to_string()));
     Arc::make_mut(&mut model.network).files =
-        Some(digest.map_err(|cause| error!(File, "{WEIGHTS}: {cause}").at(name))?);
+        Some(weights::digest(Digest::default().text(&config.to_string()), paths)?);
     Ok(model)
 }
 
-/// The model with its class names, and its preprocessing or its tokenizer.
-fn accompanied(mut model: Model, config: Option<&Value>, files: &mut dyn Files) -> Result<Model> {
-    if let Some(names) = config.and_then(|config| config.get("id2label")) {
-        let names: BTreeMap<usize, String> = parsed(names, "the class names")?;
-        model.class_names = names.keys().copied().eq(0..names.len()).then(|| names.into_values().collect());
-    }
+/// Gives the model its class names, its tokenizer and its preprocessing.
+fn accompany(model: &mut Model, config: &Value, files: &mut dyn Files) -> Result<()> {
+    model.class_names = class_names(&config["id2label"])?.map(Arc::from).or(model.class_names.take());
     if model.input("input_ids").is_ok() {
         model.vocabulary = Vocabulary::find(files, config)?.map(Arc::new);
     }
     if !model.inputs().iter().any(|input| input.is_floating()) {
-        return Ok(model);
+        return Ok(());
     }
-    match pictures(files)? {
-        Some(pictures) => pictures.apply(&mut model),
-        None => model
-            .origin
-            .notices
-            .push(format!("{} has no {PREPROCESSING} for pictures, so inputs go in as they are", model.name())),
+    // An ONNX export of a timm model has timm's configuration.
+    if let Some(pictures) = config.get("pretrained_cfg") {
+        model.preprocess = timm::Pictures::read(pictures, &config["model_args"])?.preprocess();
+        return Ok(());
     }
-    Ok(model)
+    match processor(files)? {
+        Some(file) if sound::is_for_sound(&file) => sound::apply(&file, model)?,
+        Some(file) => pictures(&file, config)?.apply(model),
+        None => {
+            let notice = format!("{} has no {PREPROCESSING}, so inputs go in as they are", model.name());
+            model.origin.notices.push(notice);
+        }
+    }
+    Ok(())
 }
 
-fn pictures(files: &mut dyn Files) -> Result<Option<Pictures>> {
-    let config = json(files, PREPROCESSING)?.filter(|config| config.get("sampling_rate").is_none());
-    config.map(|config| parsed(&config, PREPROCESSING)).transpose()
+/// The names in a list, or in an object whose keys count from 0. A name that is a number stands for its digits.
+pub(super) fn class_names(names: &Value) -> Result<Option<Vec<String>>> {
+    let by_place = match names {
+        Value::Null => return Ok(None),
+        Value::Array(names) => names.iter().cloned().enumerate().collect(),
+        _ => BTreeMap::<usize, Value>::deserialize(names)
+            .map_err(|cause| error!(Model, "the class names are not as timm or transformers writes them: {cause}"))?,
+    };
+    let text = |name: &Value| name.as_str().map_or_else(|| name.to_string(), String::from);
+    let is_complete = !by_place.is_empty() && by_place.keys().copied().eq(0..by_place.len());
+    Ok(is_complete.then(|| by_place.values().map(text).collect()))
 }
 
-fn parsed<T: DeserializeOwned>(value: &Value, what: &str) -> Result<T> {
-    T::deserialize(value).map_err(|cause| error!(Model, "{what} is not as timm or transformers writes it: {cause}"))
+/// The settings of the model's processor for pictures or sound, from where transformers looks for them.
+fn processor(files: &mut dyn Files) -> Result<Option<Value>> {
+    let whole = json(files, PROCESSOR)?.unwrap_or_default();
+    match ["image_processor", "feature_extractor", "audio_processor"].into_iter().find_map(|part| whole.get(part)) {
+        Some(part) => Ok(Some(part.clone())),
+        None => json(files, PREPROCESSING),
+    }
+}
+
+fn pictures(file: &Value, config: &Value) -> Result<Pictures> {
+    Pictures::read(file, config["model_type"].as_str()).map_err(|error| {
+        error.hint("name the model's ONNX file by its own path, and give it arrays that the processor has prepared")
+    })
 }

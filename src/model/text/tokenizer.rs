@@ -1,62 +1,163 @@
-//! Hugging Face's tokenizers.
+//! A model's tokenizer, put together from its files as transformers does it.
 
-use tokenizers::models::wordpiece::WordPiece;
-use tokenizers::normalizers::BertNormalizer;
-use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
+use serde_json::{Value, json};
 use tokenizers::processors::bert::BertProcessing;
-use tokenizers::{AddedToken, Tokenizer};
+use tokenizers::processors::roberta::RobertaProcessing;
+use tokenizers::{NormalizedString, Normalizer, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
 
-use super::{Encoded, Vocabulary};
-use crate::error::{Result, error};
+use super::classes::Class;
+use super::special::Special;
+use super::{Encoded, Padding, SETTINGS, Vocabulary};
+use crate::error::{Error, Result, error};
+use crate::model::files::Keys;
+use crate::source::read_text;
 
-impl Vocabulary {
-    pub(super) fn encode(&self, text: &str) -> Result<Encoded> {
-        let encoding = self.with(|tokenizer| tokenizer.encode(text, true))?;
-        let mut done = 0;
-        let piece = |&(_, end): &(usize, usize)| {
-            let piece = text.get(done..end).unwrap_or_default();
-            done += piece.len();
+/// Keys about decoding, truncation, offsets, chats and the files' origin. A text that is too long is refused, not cut.
+const HARMLESS: &str = "_* *_file backend chat_template clean_up_tokenization_spaces errors from_slow is_local \
+    local_files_only max_len max_length model_max_length name_or_path pad_to_multiple_of padding processor_class \
+    response_schema return_* spaces_between_special_tokens stride transformers_version trim_offsets truncation* \
+    use_default_system_prompt use_fast";
+
+/// Keys that a class has either obeyed by now, or passes over in transformers too.
+const OF_OTHER_CLASSES: &str = "add_bos_token add_eos_token add_prefix_space do_basic_tokenize do_lower_case \
+    extra_ids keep_accents legacy never_split remove_space sp_model_kwargs strip_accents tokenize_chinese_chars unk_id \
+    vocab_type";
+
+pub(super) struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    pub padding: Padding,
+    /// Whether the model is told which text of a pair each token belongs to.
+    gives_types: bool,
+}
+
+impl Tokenizer {
+    pub fn new(vocabulary: &Vocabulary) -> Result<Self> {
+        let text = read_text(&vocabulary.path)?;
+        let is_list = vocabulary.path.extension().is_some_and(|extension| extension == "txt");
+        let mut description =
+            if is_list { describe_list(&text) } else { serde_json::from_str(&text).map_err(damaged)? };
+        if !description["model"].is_object() {
+            return Err(damaged("it has no model"));
+        }
+        let mut keys = Keys::new(SETTINGS, &vocabulary.settings)?;
+        let name: Option<String> = keys.take("tokenizer_class")?.or(vocabulary.class.clone());
+        let class =
+            Class::choose(name.as_deref(), vocabulary.model_type.as_deref(), (!is_list).then_some(&description))?;
+        keys.default_to(class.special_tokens());
+        let special = Special::read(&mut keys, &vocabulary.added_tokens, &description["added_tokens"])?;
+        class.rebuild(&mut description, &mut keys, special.get("unk_token").unwrap_or_default())?;
+
+        let saved_padding = description["padding"].take();
+        description["truncation"].take();
+        let mut inner = tokenizers::Tokenizer::from_bytes(description.to_string()).map_err(damaged)?;
+        inner.add_tokens(&special.tokens);
+        inner.set_encode_special_tokens(keys.is_on("split_special_tokens")?);
+        frame(&mut inner, class, &special)?;
+        if class == Class::Saved {
+            check_agreement(&inner, &mut keys)?;
+        }
+
+        let side: Option<String> = keys.take("padding_side")?;
+        let usually_left = class == Class::Llama || saved_padding["direction"] == "Left" || is_left_padded(&name);
+        let pad_token = special.get("pad_token").or(saved_padding["pad_token"].as_str());
+        let padding = Padding {
+            id: pad_token.and_then(|token| inner.token_to_id(token)),
+            is_left: side.map_or(usually_left, |side| side == "left"),
+        };
+        let gives_types = match keys.take::<Vec<String>>("model_input_names")? {
+            Some(names) => names.iter().any(|name| name == "token_type_ids"),
+            None => !name.is_some_and(|name| name.starts_with("DistilBert")),
+        };
+        keys.require("pad_token_type_id", 0)?;
+        keys.require("init_inputs", json!([]))?;
+        keys.pass_over(HARMLESS);
+        keys.pass_over(OF_OTHER_CLASSES);
+        keys.finish()?;
+        Ok(Self { inner, padding, gives_types })
+    }
+
+    pub fn encode(&self, text: &str, pair: Option<&str>) -> Result<Encoded> {
+        let encoding = match pair {
+            Some(pair) => self.inner.encode((text, pair), true),
+            None => self.inner.encode(text, true),
+        };
+        let encoding = encoding.map_err(|cause| error!(Model, "the tokenizer fails on this text: {cause}"))?;
+        let texts = [text, pair.unwrap_or_default()];
+        let mut done = [0, 0];
+        let piece = |(&(_, end), sequence): (&(usize, usize), Option<usize>)| {
+            let which = sequence.unwrap_or(0).min(1);
+            let piece = texts[which].get(done[which]..end).unwrap_or_default();
+            done[which] += piece.len();
             piece.into()
         };
-        let pieces = encoding.get_offsets().iter().map(piece).collect();
-        Ok(Encoded { ids: encoding.get_ids().into(), tokens: encoding.get_tokens().into(), pieces })
-    }
-
-    pub(super) fn id(&self, token: &str) -> Result<u32> {
-        self.with(|tokenizer| tokenizer.token_to_id(token).ok_or_else(|| format!("it has no token `{token}`").into()))
-    }
-
-    pub(super) fn tokens(&self) -> Result<Vec<String>> {
-        self.with(|tokenizer| {
-            (0..tokenizer.get_vocab_size(true) as u32).map(|id| tokenizer.decode(&[id], false)).collect()
+        Ok(Encoded {
+            ids: encoding.get_ids().into(),
+            types: encoding.get_type_ids().iter().map(|&kind| if self.gives_types { kind } else { 0 }).collect(),
+            tokens: encoding.get_tokens().into(),
+            pieces: encoding.get_offsets().iter().zip(encoding.get_sequence_ids()).map(piece).collect(),
         })
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Tokenizer) -> tokenizers::Result<T>) -> Result<T> {
-        let is_list = self.path.extension().is_some_and(|extension| extension == "txt");
-        let tokenizer = if is_list { self.word_pieces() } else { Tokenizer::from_file(&self.path) };
-        let done = tokenizer.and_then(|mut tokenizer| {
-            tokenizer.with_padding(None).with_truncation(None)?;
-            work(&tokenizer)
-        });
-        done.map_err(|cause| error!(Model, "{}: {cause}", self.path.display()))
+    pub fn id(&self, token: &str) -> Result<u32> {
+        self.inner.token_to_id(token).ok_or_else(|| error!(Model, "the tokenizer has no token `{token}`"))
     }
 
-    /// BERT's tokenizer, from its list of tokens.
-    fn word_pieces(&self) -> tokenizers::Result<Tokenizer> {
-        let flag = |name: &str| self.settings[name].as_bool();
-        let mut tokenizer = Tokenizer::new(WordPiece::from_file(&self.path.to_string_lossy()).build()?);
-        let special = |token: &str| {
-            tokenizer.token_to_id(token).map(|id| (token.to_owned(), id)).ok_or(format!("it has no token {token}"))
-        };
-        let frame = BertProcessing::new(special("[SEP]")?, special("[CLS]")?);
-        let [splits_chinese, lowers] =
-            ["tokenize_chinese_chars", "do_lower_case"].map(|name| flag(name).unwrap_or(true));
-        tokenizer.with_normalizer(Some(BertNormalizer::new(true, splits_chinese, flag("strip_accents"), lowers)));
-        tokenizer.with_pre_tokenizer(Some(BertPreTokenizer)).with_post_processor(Some(frame));
-        tokenizer.add_special_tokens(
-            &["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"].map(|token| AddedToken::from(token, true)),
-        );
-        Ok(tokenizer)
+    /// Every token as it reads.
+    pub fn tokens(&self) -> Result<Vec<String>> {
+        let ids = 0..self.inner.get_vocab_size(true) as u32;
+        ids.map(|id| self.inner.decode(&[id], false).map_err(damaged)).collect()
     }
+}
+
+/// `vocab.txt`, in the form of `tokenizer.json`.
+fn describe_list(text: &str) -> Value {
+    let vocab: Value = text.lines().enumerate().map(|(id, token)| (token.trim_end(), id)).collect();
+    json!({"version": "1.0", "model": {"vocab": vocab}})
+}
+
+fn is_left_padded(class_name: &Option<String>) -> bool {
+    class_name.as_ref().is_some_and(|name| ["Gemma", "Llama", "XLNet"].iter().any(|family| name.starts_with(family)))
+}
+
+/// Sets the tokens that the class puts around a text and between the two of a pair.
+fn frame(tokenizer: &mut tokenizers::Tokenizer, class: Class, special: &Special) -> Result<()> {
+    let token = |role: &str| {
+        let found = special.get(role).and_then(|token| Some((token.to_owned(), tokenizer.token_to_id(token)?)));
+        found.ok_or_else(|| error!(Model, "the tokenizer has no `{role}`"))
+    };
+    let roberta = |end, start| RobertaProcessing::new(end, start).trim_offsets(false);
+    let processor: tokenizers::PostProcessorWrapper = match class {
+        Class::Bert => BertProcessing::new(token("sep_token")?, token("cls_token")?).into(),
+        Class::MpNet | Class::Roberta => roberta(token("sep_token")?, token("cls_token")?).into(),
+        Class::XlmRoberta => roberta(token("eos_token")?, token("bos_token")?).into(),
+        Class::Gpt2 | Class::Llama | Class::Generic | Class::Saved => return Ok(()),
+    };
+    tokenizer.with_post_processor(Some(processor));
+    Ok(())
+}
+
+/// Fails if a setting asks for other steps than `tokenizer.json` has, since transformers would follow the setting.
+fn check_agreement(tokenizer: &tokenizers::Tokenizer, keys: &mut Keys) -> Result<()> {
+    let normalised = |text: &str| {
+        let mut text = NormalizedString::from(text);
+        tokenizer.get_normalizer().map_or(Ok(()), |step| step.normalize(&mut text)).map(|()| text).map_err(damaged)
+    };
+    let mut word = PreTokenizedString::from(normalised("a")?);
+    tokenizer.get_pre_tokenizer().map_or(Ok(()), |step| step.pre_tokenize(&mut word)).map_err(damaged)?;
+    let splits = word.get_splits(OffsetReferential::Original, OffsetType::Byte);
+    let keeps_accents = !normalised("é")?.get().ends_with('e');
+
+    keys.require("add_prefix_space", splits.first().is_some_and(|(first, ..)| first.starts_with(['Ġ', '▁'])))?;
+    keys.require("do_lower_case", normalised("A")?.get().ends_with('a'))?;
+    keys.require("keep_accents", keeps_accents)?;
+    keys.require("strip_accents", !keeps_accents)?;
+    keys.require("tokenize_chinese_chars", normalised("a字")?.get().contains("a 字"))?;
+    keys.require("clean_text", true)?;
+    keys.require("remove_space", true)?;
+    keys.require("split_by_punct", false)?;
+    keys.require("wordpieces_prefix", "##")
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    error!(Model, "this is no tokenizer: {cause}")
 }

@@ -2,54 +2,64 @@
 //!
 //! The configuration only names the architecture. Depths, widths and optional parts are read off the weights.
 
+mod pictures;
 mod resnet;
 mod vgg;
 
-use std::fs::File;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::Deserialize;
+pub(super) use pictures::Pictures;
 use serde_json::{Map, Value};
 
-use super::files::WEIGHTS;
+use super::files::{CONFIG, Keys};
+use super::package::class_names;
 use super::transformer::{from_timm, timm_heads};
-use super::weights::Weights;
-use super::{Layer, Model, ModelBuilder, Preprocess};
+use super::weights::{self, Weights};
+use super::{Layer, Model, ModelBuilder};
 use crate::error::{Result, ensure, error};
 use crate::identity::Digest;
+
+/// Keys that the weights show too, and the notes of transformers, which can wrap a timm model.
+const HARMLESS: &str = "_* architectures do_pooling *dtype initializer_range label_descriptions model_type num_classes \
+    num_features problem_type transformers_version";
 
 /// Arguments that only matter in training, or whose effect shows in the weights.
 const HARMLESS_ARGUMENTS: &str = "avg_down base_width block_reduce_first cardinality channels down_kernel_size \
     drop_block_rate drop_path_rate drop_rate global_pool in_chans layers mlp_ratio num_classes replace_stem_pool \
     stem_type stem_width zero_init_last";
-const HARMLESS_TO_VIT: &str = "depth drop_path_rate drop_rate embed_dim global_pool img_size in_chans init_values \
-    mlp_ratio num_classes num_heads patch_size qkv_bias";
+const HARMLESS_TO_VIT: &str = "attn_drop_rate depth drop_path_rate drop_rate embed_dim global_pool img_size in_chans \
+    init_values mlp_ratio num_classes num_heads patch_size pos_drop_rate proj_drop_rate qkv_bias";
 
-#[derive(Deserialize)]
 pub(super) struct Config {
     architecture: String,
     global_pool: Option<String>,
-    #[serde(default)]
     model_args: Map<String, Value>,
-    pretrained_cfg: Pictures,
-    #[serde(default)]
-    label_names: Value,
-}
-
-#[derive(Deserialize)]
-struct Pictures {
-    input_size: [usize; 3],
-    mean: Vec<f32>,
-    std: Vec<f32>,
-    crop_pct: Option<f32>,
-    crop_mode: Option<String>,
+    pictures: Pictures,
+    class_names: Option<Vec<String>>,
 }
 
 impl Config {
     /// Fails for an architecture that cannot be rebuilt, so that its weights need not be fetched.
-    pub fn check(&self) -> Result<()> {
-        let (name, is_vit) = (&self.architecture, self.heads().is_some());
+    pub fn read(file: &Value) -> Result<Self> {
+        let mut keys = Keys::new(CONFIG, file)?;
+        let names = file.get("label_names").unwrap_or(&file["pretrained_cfg"]["label_names"]);
+        let config = Self {
+            architecture: keys.take("architecture")?.ok_or_else(|| error!(Model, "{CONFIG} has no `architecture`"))?,
+            global_pool: keys.take("global_pool")?,
+            model_args: keys.take("model_args")?.unwrap_or_default(),
+            pictures: Pictures::read(&file["pretrained_cfg"], &file["model_args"])?,
+            class_names: class_names(names)?,
+        };
+        config.check()?;
+        keys.pass_over("label_names pretrained_cfg");
+        keys.pass_over(HARMLESS);
+        keys.finish().map(|()| config)
+    }
+
+    fn check(&self) -> Result<()> {
+        let name = &self.architecture;
+        let is_vit = self.heads().is_some();
         ensure!(
             is_vit || vgg::is_member(name) || resnet::is_member(name),
             Unsupported,
@@ -59,7 +69,7 @@ impl Config {
         match self.model_args.keys().find(|key| !harmless.split(' ').any(|known| known == *key)) {
             Some(key) => Err(error!(Unsupported, "the model argument `{key}` is not supported")),
             None if is_vit && self.pool("token") != "token" => {
-                Err(error!(Unsupported, "a ViT must be read at its class token"))
+                Err(error!(Unsupported, "a ViT's `global_pool` must be `token`, not `{}`", self.pool("token")))
             }
             None => Ok(()),
         }
@@ -71,17 +81,17 @@ impl Config {
         timm_heads(&self.architecture).map(|usual| given.unwrap_or(usual))
     }
 
-    /// The model, with the weights in the file `path`.
-    pub fn build(&self, name: &str, path: &Path) -> Result<Model> {
-        let (builder, Pictures { input_size, mean, std, crop_pct, crop_mode }) =
-            (ModelBuilder::new(name), &self.pretrained_cfg);
+    /// The model, with the weights in these files.
+    pub fn build(&self, name: &str, paths: &[PathBuf]) -> Result<Model> {
+        let builder = ModelBuilder::new(name);
+        let shape @ [_, height, width] = self.pictures.shape;
         let describe = || {
-            let mut weights = Weights::read(&builder, path).map_err(|error| error.at(WEIGHTS))?;
+            let mut weights = Weights::read(&builder, paths)?;
             if let Some(heads) = self.heads() {
-                from_timm(&builder, &mut weights, heads, [input_size[1], input_size[2]])?;
+                from_timm(&builder, &mut weights, heads, [height, width])?;
                 return weights.check_all_used();
             }
-            let image = builder.input("image", *input_size);
+            let image = builder.input("image", shape);
             let (features, head) = match vgg::is_member(&self.architecture) {
                 true => (vgg::features(&mut weights, image, &self.architecture)?, "head."),
                 false => (resnet::features(&mut weights, image, &self.architecture)?, ""),
@@ -93,20 +103,12 @@ impl Config {
         let mut model = builder.build()?;
         let network = Arc::make_mut(&mut model.network);
         network.any_size = self.heads().is_none();
-        network.files = Some(self.digest(path).map_err(|cause| error!(File, "{WEIGHTS}: {cause}").at(name))?);
-        model.class_names = Vec::<String>::deserialize(&self.label_names).ok().map(Arc::from);
-        let mut preprocess = Preprocess::new().mean(mean.clone()).std(std.clone());
-        // A ResNet's or a VGG's pictures are stretched unless the user says otherwise, as they always were.
-        preprocess.crop =
-            crop_pct.filter(|_| self.heads().is_some() && crop_mode.as_deref().is_none_or(|mode| mode == "center"));
-        Ok(model.with_preprocess(preprocess))
-    }
-
-    /// The digest of the weights' file, and of as much of the configuration as shapes the network.
-    fn digest(&self, weights: &Path) -> std::io::Result<String> {
+        // The digest covers as much of the configuration as shapes the network.
         let mut digest = Digest::default();
-        digest.text(&self.architecture).text(self.pool("avg")).shape(&self.pretrained_cfg.input_size);
-        Ok(digest.stream(File::open(weights)?)?.to_string())
+        digest.text(&self.architecture).text(self.pool("avg")).shape(&shape);
+        network.files = Some(weights::digest(&mut digest, paths)?);
+        model.class_names = self.class_names.clone().map(Arc::from);
+        Ok(model.with_preprocess(self.pictures.preprocess()))
     }
 
     fn pool<'a>(&'a self, usual: &'a str) -> &'a str {

@@ -37,7 +37,7 @@ const DISTILBERT: Names = Names {
 pub(super) fn describe<'b>(config: &Config, builder: &'b ModelBuilder, weights: &mut Weights<'b>) -> Result<()> {
     let is_root = |root: &&str| weights.has(&format!("{root}embeddings.word_embeddings"));
     let root = ["bert.", "distilbert.", "roberta."].into_iter().find(is_root).unwrap_or("");
-    let stack = config.stack(if config.model_type == "distilbert" { &DISTILBERT } else { &BERT }, root, 1e-12);
+    let stack = config.stack(if config.model_type == "distilbert" { &DISTILBERT } else { &BERT }, root);
     let (ids, mask) = (builder.sequence("input_ids"), builder.sequence("attention_mask"));
     let words = weights.take(&format!("{root}embeddings.word_embeddings"), "weight")?;
     let embedded = embed(config, &stack, weights, ids, words)?;
@@ -46,7 +46,7 @@ pub(super) fn describe<'b>(config: &Config, builder: &'b ModelBuilder, weights: 
     let added = builder.node("Unsqueeze", &[added, ids.integers([1.0, 2.0])], &[]);
     let hidden = stack.apply(weights, embedded, Some(added))?;
     let (first, pooler) = (hidden.part(1, 0.0, 1.0).flatten(), format!("{root}pooler.dense"));
-    match (config.head(), &*config.model_type) {
+    match (&*config.head, &*config.model_type) {
         ("", _) => {
             hidden.output("last_hidden_state");
             if weights.has(&pooler) {
@@ -67,7 +67,7 @@ pub(super) fn describe<'b>(config: &Config, builder: &'b ModelBuilder, weights: 
             both.part(2, 0.0, 1.0).flatten().output("start_logits");
             both.part(2, 1.0, 2.0).flatten().output("end_logits");
         }
-        (_, family) => masked_words(family, &stack, weights, hidden, words)?.output("logits"),
+        _ => masked_words(config, &stack, weights, hidden, words)?.output("logits"),
     }
     // What is left of pre-training.
     weights.ignore(&["pooler.", "cls.", "lm_head."]);
@@ -97,7 +97,7 @@ fn embed<'b>(
     let table = weights.take(&module("position_embeddings"), "weight")?;
     let positions = if config.model_type.ends_with("roberta") {
         // RoBERTa counts the tokens that are no padding, from the padding's number on.
-        let padding = ids.integers([config.pad_token_id.unwrap_or(1) as f64]);
+        let padding = ids.integers([config.pad_token_id as f64]);
         let is_text = builder.node("Not", &[builder.node("Equal", &[ids, padding], &[])], &[]);
         let is_text = builder.node("Cast", &[is_text], &[("to", &[7.0])]);
         rows(table, builder.node("CumSum", &[is_text, ids.integers([1.0])], &[]) * is_text + padding)
@@ -111,12 +111,13 @@ fn embed<'b>(
 
 /// The decoder is the table of `words` again, unless the file holds one of its own.
 fn masked_words<'b>(
-    family: &str,
+    config: &Config,
     stack: &Stack,
     weights: &mut Weights<'b>,
     hidden: Layer<'b>,
     words: Layer<'b>,
 ) -> Result<Layer<'b>> {
+    let family = &*config.model_type;
     let [dense, norm, decoder, bias] = match family {
         "bert" => [
             "cls.predictions.transform.dense",
@@ -130,7 +131,8 @@ fn masked_words<'b>(
     let activation = if family.ends_with("roberta") { "gelu" } else { stack.activation };
     let transformed = activate(weights.dense(hidden, dense)?, activation)?;
     let normalised = weights.layer_norm(transformed, norm, stack.epsilon)?;
-    let table = weights.take(decoder, "weight").unwrap_or(words);
+    let table =
+        if config.ties_embeddings && !weights.has(decoder) { words } else { weights.take(decoder, "weight")? };
     Ok(normalised.matmul(table.transpose(&[1, 0]))
         + weights.take(decoder, "bias").or_else(|_| weights.take(bias, "bias"))?)
 }

@@ -1,6 +1,7 @@
 //! The one transformer block that every family here is made of. They differ in its names and in where its norms stand.
 
-use crate::error::{Result, error};
+use super::config::Layers;
+use crate::error::{Result, ensure, error};
 use crate::model::Layer;
 use crate::model::network::Attribute;
 use crate::model::weights::Weights;
@@ -25,19 +26,26 @@ pub(super) struct Stack<'a> {
     pub names: &'a Names,
     /// What all names begin with.
     pub root: &'a str,
+    pub layers: Layers,
     pub heads: usize,
     pub epsilon: f64,
     pub activation: &'a str,
 }
 
 impl Stack<'_> {
-    /// As many blocks as there are weights for. `mask` is added to the attention's scores.
+    /// `mask` is added to the attention's scores.
     pub fn apply<'b>(&self, weights: &mut Weights<'b>, mut x: Layer<'b>, mask: Option<Layer<'b>>) -> Result<Layer<'b>> {
         let names = self.names;
-        for block in (0..).map(|index| format!("{}{}.{index}", self.root, names.blocks)) {
-            if !weights.has(&format!("{block}.{}", names.mix)) {
-                break;
-            }
+        let block = |index: usize| format!("{}{}.{index}", self.root, names.blocks);
+        let stored = (0..).take_while(|&index| weights.has(&format!("{}.{}", block(index), names.mix))).count();
+        let count = match self.layers {
+            Layers::Exactly(count) => count,
+            Layers::AtMost(count) => count.min(stored),
+        };
+        ensure!(count <= stored, Model, "the configuration has {count} layers, but there are weights for {stored}");
+        // People cut a network short in its configuration, and leave its file as it is.
+        (count..stored).for_each(|index| weights.ignore(&[&format!("{}.", block(index))]));
+        for block in (0..count).map(block) {
             for part in 0..2 {
                 let norm = format!("{block}.{}", names.norms[part]);
                 let read = if names.norms_first { weights.layer_norm(x, &norm, self.epsilon)? } else { x };
@@ -85,6 +93,8 @@ pub(super) fn activate<'b>(x: Layer<'b>, name: &str) -> Result<Layer<'b>> {
         "gelu_new" | "gelu_pytorch_tanh" => {
             Ok(x.builder.node_with("Gelu", &[x], vec![("approximate".into(), Attribute::Text("tanh".into()))]))
         }
+        "quick_gelu" => Ok(x * (x * 1.702).sigmoid()),
+        "tanh" => Ok(x.tanh()),
         "relu" => Ok(x.relu()),
         "silu" | "swish" => Ok(x.silu()),
         other => Err(error!(Unsupported, "the activation `{other}` is not supported").hint("export the model to ONNX")),

@@ -2,6 +2,7 @@
 
 use super::Config;
 use super::block::{Names, Stack, activate};
+use super::config::Layers;
 use crate::error::{Result, ensure, error};
 use crate::model::network::Attribute;
 use crate::model::weights::Weights;
@@ -37,6 +38,8 @@ struct Stem {
     positions: String,
     /// The learnt tokens that may stand before the patches.
     leading: Vec<String>,
+    /// The size of the pictures that the positions were learnt for. Without it, they are those of a square.
+    learnt_size: Option<[usize; 2]>,
 }
 
 pub(super) fn describe<'b>(
@@ -48,25 +51,29 @@ pub(super) fn describe<'b>(
     let is_root = |root: &&str| weights.shape(&format!("{root}embeddings.cls_token")).is_some();
     let root = ["vit.", "deit.", "dinov2."].into_iter().find(is_root).unwrap_or("");
     let name = |part: &str| format!("{root}embeddings.{part}");
+    let is_dino = config.model_type == "dinov2";
     let stem = Stem {
         projection: name("patch_embeddings.projection"),
         positions: name("position_embeddings"),
         leading: vec![name("cls_token"), name("distillation_token")],
+        // DINOv2 takes its positions for a square, whatever its configuration says.
+        learnt_size: config.image_size.filter(|_| !is_dino),
     };
-    let is_dino = config.model_type == "dinov2";
-    let stack = if is_dino { config.stack(&DINOV2, root, 1e-6) } else { config.stack(&VIT, root, 1e-12) };
+    let stack = config.stack(if is_dino { &DINOV2 } else { &VIT }, root);
+    if !config.has_qkv_bias {
+        weights.ignore(&["query.bias", "key.bias", "value.bias"]);
+    }
     let tokens = stem.tokens(builder, weights, size)?.named(&format!("{root}embeddings"));
     let hidden = stack.apply(weights, tokens, None)?;
     let hidden = weights.layer_norm(hidden, &format!("{root}layernorm"), stack.epsilon)?;
     let pooler = format!("{root}pooler.dense");
-    match config.head() {
+    match &*config.head {
         "" => {
             hidden.output("last_hidden_state");
-            match config.pooler_act.as_deref() {
-                _ if is_dino => token(hidden, 0).output("pooler_output"),
-                _ if !weights.has(&pooler) => {}
-                None | Some("tanh") => weights.dense(token(hidden, 0), &pooler)?.tanh().output("pooler_output"),
-                Some(other) => activate(weights.dense(token(hidden, 0), &pooler)?, other)?.output("pooler_output"),
+            if is_dino {
+                token(hidden, 0).output("pooler_output");
+            } else if weights.has(&pooler) {
+                activate(weights.dense(token(hidden, 0), &pooler)?, &config.pooler_activation)?.output("pooler_output");
             }
         }
         "ImageClassification" if is_dino => {
@@ -98,15 +105,19 @@ pub(in crate::model) fn from_timm<'b>(
     size: [usize; 2],
 ) -> Result<()> {
     let leading = vec!["cls_token".into(), "dist_token".into()];
-    let stem = Stem { projection: "patch_embed.proj".into(), positions: "pos_embed".into(), leading };
-    let stack = Stack { names: &TIMM, root: "", heads, epsilon: 1e-6, activation: "gelu" };
+    let is_distilled = weights.shape("dist_token").is_some();
+    let stem =
+        Stem { projection: "patch_embed.proj".into(), positions: "pos_embed".into(), leading, learnt_size: Some(size) };
+    let stack =
+        Stack { names: &TIMM, root: "", layers: Layers::AtMost(usize::MAX), heads, epsilon: 1e-6, activation: "gelu" };
     let tokens = stem.tokens(builder, weights, Some(size))?;
     let hidden = stack.apply(weights, tokens, None)?;
     let hidden = weights.layer_norm(hidden, "norm", stack.epsilon)?;
-    match (weights.has("head"), weights.has("head_dist")) {
+    match (weights.has("head"), is_distilled) {
         (true, true) => two_heads(weights, hidden, ["head", "head_dist"])?.output("logits"),
         (true, false) => weights.dense(token(hidden, 0), "head")?.output("logits"),
-        (false, _) => token(hidden, 0).output("pooled"),
+        (false, true) => ((token(hidden, 0) + token(hidden, 1)) * 0.5).output("pooled"),
+        (false, false) => token(hidden, 0).output("pooled"),
     }
     Ok(())
 }
@@ -135,7 +146,18 @@ impl Stem {
                 error!(Unsupported, "`{}` is no table of positions", self.positions).hint("export the model to ONNX")
             );
         };
-        let size = size.unwrap_or([learnt.isqrt() * tall, learnt.isqrt() * wide]);
+        let side = learnt.isqrt();
+        let learnt_size = self.learnt_size.unwrap_or([side * tall, side * wide]);
+        let learnt_grid = [learnt_size[0] / tall, learnt_size[1] / wide];
+        let learnt_patches = learnt_grid[0].saturating_mul(learnt_grid[1]);
+        ensure!(
+            learnt == learnt_patches || learnt == learnt_patches.saturating_add(leading.len()),
+            Model,
+            "{learnt} positions were not learnt for pictures of {}×{} pixels",
+            learnt_size[1],
+            learnt_size[0]
+        );
+        let size = size.unwrap_or(learnt_size);
         let grid = [size[0] / tall, size[1] / wide];
         let image = builder.input("image", [channels, size[0], size[1]]);
         let patches = weights.conv_with(image, &self.projection, Sliding::new().stride([tall, wide]))?;
@@ -145,32 +167,26 @@ impl Stem {
         let mut parts: Vec<_> = leading.iter().map(|&token| builder.node("Expand", &[token, each], &[])).collect();
         let positions = weights.take_named(&self.positions)?;
         // DeiT III gives its class token no position.
-        if learnt == grid[0] * grid[1] {
-            parts.push(patches + positions);
+        if learnt == learnt_patches {
+            parts.push(patches + fitted(positions, 0, width, learnt_grid, grid));
             return Ok(builder.concat(&parts, 1));
         }
         parts.push(patches);
-        Ok(builder.concat(&parts, 1) + fitted(positions, [leading.len(), learnt, width], grid)?)
+        Ok(builder.concat(&parts, 1) + fitted(positions, leading.len(), width, learnt_grid, grid))
     }
 }
 
-/// `learnt` positions, of which the `leading` ones belong to no patch, for patches in another grid.
-fn fitted(positions: Layer, [leading, learnt, width]: [usize; 3], grid: [usize; 2]) -> Result<Layer> {
-    let patches = learnt.saturating_sub(leading);
-    if patches == grid[0] * grid[1] {
-        return Ok(positions);
+/// Positions for the patches of `grid`, from those for the `learnt` grid. The `leading` ones belong to no patch.
+fn fitted(positions: Layer, leading: usize, width: usize, learnt: [usize; 2], grid: [usize; 2]) -> Layer {
+    if learnt == grid {
+        return positions;
     }
-    let (builder, side) = (positions.builder, patches.isqrt());
-    ensure!(
-        side * side == patches,
-        Unsupported,
-        "the {patches} learnt positions make no square, so they cannot be resized"
-    );
-    let square =
-        positions.part(1, leading as f64, learnt as f64).reshape(&[side, side, width]).transpose(&[0, 3, 1, 2]);
+    let builder = positions.builder;
+    let of_patches = positions.part(1, leading as f64, f64::from(i32::MAX));
+    let plane = of_patches.reshape(&[learnt[0], learnt[1], width]).transpose(&[0, 3, 1, 2]);
     let sizes = positions.integers([1, width, grid[0], grid[1]].map(|len| len as f64));
     let mode = vec![("mode".into(), Attribute::Text("cubic".into()))];
-    let resized = builder.node_with("Resize", &[square, builder.absent(), builder.absent(), sizes], mode);
+    let resized = builder.node_with("Resize", &[plane, builder.absent(), builder.absent(), sizes], mode);
     let resized = resized.reshape(&[width, grid[0] * grid[1]]).transpose(&[0, 2, 1]);
-    Ok(builder.concat(&[positions.part(1, 0.0, leading as f64), resized], 1))
+    builder.concat(&[positions.part(1, 0.0, leading as f64), resized], 1)
 }

@@ -159,7 +159,7 @@ fn a_vit_takes_its_pictures_through_its_own_preprocessing() {
         ("config.json", config),
         (
             "preprocessor_config.json",
-            json!({"size": {"shortest_edge": 5}, "crop_size": {"height": 4, "width": 4}, "image_mean": 0.25, "image_std": [0.5]}),
+            json!({"size": {"shortest_edge": 5}, "do_center_crop": true, "crop_size": {"height": 4, "width": 4}, "image_mean": 0.25, "image_std": [0.5]}),
         ),
     ];
     let model = Model::load(weights.save(&files).path()).unwrap();
