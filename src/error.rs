@@ -105,6 +105,11 @@ impl Error {
         self.remedy.as_ref()
     }
 
+    /// The same failure in another class, as where a wrong value came from a file and not from an option.
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
     /// Puts the place of the failure (a file, a node) in front of its cause.
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }

@@ -64,7 +64,9 @@ mod whole;
 
 pub use engine::{Device, DeviceKind, Precision};
 pub use error::{Error, ErrorKind, Result};
-pub use model::{Download, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo, Tokenized};
+pub use model::{
+    Classes, Download, Label, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo, Tokenized,
+};
 pub use search::{Adam, Lbfgs, Optimizer, Sgd, Sign};
 pub use session::{
     Differentiable, Differentiation, Differentiator, Evaluation, Evaluator, Gradients, Monitor, Optimization,

@@ -7,7 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native, _options
-from ._arrays import Array, Classes, Inputs, by_name, class_numbers
+from ._arrays import Array, Classes, Inputs, by_name
+
+
+def class_labels(labels: ArrayLike) -> list[int] | list[str]:
+    """Takes names, or whole numbers of any numeric type, since data sets often store their labels as floats."""
+    array = np.atleast_1d(np.squeeze(np.asarray(labels)))
+    if array.dtype.kind == "O":
+        array = np.array(array.tolist())
+    if array.ndim == 1 and array.dtype.kind in "UT":
+        return [str(label) for label in array]
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        raise ValueError(f"the labels must be a class number or name for each sample, not {array.dtype} {array.shape}")
+    wrong = np.flatnonzero(~np.isfinite(array) | (array != np.floor(array)))
+    if wrong.size:
+        raise ValueError(f"the label of sample {wrong[0]} is {array[wrong[0]]}, which is no class number")
+    return [int(label) for label in array]
 
 
 @dataclass(frozen=True)
@@ -27,7 +42,10 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Attacked:
-    """The result of an attack. A class of -1 stands for scores that were not finite.
+    """The result of an attack.
+
+    A class is the whole number that the model stores for it, or else its place, as in `Model.class_names`. For scores
+    that were not finite it is -1, or one less than the lowest class if that is negative.
 
     Attributes:
         clean_correct: The samples that the model got right before the attack.
@@ -36,7 +54,7 @@ class Attacked:
         labels: Each sample's given label or, without labels, its clean class.
         clean: The model's class for each sample as it was given.
         attacked: [samples, radii], the class of the best point within each radius.
-        retired: Whether a NaN or an infinity ended the attack on each sample early.
+        retired: Whether a NaN or an infinity ended a trial on each sample early.
         fell_to: For each sample, the name of the stage that first made it fall, or None.
         distances: With `eps="smallest"`, the distance of each sample's nearest wrong point, or infinity.
     """
@@ -85,12 +103,12 @@ class Attacker:
 
         Args:
             inputs: Arrays by name, or one array for a model with one input.
-            labels: A class number for each sample. Without them, the model's own answers are taken as right.
+            labels: Each sample's class, by number or name. Without them, the model's own answers are taken as right.
             first: The place of the first of these samples in the whole data set. Slices that run apart then give
                 together what the whole set gives.
             **options: `progress`, which counts samples, and `checkpoint`.
         """
-        given = {"inputs": by_name(self._model, inputs), "labels": None if labels is None else class_numbers(labels)}
+        given = {"inputs": by_name(self._model, inputs), "labels": None if labels is None else class_labels(labels)}
         found = self._attacker.run(first, {**options, **given})
         results = [Tally(*tally) for tally in found["results"]]
         return Attacked(

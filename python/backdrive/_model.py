@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _options
-from ._arrays import Array, Inputs, by_name, class_numbers, namer
-from ._attack import Attacked, Attacker, Fooled
+from ._arrays import Array, Inputs, by_name, namer
+from ._attack import Attacked, Attacker, Fooled, class_labels
 from ._device import DeviceLike, opened
 from ._function import Function
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
@@ -64,7 +64,7 @@ class Model:
 
     @property
     def class_names(self) -> list[str] | None:
-        """The name of each class, if the model's configuration gives them."""
+        """The name of each class, if the model or its configuration gives them."""
         return self._model.class_names()
 
     def tokenize(self, text: str) -> dict[str, Array]:
@@ -221,7 +221,8 @@ class Model:
     ) -> Attacked:
         """Looks for a small change to each sample that makes the model wrong.
 
-        `labels` has a class number for each sample. Without it, the model's own answers are taken as right.
+        `labels` has each sample's class: its name, the whole number that the model stores for it, or else its place.
+        Without it, the model's own answers are taken as right.
 
         Keyword Args:
             eps: A radius or several, in the inputs' own units. "smallest" finds each sample's nearest wrong point.
@@ -236,7 +237,8 @@ class Model:
             confidence: The lead in logits that the wrong class must reach, 0 by default.
             eight_bit: Whether to try only multiples of 1/255.
             seed: Seeds the random starts.
-            scores: The tensor that holds the class scores; by default the first floating-point output.
+            scores: The tensor that holds the class scores; by default those behind the model's label, or else the first
+                floating-point output.
             bounds: `(low, high)` for every value, `(0, 1)` by default.
             input_bounds: By input, `(low, high)` as arrays that are broadcast to one sample.
 
@@ -277,7 +279,7 @@ class Model:
 
         It also takes `progress`, and the options of `attack` apart from `method`, `restarts` and `confidence`.
         """
-        classes = None if labels is None else class_numbers(np.ravel(labels))
+        classes = None if labels is None else class_labels(np.ravel(labels))
         settings = self._given(inputs, **options, eps=[eps], labels=classes)
         return Fooled(**_native.attack_averaged(self._model, opened(device), settings))
 

@@ -70,7 +70,7 @@ class Attack(TypedDict, total=False):
     method: Literal["auto", "fgsm", "pgd", "apgd", "square"] | None
     steps: int | None
     restarts: int | None
-    target: int | None
+    target: int | str | None
     confidence: float | None
     eight_bit: bool | None
     seed: int | None
@@ -78,7 +78,7 @@ class Attack(TypedDict, total=False):
     wrt: Names
     bounds: tuple[float, float] | None
     input_bounds: Mapping[str, tuple[ArrayLike, ArrayLike]] | None
-    targets: Sequence[int] | None
+    targets: Sequence[int] | Sequence[str] | None
     mask: ArrayLike | None
     class_axis: int | None
 

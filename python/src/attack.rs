@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use backdrive::Label;
 use backdrive::attack::{Attack, Jitter, Method, Norm};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -22,6 +23,22 @@ const METHODS: [(&str, Method); 5] = [
     ("square", Method::Square),
 ];
 
+/// A class by its number or its name.
+#[derive(FromPyObject)]
+pub enum Class {
+    Number(i64),
+    Name(String),
+}
+
+impl From<Class> for Label {
+    fn from(class: Class) -> Self {
+        match class {
+            Class::Number(number) => number.into(),
+            Class::Name(name) => name.as_str().into(),
+        }
+    }
+}
+
 /// Without radii, it is a search for the smallest change.
 fn described(model: &Model, options: &Options) -> PyResult<Attack> {
     let norm = options.choice("norm", &NORMS)?.unwrap_or(Norm::Linf);
@@ -31,9 +48,9 @@ fn described(model: &Model, options: &Options) -> PyResult<Attack> {
     };
     job = job.method(options.choice("method", &METHODS)?.unwrap_or_default());
     job = options.names("wrt")?.into_iter().fold(job, Attack::wrt);
-    apply!(options, job, steps: usize, restarts: usize, target: usize, confidence: f32);
+    apply!(options, job, steps: usize, restarts: usize, target: Class, confidence: f32);
     apply!(options, job, eight_bit: bool, seed: u64, scores: String, class_axis: usize);
-    apply!(options, job, targets: Vec<usize>, mask: Array);
+    apply!(options, job, targets: Vec<Class>, mask: Array);
     if let Some([low, high]) = options.take::<[f32; 2]>("bounds")? {
         job = job.bounds(low..=high);
     }
@@ -51,7 +68,7 @@ pub fn attack_averaged<'py>(
     options: Options,
 ) -> PyResult<Bound<'py, PyDict>> {
     let mut attack = described(model, &options)?;
-    apply!(options, attack, labels: Vec<usize>);
+    apply!(options, attack, labels: Vec<Class>);
     let mut jitter = Jitter::new();
     apply!(options, jitter, shift: f32, scale: f32, turn: f32, noise: f32);
     let mut job = attack.averaged().jitter(jitter);
@@ -81,12 +98,18 @@ impl Attacker {
     }
 
     fn run<'py>(&mut self, py: Python<'py>, first: usize, options: Options) -> PyResult<Bound<'py, PyDict>> {
-        let (inputs, labels) = (options.inputs()?, options.take::<Vec<usize>>("labels")?);
+        let inputs = options.inputs()?;
+        let labels =
+            options.take::<Vec<Class>>("labels")?.map(|labels| Vec::from_iter(labels.into_iter().map(Label::from)));
         let attacker = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let outcome = watched(py, options, |monitor| attacker.run_with(&inputs, labels.as_deref(), first, monitor))?;
+        let outcome =
+            watched(py, options, |monitor| attacker.run_labelled(&inputs, labels.as_deref(), first, monitor))?;
 
         let results = outcome.results().into_iter().map(|tally| (tally.eps, tally.robust_correct, tally.on_target));
-        let (verdicts, number) = (outcome.verdicts().iter(), |class: Option<usize>| class.map_or(-1, |c| c as i64));
+        let verdicts = outcome.verdicts().iter();
+        let classes = outcome.classes();
+        let lowest = (0..classes.count().unwrap_or(0)).map(|place| classes.number(place)).fold(0, i64::min);
+        let number = |place: Option<usize>| place.map_or(lowest.saturating_sub(1), |place| classes.number(place));
         fields!(
             py,
             adversarial: named(py, outcome.adversarial())?,

@@ -6,24 +6,26 @@ mod labels;
 mod results;
 mod summary;
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::claims::Claims;
 use super::common::{CheckpointArgs, Common, ModelArgs};
 use super::constraints::{bounds, radius};
-use super::inputs;
+use super::{inputs, terminal};
 use crate::attack::{Attack, Method, Norm, points_path};
 use crate::error::{Result, error};
-use crate::{Model, Side, Tensor, io};
+use crate::{Classes, Label, Model, Side, Tensor, io};
 use data::{Files, Shard};
+use labels::Labels;
 use results::Results;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// An .npz file (with `label`, if there are labels), an .npy file, a picture, a folder of pictures, or one with a folder for each class
+    /// An .npz file (with `label`, if there are labels), an .npy file, a table, a WAV file, a picture, a folder of pictures, or one with a folder for each class
     #[arg(long, value_name = "[NAME=]FILE", required = true)]
     input: Vec<PathBuf>,
     /// The samples' classes, as an array, a table or text [default: `label` or the folders, else the model's own answers]
@@ -59,13 +61,13 @@ pub(super) struct Args {
     /// Go on with a sample until the wrong class leads by this much in logits
     #[arg(long, value_name = "LEAD", default_value_t = 0.0)]
     confidence: f32,
-    /// The valid values; each side is a number, a given array's name, or empty for none [default: 0:1]
+    /// The valid values; each side is a number, a given array's name, or empty for none [default: 0:1, or -1:1 for sound]
     #[arg(long, value_name = "[NAME=]LO:HI", value_parser = bounds, allow_hyphen_values = true)]
     bounds: Vec<(Option<String>, [Side; 2])>,
     /// An input that may change [default: every floating-point input]
     #[arg(long, value_name = "NAME")]
     wrt: Vec<String>,
-    /// The tensor that holds the class scores [default: the first floating-point output]
+    /// The tensor that holds the class scores [default: those behind the model's label, else its first floating-point output]
     #[arg(long, value_name = "NAME")]
     tensor: Option<String>,
     /// The axis of the scores that holds the classes, where the model leaves that open
@@ -120,19 +122,18 @@ pub(super) fn run(args: Args) -> Result<()> {
     let (labels, example) = (args.labels(&model, &mut files)?, files.example()?);
     let device = common.device.open()?;
     let mut attacker = attack.inputs(example).compile(&device)?;
-    let labels =
-        labels.map_or_else(|| args.folder_labels(&model, &files, Some(attacker.classes())), |given| Ok(Some(given)))?;
-    let mut data = files.select(attacker.fields(), labels, args.shard)?;
+    let labels = labels.map_or_else(|| args.folder_labels(&files, attacker.classes()), |given| Ok(Some(given)))?;
+    let mut data = files.select(attacker.fields(), labels, attacker.classes(), args.shard)?;
     let keep = results.check(&data)?;
     claims.writes("--out", results.files_in_folder(&data))?;
 
     let (outcome, journal) = attacker.stream(&mut data, keep, &mut args.checkpoint.monitor()?)?;
-    summary::print(&args, &model, &outcome)?;
-    args.plot.iter().try_for_each(|path| summary::plot(&args, &outcome, path))?;
+    summary::print(&args, &outcome)?;
+    args.plot.iter().try_for_each(|path| summary::plot(&args, &outcome, &terminal::spared(path)))?;
     common.write_report(
         "attack",
         &device,
-        summary::report(&args, &outcome, args.target(&model)?, data.first(), began.elapsed()),
+        summary::report(&args, &outcome, attacker.target(), data.first(), began.elapsed()),
     )?;
     results.write(&mut data, &outcome, &journal)
 }
@@ -141,7 +142,8 @@ impl Args {
     fn claims(&self, model: &Model, files: &Files) -> Result<Claims> {
         let checkpoint = &self.checkpoint.checkpoint;
         let inputs = self.input.iter().map(|argument| inputs::split(argument).1);
-        self.common
+        let claims = self
+            .common
             .claims(model)?
             .reads("--input", inputs.filter(|path| !path.is_dir()))?
             .reads("--input", files.pictures())?
@@ -151,24 +153,50 @@ impl Args {
             .writes("--plot", &self.plot)?
             .writes("--sheet", &self.sheet)?
             .writes("--checkpoint", checkpoint)?
-            .writes("the points of --checkpoint", checkpoint.as_deref().map(points_path))
+            .writes("the points of --checkpoint", checkpoint.as_deref().map(points_path))?;
+        self.check_beside_pictures(files).map(|()| claims)
     }
 
-    /// The labels in `--labels`, else the given array `label`.
-    fn labels(&self, model: &Model, files: &mut Files) -> Result<Option<Tensor>> {
-        let (given, pictures) = (files.data("label")?, files.pictures().cloned().collect::<Vec<_>>());
-        self.labels.as_ref().map_or(Ok(given), |path| labels::read(path, model, &pictures).map(Some))
+    /// Refuses a result that the next run would read as a sample, or as a class.
+    fn check_beside_pictures(&self, files: &Files) -> Result<()> {
+        let Some(root) = self.folder() else { return Ok(()) };
+        let read: HashSet<_> = files.pictures().filter_map(|picture| picture.parent()).chain([root]).collect();
+        let has_classes = read.len() > 1;
+        let read: HashSet<_> = read.into_iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+        let is_read = |folder: &Path| folder.canonicalize().is_ok_and(|folder| read.contains(&folder));
+        for (flag, path) in [("--out", &self.common.out), ("--sheet", &self.sheet), ("--plot", &self.plot)] {
+            let Some(path) = path.as_ref().and_then(|path| std::path::absolute(path).ok()) else { continue };
+            let is_folder = path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
+            let is_inside = path.parent().is_some_and(is_read);
+            if is_read(&path) || is_inside && if is_folder { has_classes } else { io::is_picture(&path) } {
+                return Err(error!(
+                    Options,
+                    "{flag} would write among the originals in {}, where the next run would read it",
+                    root.display()
+                )
+                .hint("give the result a place outside that folder"));
+            }
+        }
+        Ok(())
     }
 
-    fn folder_labels(&self, model: &Model, files: &Files, classes: Option<usize>) -> Result<Option<Tensor>> {
-        let Some(root) = self.input.iter().map(|argument| inputs::split(argument).1).find(|path| path.is_dir()) else {
-            return Ok(None);
-        };
-        labels::of_folders(root, &files.pictures().cloned().collect::<Vec<_>>(), model, classes)
+    fn folder(&self) -> Option<&Path> {
+        self.input.iter().map(|argument| inputs::split(argument).1).find(|path| path.is_dir())
     }
 
-    fn target(&self, model: &Model) -> Result<Option<usize>> {
-        self.target.as_ref().map(|text| model.class(text).map_err(|error| error.at("--target"))).transpose()
+    /// The labels in `--labels`, else those that came with the samples.
+    fn labels(&self, model: &Model, files: &mut Files) -> Result<Option<Labels>> {
+        let (given, pictures) = (files.labels()?, files.pictures().cloned().collect::<Vec<_>>());
+        self.labels
+            .as_ref()
+            .map_or(Ok(given), |path| Labels::read(path, &model.declared_classes(), &pictures).map(Some))
+    }
+
+    /// For a set that has no other labels.
+    fn folder_labels(&self, files: &Files, classes: &Classes) -> Result<Option<Labels>> {
+        files.check_no_labels(classes)?;
+        let pictures: Vec<_> = files.pictures().cloned().collect();
+        self.folder().map_or(Ok(None), |root| labels::of_folders(root, &pictures, classes))
     }
 
     /// A patch may take any value within the bounds, which no radius then limits.
@@ -197,10 +225,11 @@ impl Args {
             .restarts(self.restarts)
             .confidence(self.confidence)
             .seed(self.common.seed);
-        attack = self.target(model)?.into_iter().fold(attack, Attack::target);
+        attack = self.target.as_deref().map(Label::parse).into_iter().fold(attack, Attack::target);
         if let Some(path) = &self.targets {
-            let targets = labels::read(path, model, &files.pictures().cloned().collect::<Vec<_>>())?;
-            attack = attack.targets(labels::classes(&targets, files.samples()).map_err(|error| error.at("--targets"))?);
+            let targets =
+                Labels::read(path, &model.declared_classes(), &files.pictures().cloned().collect::<Vec<_>>())?;
+            attack = attack.targets(targets.each(files.samples()).map_err(|error| error.at("--targets"))?);
         }
         if let Some(path) = &self.mask {
             attack = attack.mask(mask(model, path)?);
@@ -208,6 +237,9 @@ impl Args {
         attack = self.tensor.iter().fold(attack, Attack::scores);
         attack = self.class_axis.into_iter().fold(attack, Attack::class_axis);
         attack = self.wrt.iter().fold(attack, Attack::wrt);
+        if files.sound().is_some() {
+            attack = attack.bounds(-1.0..=1.0);
+        }
         for (name, sides) in &self.bounds {
             attack = match (name, sides) {
                 (Some(name), [low, high]) => attack.input_bounds(name, side(low, files)?, side(high, files)?),
@@ -223,7 +255,7 @@ impl Args {
 }
 
 /// A picture is fitted to the model as a sample is, and is open where it is brighter than grey.
-fn mask(model: &Model, path: &std::path::Path) -> Result<Tensor> {
+fn mask(model: &Model, path: &Path) -> Result<Tensor> {
     match io::read(path)? {
         io::Contents::Array(array) => Ok(array),
         io::Contents::Arrays(mut arrays) if arrays.len() == 1 => Ok(arrays.remove(0).1),

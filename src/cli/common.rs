@@ -64,7 +64,7 @@ impl Common {
         fields["device"] = json!(device.name());
         fields["precision"] = json!(device.precision().name());
         fields["interrupted"] = json!(terminal::interrupted());
-        io::write_bytes(path, format!("{fields:#}\n").as_bytes())
+        io::write_bytes(&terminal::spared(path), format!("{fields:#}\n").as_bytes())
     }
 }
 

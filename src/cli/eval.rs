@@ -10,7 +10,7 @@ use super::profile::ProfileArgs;
 use super::{output, terminal};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::{Evaluation, Model, Tensor};
+use crate::{Classes, Evaluation, Tensor};
 
 /// The classes that are shown for a sample, and the samples.
 const LIKELIEST: usize = 5;
@@ -40,6 +40,12 @@ pub(super) fn run(args: Args) -> Result<()> {
     let program = job.program(&graph)?;
     let shapes = names.iter().zip(&program.outputs).map(|(name, &id)| (name.as_str(), graph.value(id).shape()));
     args.common.check_fits(&model, shapes)?;
+    let scores = model.ranking_scores(None).ok().filter(|_| args.tensor.is_empty());
+    let shown = names.iter().position(|name| Some(name.as_str()) == scores);
+    let classes = match shown.map(|output| graph.value(program.outputs[output]).shape()).as_deref() {
+        Some(&[_, count]) => Some(model.classes_of(scores.unwrap_or_default(), count)?),
+        _ => None,
+    };
     let device = args.common.device.open_for(&program)?;
     args.profile.print(&program, &device)?;
 
@@ -48,24 +54,27 @@ pub(super) fn run(args: Args) -> Result<()> {
     let fields = json!({ "seconds": start.elapsed().as_secs_f64() });
     let arrays: Vec<_> = results.iter().map(|(name, array)| (name, array.clone())).collect();
     output::summarize(&arrays)?;
-    if let Some((_, scores)) = arrays.first().filter(|_| args.tensor.is_empty()) {
-        print_likeliest(&model, scores)?;
+    if let (Some(output), Some(classes)) = (shown, classes) {
+        print_likeliest(&classes, &arrays[output].1)?;
     }
     args.common.write_report("eval", &device, fields)?;
-    args.common.out.iter().try_for_each(|path| output::write(path, &model, &arrays))
+    args.common.out.iter().try_for_each(|path| output::write(&terminal::spared(path), &model, &arrays))
 }
 
 /// Each sample's highest scores, if they are those of classes that have names.
-fn print_likeliest(model: &Model, scores: &Tensor) -> Result<()> {
-    let Some(names) = model.class_names().filter(|names| scores.shape().get(1..) == Some(&[names.len()])) else {
+fn print_likeliest(classes: &Classes, scores: &Tensor) -> Result<()> {
+    let count = scores.shape()[1];
+    if count == 0 || classes.name(count - 1).is_none() || classes.name(count).is_some() {
         return Ok(());
-    };
-    for (sample, row) in scores.data().chunks(names.len().max(1)).enumerate().take(SAMPLES_SHOWN) {
-        let mut classes: Vec<_> = (0..row.len()).collect();
-        classes.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+    }
+    for (sample, row) in scores.data().chunks(count).enumerate().take(SAMPLES_SHOWN) {
+        let mut places: Vec<_> = (0..count).collect();
+        places.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
         terminal::print(format_args!("sample {sample}:"))?;
-        for &class in classes.iter().take(LIKELIEST) {
-            terminal::print(format_args!("{:>12}  {class:>4}  {}", terminal::number(row[class]), names[class]))?;
+        for &place in places.iter().take(LIKELIEST) {
+            let score = terminal::number(row[place]);
+            let name = classes.name(place).unwrap_or_default();
+            terminal::print(format_args!("{score:>12}  {:>4}  {name}", classes.number(place)))?;
         }
     }
     Ok(())

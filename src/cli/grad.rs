@@ -70,5 +70,5 @@ pub(super) fn run(args: Args) -> Result<()> {
     terminal::print(format_args!("goal: {}", terminal::number(gradients.value())))?;
     output::summarize(&arrays)?;
     args.common.write_report("grad", &device, fields)?;
-    args.common.out.iter().try_for_each(|path| output::write(path, &model, &arrays))
+    args.common.out.iter().try_for_each(|path| output::write(&terminal::spared(path), &model, &arrays))
 }

@@ -55,7 +55,7 @@ impl InputArgs {
             let named = || name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path));
             let typed = named().ok().map(|name| tables::typed(model, name, path)).transpose()?.flatten();
             if typed.is_none() && tables::is_table(path) {
-                arrays.extend(tables::read(model, name, path, &[])?);
+                arrays.extend(tables::read(model, name, path)?);
                 continue;
             }
             if typed.is_none() && path.is_dir() {

@@ -45,5 +45,5 @@ pub(super) fn run(args: Args) -> Result<()> {
     args.common.write_report("jacobian", &device, fields)?;
     let arrays: Vec<_> = arrays.iter().map(|(name, array)| (name, array.clone())).collect();
     output::summarize(&arrays)?;
-    args.common.out.iter().try_for_each(|out| output::write(out, &model, &arrays))
+    args.common.out.iter().try_for_each(|out| output::write(&terminal::spared(out), &model, &arrays))
 }

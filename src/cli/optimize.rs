@@ -178,7 +178,8 @@ pub(super) fn run(args: Args) -> Result<()> {
     summarize(&result)?;
     if let Some(path) = &args.plot {
         let points = losses.iter().enumerate().map(|(step, &loss)| (step as f64, loss.into())).collect();
-        Plot { title: args.goal.text(), x_label: "step", y_label: "loss", lines: vec![("", points)] }.write(path)?;
+        Plot { title: args.goal.text(), x_label: "step", y_label: "loss", lines: vec![("", points)] }
+            .write(&terminal::spared(path))?;
     }
     if common.report.is_some() {
         let fields = json!({
@@ -196,10 +197,13 @@ pub(super) fn run(args: Args) -> Result<()> {
         match &named(&result.outputs)[..] {
             [] if terminal::interrupted() => terminal::notice(format_args!("{} was not written", path.display())),
             [] => return Err(error!(Input, "{}: the model's outputs could not be computed", path.display())),
-            outputs => io::write_arrays(path, outputs)?,
+            outputs => io::write_arrays(terminal::spared(path), outputs)?,
         }
     }
-    common.out.iter().try_for_each(|path| output::write_from(path, &model, &named(&result.inputs), &args.inputs))
+    common
+        .out
+        .iter()
+        .try_for_each(|path| output::write_from(&terminal::spared(path), &model, &named(&result.inputs), &args.inputs))
 }
 
 fn check_outputs_file(path: &Path, model: &Model) -> Result<()> {

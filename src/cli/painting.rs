@@ -26,6 +26,7 @@ pub(super) fn claims(model: &Model, out: &Path, common: &Common, checkpoint: &Ch
 
 /// Writes one picture, a sheet of several with their captions, or a batch for the model's input as an array.
 pub(super) fn write(path: &Path, model: &Model, cells: &[(Tensor, String)]) -> Result<()> {
+    let path = &terminal::spared(path);
     match cells {
         _ if !io::is_picture(path) => {
             let vision = Vision::new(model)?;

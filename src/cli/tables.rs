@@ -1,5 +1,6 @@
 //! Tables and typed values as a model's inputs.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::inputs::{nameless, only_input};
@@ -13,45 +14,79 @@ pub(super) fn is_table(path: &Path) -> bool {
 }
 
 /// The arrays in a table whose rows are samples. `name` is what the argument calls it.
-///
-/// Columns that have the names of inputs go to those. Otherwise all columns together make one array. A column that is
-/// named in `apart` makes an array of its own in either case.
-pub(super) fn read(model: &Model, name: Option<&str>, path: &Path, apart: &[&str]) -> Result<Vec<(String, Tensor)>> {
-    let table = Table::read(path)?;
-    let mut groups = Vec::new();
-    let mut left: Vec<usize> = (0..table.width()).collect();
-    let mut take = |name: &str, left: &mut Vec<usize>| {
-        let columns = columns_of(&table, name)?;
-        left.retain(|column| !columns.contains(column));
-        groups.extend((!columns.is_empty()).then(|| (name.to_owned(), columns.clone())));
-        Ok::<_, crate::Error>(!columns.is_empty())
-    };
-    for name in apart.iter().filter(|_| name.is_none()) {
-        take(name, &mut left)?;
-    }
-    let mut is_by_name = false;
-    for wanted in name.map_or_else(|| model.inputs().iter().map(TensorInfo::name).collect(), |name| vec![name]) {
-        // A column `x` is only the first feature of an input `x` that has several.
-        let features = model.input(wanted).ok().and_then(features);
-        if features.is_none_or(|features| columns_of(&table, wanted).is_ok_and(|columns| columns.len() == features)) {
-            is_by_name |= take(wanted, &mut left)?;
+pub(super) fn read(model: &Model, name: Option<&str>, path: &Path) -> Result<Vec<(String, Tensor)>> {
+    Ok(Sorted::read(model, name, path, &[])?.arrays)
+}
+
+/// A table whose columns have been given their parts.
+pub(super) struct Sorted {
+    pub table: Table,
+    pub arrays: Vec<(String, Tensor)>,
+    /// The columns of the labels: one, or one for each class.
+    pub labels: Vec<usize>,
+    /// The columns that have no part.
+    pub left: Vec<usize>,
+}
+
+impl Sorted {
+    /// Columns that have the names of inputs go to those. Otherwise all columns together make one array. The first
+    /// of `label_names` that the table has, and that no input needs, is set apart in either case.
+    pub fn read(model: &Model, name: Option<&str>, path: &Path, label_names: &[&str]) -> Result<Self> {
+        let mut table = Table::read(path)?;
+        let wanted = name.map_or_else(|| model.inputs().iter().map(TensorInfo::name).collect(), |name| vec![name]);
+        let inputs = || wanted.iter().filter_map(|name| model.input(name).ok());
+        if inputs().all(|input| takes_empty_cells(model, input)) && inputs().next().is_some() {
+            table = table.with_blank_rows();
         }
+        table.remarks().iter().for_each(notice);
+        let mut groups = Vec::new();
+        for &wanted in &wanted {
+            // A column `x` is only the first feature of an input `x` that has several.
+            let columns = columns_of(&table, wanted)?;
+            let features = model.input(wanted).ok().and_then(features);
+            if !columns.is_empty() && features.is_none_or(|features| columns.len() == features) {
+                groups.push((wanted, columns));
+            }
+        }
+        let taken: HashSet<usize> = groups.iter().flat_map(|group| group.1.iter().copied()).collect();
+        // In a table that has just the input's width, `class` is a feature, such as a passenger's.
+        let are_all_features = groups.is_empty() && inputs().any(|input| features(input) == Some(table.width()));
+        let mut labels = Vec::new();
+        for &label in label_names.iter().filter(|&&label| name.is_none() && (label == "label" || !are_all_features)) {
+            if labels.is_empty() {
+                labels = columns_of(&table, label)?;
+                labels.retain(|column| !taken.contains(column));
+            }
+        }
+        let mut left =
+            Vec::from_iter((0..table.width()).filter(|column| !taken.contains(column) && !labels.contains(column)));
+        if groups.is_empty() {
+            let name = name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path))?;
+            check_header(&table, model.input(name).ok())?;
+            groups.push((name, std::mem::take(&mut left)));
+        } else if name.is_none() && !left.is_empty() {
+            let names: Vec<_> = left.iter().map(|&column| table.header()[column].as_str()).collect();
+            let names = excerpt(&names.join(", "));
+            notice(format_args!("{}: these columns are no inputs, and are left aside: {names}", path.display()));
+        }
+        let array = |(name, columns): (&str, Vec<usize>)| Ok((name.into(), array(&table, &columns, model, name)?));
+        let arrays = groups.into_iter().map(array).collect::<Result<_>>()?;
+        Ok(Self { table, arrays, labels, left })
     }
-    if !is_by_name {
-        let name = name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path))?;
-        groups.push((name.into(), left));
-    } else if name.is_none() && !left.is_empty() {
-        let names: Vec<_> = left.iter().map(|&column| table.header()[column].as_str()).collect();
-        notice(format_args!(
-            "{}: these columns are no inputs, and are left aside: {}",
-            path.display(),
-            excerpt(&names.join(", "))
-        ));
+}
+
+fn takes_empty_cells(model: &Model, input: &TensorInfo) -> bool {
+    model.imputes(input) || input.texts().is_some_and(|texts| texts.iter().any(String::is_empty))
+}
+
+/// A first line of texts reads as a header, but one that holds only the input's own texts is more likely a sample.
+fn check_header(table: &Table, input: Option<&TensorInfo>) -> Result<()> {
+    let Some(texts) = input.and_then(TensorInfo::texts).filter(|_| !table.header().is_empty()) else { return Ok(()) };
+    if table.header().iter().any(|cell| one_of(cell, texts).is_err()) {
+        return Ok(());
     }
-    groups
-        .into_iter()
-        .map(|(name, columns)| array(&table, &columns, model.input(&name).ok()).map(|array| (name, array)))
-        .collect()
+    let error = error!(Input, "its first line holds texts that the model knows, so it could be a header or a row");
+    Err(table.at(error.hint("put a line with the columns' names first")))
 }
 
 /// The column `name`, or those from `name[0]` on, as `--out` writes them.
@@ -76,7 +111,10 @@ fn features(input: &TensorInfo) -> Option<usize> {
     sample_shape(input).map(|shape| shape.iter().product())
 }
 
-fn array(table: &Table, columns: &[usize], input: Option<&TensorInfo>) -> Result<Tensor> {
+/// The `columns` as the array `name`, which need not be one of the model's inputs.
+pub(super) fn array(table: &Table, columns: &[usize], model: &Model, name: &str) -> Result<Tensor> {
+    let input = model.input(name).ok();
+    let imputes = input.is_some_and(|input| model.imputes(input));
     let rows = table.rows().len();
     if let (Some(input), Some(features)) =
         (input, input.and_then(features).filter(|&features| features != columns.len()))
@@ -86,6 +124,7 @@ fn array(table: &Table, columns: &[usize], input: Option<&TensorInfo>) -> Result
     }
     let value = |row: usize, column: usize| match input.and_then(TensorInfo::texts) {
         Some(texts) => table.choice(row, column, texts).map(|place| place as f32),
+        None if imputes && table.is_missing(row, column) => Ok(f32::NAN),
         None => table.number(row, column).map(|number| number as f32),
     };
     let values =

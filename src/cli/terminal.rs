@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Once};
 
@@ -82,6 +83,24 @@ pub(super) fn monitor() -> Monitor<'static> {
 
 pub(super) fn interrupted() -> bool {
     STOP.load(Ordering::Relaxed)
+}
+
+/// Where to write a result that was meant for `path`. After Ctrl-C it is only a part, which must not replace a file
+/// that may be whole, so it goes to the first free one of `NAME.partial.EXT`, `NAME.partial-2.EXT`…
+pub(super) fn spared(path: &Path) -> PathBuf {
+    let is_taken = path.is_file() || path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    if !interrupted() || !is_taken {
+        return path.into();
+    }
+    let beside = |number: u64| {
+        let mut extension =
+            std::ffi::OsString::from(if number == 1 { "partial".into() } else { format!("partial-{number}") });
+        extension.extend(path.extension().into_iter().flat_map(|own| [".".as_ref(), own]));
+        std::path::absolute(path).unwrap_or(path.into()).components().as_path().with_extension(extension)
+    };
+    let free = (1..).map(beside).find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+    notice(format_args!("{} is left as it was, and the unfinished result goes to {}", path.display(), free.display()));
+    free
 }
 
 /// Six significant digits, with an exponent where the number is very large or small.

@@ -1,34 +1,240 @@
-//! A classifier's classes by name.
+//! One notion of a class for every task: its place among the scores, its number and its name.
 
-use super::{Model, suggestion};
-use crate::error::{Remedy, Result, error};
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
 
-impl Model {
-    /// The name of each class, if the model's configuration gives them.
-    pub fn class_names(&self) -> Option<&[String]> {
-        self.class_names.as_deref()
+use super::label::{OwnLabel, Shown, Stored};
+use super::{Model, TensorInfo, suggestion};
+use crate::error::{Error, ErrorKind, Remedy, Result, ensure, error};
+use crate::table::excerpt;
+
+/// A class as a caller gives it: a whole number, or a name.
+///
+/// Where the model stores whole numbers as its classes, as a scikit-learn classifier does, a number is one of those.
+/// Otherwise it is a place among the scores. In a name, case plays no part, and of one like "tabby, tabby cat" a part
+/// will do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label(Given);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Given {
+    Number(i64),
+    /// A name or, if no class has it, a number. The pointer is thin, because a segmenter has a label for each pixel.
+    Text(Arc<String>),
+    Place(usize),
+}
+
+impl Label {
+    /// The class at this place among the scores, whatever its number and its name.
+    pub fn place(place: usize) -> Self {
+        Self(Given::Place(place))
     }
 
-    /// Names the classes, in their order.
-    #[must_use]
-    pub fn with_class_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { class_names: Some(names.into_iter().map(Into::into).collect()), ..self }
+    /// What a user typed or a file holds. Digits may be a name too, unless they have a plus sign or are in quotes.
+    pub(crate) fn parse(text: &str) -> Self {
+        let text = text.trim();
+        let quoted = ['\'', '"'].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+        match whole_number(text).filter(|_| !text.starts_with('+')) {
+            Some(number) => number.into(),
+            None => quoted.unwrap_or(text).into(),
+        }
     }
 
-    /// The class that `text` numbers or names. Case plays no part, and of a name like "tabby, tabby cat" one part will do.
-    pub fn class(&self, text: &str) -> Result<usize> {
-        let (text, names) = (text.trim(), self.class_names().unwrap_or_default());
-        let matching =
-            |fits: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&class| fits(&names[class])).collect::<Vec<_>>();
-        let is_same = |name: &str| name.trim().to_lowercase() == text.to_lowercase();
-        let mut classes = matching(&is_same);
-        classes.extend(text.parse::<usize>().ok().filter(|number| !classes.contains(number)));
-        if classes.is_empty() {
-            classes = matching(&|name| name.split(',').any(is_same));
+    fn number(&self) -> Option<i64> {
+        if let Given::Number(number) = self.0 { Some(number) } else { None }
+    }
+}
+
+/// Data sets often hold their labels as floats, such as `2.0`.
+fn whole_number(text: &str) -> Option<i64> {
+    let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+    text.parse().ok().or_else(|| text.parse().ok().filter(is_whole).map(|number: f64| number as i64))
+}
+
+impl From<i64> for Label {
+    fn from(number: i64) -> Self {
+        Self(Given::Number(number))
+    }
+}
+
+impl From<i32> for Label {
+    fn from(number: i32) -> Self {
+        i64::from(number).into()
+    }
+}
+
+impl From<usize> for Label {
+    fn from(number: usize) -> Self {
+        i64::try_from(number).unwrap_or(i64::MAX).into()
+    }
+}
+
+impl From<&usize> for Label {
+    fn from(number: &usize) -> Self {
+        (*number).into()
+    }
+}
+
+impl From<&str> for Label {
+    fn from(name: &str) -> Self {
+        Self(Given::Text(Arc::new(name.trim().into())))
+    }
+}
+
+/// The classes of some scores. Results give a class by its place, from which this tells its number and its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Classes {
+    /// `None` while the scores' shape is not known.
+    count: Option<usize>,
+    /// The whole numbers that the model stores, unless they are the places themselves.
+    values: Option<Arc<[i64]>>,
+    names: Option<Arc<[String]>>,
+}
+
+impl Classes {
+    /// The number of the class at `place`: the whole number that the model stores for it, or else that place.
+    pub fn number(&self, place: usize) -> i64 {
+        self.values.as_ref().and_then(|values| values.get(place).copied()).unwrap_or(place as i64)
+    }
+
+    /// The name of the class at `place`, if the classes have names.
+    pub fn name(&self, place: usize) -> Option<&str> {
+        self.names.as_ref()?.get(place).map(String::as_str)
+    }
+
+    /// The place among the scores of the class that `label` means.
+    pub fn place(&self, label: impl Into<Label>) -> Result<usize> {
+        let labels = [label.into()];
+        Index::new(self, &labels).place(&labels[0])
+    }
+
+    /// The places of a whole set of labels. Its numbers are all read alike, so one of them may settle how.
+    pub(crate) fn places(&self, labels: &[Label]) -> Result<Vec<usize>> {
+        let at_sample = |error: Error, sample| error.at(format_args!("sample {sample}"));
+        self.each_place(labels)
+            .enumerate()
+            .map(|(sample, place)| place.map_err(|error| at_sample(error, sample)))
+            .collect()
+    }
+
+    /// The same, for a caller that has its own name for where a wrong label stands.
+    pub(crate) fn each_place(&self, labels: &[Label]) -> impl Iterator<Item = Result<usize>> {
+        let index = Index::new(self, labels);
+        labels.iter().map(move |label| index.place(label).map_err(|error| error.of_kind(ErrorKind::Input)))
+    }
+
+    /// How many there are. Those of a task's result always know it.
+    pub fn count(&self) -> Option<usize> {
+        self.count
+    }
+
+    /// Whether a class is known by nothing but its place.
+    #[cfg(feature = "cli")]
+    pub(crate) fn are_bare(&self) -> bool {
+        self.values.is_none() && self.names.is_none()
+    }
+}
+
+/// The classes' numbers, for messages.
+impl fmt::Display for Classes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.values, self.count) {
+            (Some(values), _) => f.write_str(&excerpt(&Vec::from_iter(values.iter().map(i64::to_string)).join(", "))),
+            (None, Some(count)) => write!(f, "0 to {}", count.saturating_sub(1)),
+            (None, None) => f.write_str("numbered from 0"),
+        }
+    }
+}
+
+/// Finds the classes of one set of labels, each in constant time.
+struct Index<'c> {
+    classes: &'c Classes,
+    by_value: HashMap<i64, usize>,
+    /// These two are in lower case.
+    by_name: HashMap<String, Vec<usize>>,
+    by_part: HashMap<String, Vec<usize>>,
+    /// The classes whose names are whole numbers.
+    by_numeral: HashMap<i64, usize>,
+    /// Whether every number in the set is some class's name, and whether every one is some class's number.
+    all_names: bool,
+    all_numbers: bool,
+}
+
+impl<'c> Index<'c> {
+    fn new(classes: &'c Classes, labels: &[Label]) -> Self {
+        let names = classes.names.as_deref().unwrap_or_default();
+        let mut index = Self {
+            classes,
+            by_value: classes.values.iter().flat_map(|values| values.iter().copied()).zip(0..).collect(),
+            by_name: HashMap::new(),
+            by_part: HashMap::new(),
+            by_numeral: HashMap::new(),
+            all_names: false,
+            all_numbers: false,
+        };
+        for (place, name) in names.iter().enumerate() {
+            index.by_name.entry(name.trim().to_lowercase()).or_default().push(place);
+            for part in name.split(',') {
+                index.by_part.entry(part.trim().to_lowercase()).or_default().push(place);
+            }
+            index.by_numeral.extend(whole_number(name.trim()).map(|number| (number, place)));
+        }
+        let mut numbers = labels.iter().filter_map(Label::number);
+        index.all_names = numbers.clone().all(|number| index.by_numeral.contains_key(&number));
+        index.all_numbers = numbers.all(|number| index.numbered(number).is_ok());
+        index
+    }
+
+    fn place(&self, label: &Label) -> Result<usize> {
+        match label.0 {
+            Given::Text(ref text) => self.named(text),
+            Given::Number(number) if self.all_names => self.numeral(number),
+            Given::Number(number) => self.numbered(number),
+            Given::Place(place) => {
+                let count = self.classes.count.unwrap_or(usize::MAX);
+                ensure!(place < count, Options, "there are {count} classes, so none is at place {place}");
+                Ok(place)
+            }
+        }
+    }
+
+    fn numbered(&self, number: i64) -> Result<usize> {
+        let Classes { count, values, .. } = self.classes;
+        let place = match values {
+            Some(_) => self.by_value.get(&number).copied(),
+            None => usize::try_from(number).ok().filter(|&place| count.is_none_or(|count| place < count)),
+        };
+        place.ok_or_else(|| error!(Options, "there is no class {number}: the model's classes are {}", self.classes))
+    }
+
+    /// A number that is also a name.
+    fn numeral(&self, number: i64) -> Result<usize> {
+        let named = self.by_numeral[&number];
+        if !self.all_numbers || self.numbered(number)? == named {
+            return Ok(named);
+        }
+        let other = self.classes.number(named);
+        Err(error!(Options, "{number} could be the number of a class, or the name of class {other}")
+            .hint(format_args!("as a text, \"+{number}\" is the number, and \"{number}\" with its quotes is the name")))
+    }
+
+    fn named(&self, text: &str) -> Result<usize> {
+        let names = self.classes.names.as_deref().unwrap_or_default();
+        let lower = text.to_lowercase();
+        let alike = self.by_name.get(&lower).map_or(&[][..], Vec::as_slice);
+        let exact: Vec<_> = alike.iter().copied().filter(|&place| names[place].trim() == text).collect();
+        let mut places = if exact.is_empty() { alike.to_vec() } else { exact };
+        if places.is_empty() {
+            if let Some(number) = whole_number(text) {
+                return self.numbered(number);
+            }
+            places = self.by_part.get(&lower).cloned().unwrap_or_default();
+            places.dedup();
         }
         let shown: String = text.chars().take(40).collect();
-        match classes[..] {
-            [class] => Ok(class),
+        match places[..] {
+            [place] => Ok(place),
             [] if names.is_empty() => {
                 Err(error!(Options, "`{shown}` is no class number, and the classes have no names")
                     .hint("give the number, or the names of all classes")
@@ -39,8 +245,108 @@ impl Model {
                 Err(error!(Options, "no class is called `{shown}`")
                     .hint(format_args!("{guess}a class's number will do too")))
             }
-            _ => Err(error!(Options, "`{shown}` could mean any of the classes {classes:?}")
-                .hint("give the whole name, or the number with a plus sign, as in +3")),
+            _ => {
+                let numbers: Vec<_> = places.iter().map(|&place| self.classes.number(place)).collect();
+                Err(error!(Options, "`{shown}` could mean any of the classes {numbers:?}")
+                    .hint("give the whole name, or the number"))
+            }
         }
+    }
+}
+
+impl Model {
+    /// The name of each class, if the model or its configuration gives them.
+    pub fn class_names(&self) -> Option<&[String]> {
+        self.class_names.as_deref()
+    }
+
+    /// Names the classes, in their order. A task refuses them unless they are as many as the classes.
+    #[must_use]
+    pub fn with_class_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { names_are_given: true, ..self.with_own_class_names(names) }
+    }
+
+    /// Names that come with the model, and need not be as many as the scores: a head may have more rows than its
+    /// vocabulary has tokens.
+    pub(crate) fn with_own_class_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { class_names: Some(names.into_iter().map(Into::into).collect()), names_are_given: false, ..self }
+    }
+
+    /// The number of the class that `text` numbers or names. Tasks take a name as it is too: see [`Label`].
+    pub fn class(&self, text: &str) -> Result<usize> {
+        let classes = self.declared_classes();
+        let number = classes.number(classes.place(Label::parse(text))?);
+        usize::try_from(number).map_err(|_| {
+            error!(Options, "the class has the negative number {number}").hint("give the task that number, or the name")
+        })
+    }
+
+    /// What is known of the classes before the scores are computed.
+    pub(crate) fn declared_classes(&self) -> Classes {
+        let count = match self.stored_classes("") {
+            Some(Stored::Numbers(values)) => Some(values.len()),
+            _ => self.class_names.as_ref().map(|names| names.len()),
+        };
+        let values = self.stored_classes("").zip(count).and_then(|(stored, count)| stored.values(count));
+        Classes { count, values, names: self.class_names.clone() }
+    }
+
+    /// The classes of the tensor `scores`, which has `count` of them.
+    pub(crate) fn classes_of(&self, scores: &str, count: usize) -> Result<Classes> {
+        let named = self.class_names.as_ref().map_or(count, |names| names.len());
+        // A single score stands for two classes.
+        if self.names_are_given && named != count && named != count.max(2) {
+            return Err(error!(Input, "there are {named} class names, but `{scores}` has {count} classes")
+                .hint("give one name for each class, with no header and no empty line")
+                .remedy(Remedy::NameClasses));
+        }
+        let values = self.stored_classes(scores).and_then(|stored| stored.values(count));
+        Ok(Classes { count: Some(count), values, names: self.class_names.clone() })
+    }
+
+    /// The tensor by which a task ranks the classes, if the user has `asked` for this one or for none.
+    pub(crate) fn ranking_scores<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
+        if let Some(asked) = asked {
+            return Ok(self.scores_in_place_of(asked, false).unwrap_or(asked));
+        }
+        match self.own_label("") {
+            Some(OwnLabel { decision: Some(decision), .. }) => Ok(&decision.scores),
+            Some(OwnLabel { name, .. }) => {
+                // An operator that is not supported is the better reason.
+                self.needs(&[name])?;
+                Err(error!(Unsupported, "it cannot be told which scores decide the output `{name}` of {}", self.name())
+                    .hint("name a tensor whose highest element in each row is the model's class")
+                    .remedy(Remedy::NameScores))
+            }
+            None => {
+                let output = self.outputs().iter().find(|output| output.is_floating()).map(TensorInfo::name);
+                output.ok_or_else(|| error!(Model, "{} has no floating-point output", self.name()))
+            }
+        }
+    }
+
+    /// The scores that decide the model's label, if its `output` does not agree with that label. Calibrated
+    /// probabilities may disagree with it and still be what a `likelihood` asks for.
+    pub(crate) fn scores_in_place_of(&self, output: &str, likelihood: bool) -> Option<&str> {
+        let label = self.network.labels.iter().find(|label| label.outputs.iter().any(|own| own == output))?;
+        let decision = label.decision.as_ref()?;
+        let disagrees = decision.shown == Shown::Apart || decision.shown == Shown::Calibrated && !likelihood;
+        disagrees.then_some(&decision.scores)
+    }
+
+    /// The classes that the model stores for the tensor `scores`.
+    pub(crate) fn stored_classes(&self, scores: &str) -> Option<&Stored> {
+        Some(&self.own_label(scores)?.decision.as_ref()?.stored)
+    }
+
+    /// The label that belongs to `tensor`. An inner tensor has that of the first output, and so has the empty name.
+    fn own_label(&self, tensor: &str) -> Option<&OwnLabel> {
+        let belongs = |label: &OwnLabel, name: &str| {
+            let decides = label.decision.as_ref().is_some_and(|decision| decision.scores == name);
+            decides || label.name == name || label.outputs.iter().any(|output| output == name)
+        };
+        let of = |name: &str| self.network.labels.iter().find(|label| belongs(label, name));
+        let is_output = self.outputs().iter().any(|output| output.name() == tensor);
+        of(tensor).or_else(|| of(self.outputs().first().filter(|_| !is_output)?.name()))
     }
 }

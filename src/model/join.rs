@@ -25,7 +25,7 @@ impl Model {
         let source = self.outputs().first().ok_or_else(|| error!(Model, "{} has no output", self.name()))?;
         let mut joined = self.joined(name, next, source)?;
         Arc::make_mut(&mut joined.network).outputs.rotate_left(self.outputs().len());
-        Ok(Self { class_names: next.class_names.clone(), ..joined })
+        Ok(Self { class_names: next.class_names.clone(), names_are_given: next.names_are_given, ..joined })
     }
 
     /// Feeds this model's first input to `other` too, so that one goal can read both.
@@ -70,6 +70,7 @@ impl Model {
         network
             .outputs
             .extend(second.outputs.iter().map(|output| TensorInfo { name: renamed(&output.name), ..output.clone() }));
+        network.labels.extend(second.labels.iter().map(|label| label.renamed(renamed)));
         // A model that takes one sample at a time makes the whole do so.
         if let (Some([Some(1), ..]), true) = (input.shape(), network.inputs.iter().all(|input| input.shape().is_some()))
         {

@@ -10,8 +10,10 @@ mod files;
 mod hub;
 mod info;
 mod join;
+mod label;
 mod layers;
 mod lower;
+mod missing;
 mod network;
 mod onnx;
 mod ops;
@@ -27,8 +29,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use builder::{Layer, ModelBuilder};
+pub use classes::{Classes, Label};
 pub(crate) use cut::Inner;
 pub use info::{Layout, TensorInfo};
+pub(crate) use label::Stored;
 pub use layers::Sliding;
 use network::Network;
 pub use preprocess::Preprocess;
@@ -63,6 +67,8 @@ pub struct Model {
     preprocess: Preprocess,
     seed: u64,
     class_names: Option<Arc<[String]>>,
+    /// Whether the caller gave those names, rather than the model's own files.
+    names_are_given: bool,
     vocabulary: Option<Arc<text::Vocabulary>>,
     origin: Origin,
 }
@@ -130,11 +136,16 @@ impl Model {
                 .notices
                 .push("the model draws random numbers; they follow from the seed, and are new in each step".into());
         }
+        let class_names = match network.labels.first().and_then(|label| label.decision.as_ref()) {
+            Some(label::Decision { stored: Stored::Texts(texts), .. }) => Some(texts.clone()),
+            _ => None,
+        };
         Self {
             network: Arc::new(network),
             preprocess: Preprocess::default(),
             seed: 0,
-            class_names: None,
+            class_names,
+            names_are_given: false,
             vocabulary: None,
             origin,
         }
@@ -207,6 +218,11 @@ impl Model {
 
     pub(crate) fn draws_random_numbers(&self) -> bool {
         self.network.uses(&ops::DRAWING)
+    }
+
+    /// Whether it goes through a sequence step by step.
+    pub(crate) fn is_recurrent(&self) -> bool {
+        self.network.uses(&["GRU", "LSTM", "RNN"])
     }
 
     /// Adds the network and the preprocessing to a job's identity. The model's name and place do not count.

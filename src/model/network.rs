@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::TensorInfo;
+use super::label::OwnLabel;
 use crate::error::{Result, ensure, error};
 use crate::graph::{self, Data, Graph, Op, Shared, Value};
 use crate::identity::Digest;
@@ -176,6 +177,10 @@ pub(super) struct Network {
     pub nodes: Vec<Node>,
     /// A weight of a type that cannot be read is an error only for the jobs that need it.
     pub weights: HashMap<String, Result<Weight>>,
+    /// What the weights that are texts hold. Their numbers are places in these lists.
+    pub texts: HashMap<String, Vec<String>>,
+    /// The output that holds the class, of each of the joined models that has one.
+    pub labels: Vec<OwnLabel>,
     pub origins: HashMap<String, Origin>,
     /// The inputs that were inner tensors before the network was cut.
     pub cuts: HashMap<String, Cut>,

@@ -9,6 +9,7 @@ use super::syntax::Operator;
 use super::{Clues, Remark, Scores, channels_last, gram, long_axes, tv};
 use crate::error::{Result, ensure, error};
 use crate::graph::Value;
+use crate::model::Stored;
 use crate::table::excerpt;
 use crate::tensor::broadcast;
 
@@ -32,6 +33,8 @@ pub(super) struct Site<'a, 'g> {
     pub scope: &'a Scope<'a, 'g>,
     /// The whole term, as it was written.
     pub text: &'a str,
+    /// The classes that the model stores, if this is a call on its scores.
+    pub classes: Option<&'a Stored>,
     pub remarks: &'a mut Vec<Remark>,
     /// What the second argument must hold, if it turns out to be labels.
     pub labels: Option<Labels>,
@@ -167,7 +170,7 @@ impl<'g> Site<'_, 'g> {
     fn classify(&mut self, call: &Call, x: Argument<'_, 'g>, labels: Value<'g>) -> Result<Value<'g>> {
         let scores = self.scores(x, class_axis(call, x.value)?, Some(&labels.shape()))?;
         let soft = call.signature.function == Function::CrossEntropy;
-        let (targets, kind) = Labels::targets(labels, &scores, soft)?;
+        let (targets, kind) = Labels::targets(labels, &scores, self.classes, soft)?;
         self.labels = Some(kind);
         if soft { cross_entropy(&scores, targets) } else { Ok(margin(scores.rows()?, targets)) }
     }

@@ -11,6 +11,7 @@ use super::signatures::Function;
 use super::syntax::{Kind, Operator, Term, parse};
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Value};
+use crate::model::{Model, Stored};
 use crate::reference;
 use crate::table::excerpt;
 use crate::tensor::Tensor;
@@ -19,6 +20,8 @@ use crate::tensor::Tensor;
 pub(crate) struct Goal {
     text: String,
     terms: Vec<Term>,
+    /// For each call on a model's scores, by its term, the classes that the model stores.
+    classes: HashMap<usize, Stored>,
     found: Findings,
 }
 
@@ -48,7 +51,32 @@ pub(crate) struct Condition<'g> {
 
 impl Goal {
     pub fn parse(text: &str) -> Result<Self> {
-        Ok(Self { terms: parse(text)?, text: text.into(), found: Findings::default() })
+        Ok(Self { terms: parse(text)?, text: text.into(), classes: HashMap::new(), found: Findings::default() })
+    }
+
+    /// Makes `cross_entropy` and `margin` mean by a class what `model` does: a label is the value that it stores, and
+    /// an output that disagrees with its own label gives way to the scores that decide it.
+    pub fn with_classes_of(mut self, model: &Model) -> Self {
+        for at in 0..self.terms.len() {
+            let Kind::Call(call) = &self.terms[at].kind else { continue };
+            let function = call.signature.function;
+            if !matches!(function, Function::CrossEntropy | Function::Margin) {
+                continue;
+            }
+            let labels = self.terms[at - 1].first;
+            let first = self.terms[at].first;
+            for term in &mut self.terms[first..labels] {
+                if let Kind::Name(name) = &mut term.kind
+                    && model.has_tensor(name)
+                {
+                    self.classes.extend(model.stored_classes(name).map(|stored| (at, stored.clone())));
+                    if let Some(deciding) = model.scores_in_place_of(name, function == Function::CrossEntropy) {
+                        *name = deciding.into();
+                    }
+                }
+            }
+        }
+        self
     }
 
     /// The names that the goal reads, each once.
@@ -108,7 +136,7 @@ impl Goal {
 
     /// Checks the labels that are made of numbers and of the arrays that `given` knows.
     pub fn check_labels<'a>(&self, given: impl Fn(&str) -> Option<&'a Tensor>) -> Result<()> {
-        for &(last, labels) in &self.found.labels {
+        for &(last, ref labels) in &self.found.labels {
             let graph = Graph::new();
             let array = |name| Some((name, graph.constant(given(name)?)));
             let Some(tensors) = names(&self.terms[self.terms[last].first..=last]).map(array).collect() else {
@@ -127,7 +155,8 @@ impl Goal {
         for at in self.terms[last].first..=last {
             let kind = &self.terms[at].kind;
             let arguments = stack.split_off(stack.len() - kind.operands());
-            let mut site = Site { scope, text: self.text_of(at), remarks: &mut found.remarks, labels: None };
+            let classes = self.classes.get(&at);
+            let mut site = Site { scope, text: self.text_of(at), classes, remarks: &mut found.remarks, labels: None };
             let value = match kind {
                 Kind::Number(number) => Ok(scope.graph.scalar(*number)),
                 Kind::Name(name) => named(scope, name),

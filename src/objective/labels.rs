@@ -1,14 +1,20 @@
 //! The labels of `cross_entropy` and `margin`. They are run-time inputs, so the host checks them when they are set.
 
+use std::sync::Arc;
+
 use super::{Scores, long_axes, one_hot};
 use crate::error::{Result, ensure, error};
 use crate::graph::Value;
+use crate::model::Stored;
+use crate::table::excerpt;
 
 /// What labels must hold.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Labels {
     /// The numbers of classes, of which there are this many.
     Numbers(usize),
+    /// The whole numbers that the model stores as its classes.
+    Values(Arc<[i64]>),
     /// For a single score, the probability of class 1.
     Chances,
     Probabilities(Rows),
@@ -26,16 +32,25 @@ pub(super) struct Rows {
 impl Labels {
     /// `labels` as one row of probabilities for each of the rows of `scores`. Their shape says what they are, and only
     /// if they may be `soft` can they lie between 0 and 1.
-    pub fn targets<'g>(labels: Value<'g>, scores: &Scores<'g>, soft: bool) -> Result<(Value<'g>, Self)> {
+    pub fn targets<'g>(
+        labels: Value<'g>,
+        scores: &Scores<'g>,
+        stored: Option<&Stored>,
+        soft: bool,
+    ) -> Result<(Value<'g>, Self)> {
         let shape = scores.rows()?.shape();
         let each_row = &shape[..shape.len() - 1];
         let classes = shape[shape.len() - 1];
-        let numbers = |labels: Value<'g>| match scores.axis() {
-            None if soft => {
+        let numbers = |labels: Value<'g>| match stored.and_then(|stored| stored.values(classes)) {
+            Some(values) => {
+                let known = labels.graph.exact(&[classes], values.iter().map(|&value| value as f64).collect());
+                (labels.reshape(&[labels.shape(), vec![1]].concat()).equal(known), Self::Values(values))
+            }
+            None if soft && scores.axis().is_none() => {
                 let chances = labels.reshape(&[labels.shape(), vec![1]].concat());
                 (labels.graph.concat(&[1.0 - chances, chances], labels.rank()), Self::Chances)
             }
-            _ => (one_hot(labels, classes), Self::Numbers(classes)),
+            None => (one_hot(labels, classes), Self::Numbers(classes)),
         };
         let spelt_out = |stride| {
             let rows = Rows { classes, stride };
@@ -66,8 +81,13 @@ impl Labels {
         Ok((targets.broadcast(&shape), kind))
     }
 
-    pub fn check(self, values: &[f64]) -> Result<()> {
-        match self {
+    pub fn check(&self, values: &[f64]) -> Result<()> {
+        match *self {
+            Self::Values(ref known) => {
+                let is_known = |label: f64| known.iter().any(|&value| value as f64 == label);
+                let Some(label) = values.iter().find(|&&label| !is_known(label)) else { return Ok(()) };
+                Err(error!(Input, "the label {label} is no class: the model's are {}", excerpt(&format!("{known:?}"))))
+            }
             Self::Numbers(classes) => {
                 for &label in values {
                     let known = label.fract() == 0.0 && (0.0..classes as f64).contains(&label);

@@ -102,7 +102,7 @@ impl Job {
         bounds: &[&str],
         probed: &[&str],
     ) -> Result<Lowered<'g>> {
-        let (model, parsed) = (&self.model, Goal::parse(text)?);
+        let (model, parsed) = (&self.model, Goal::parse(text)?.with_classes_of(&self.model));
         let (wanted, data): (Vec<_>, Vec<_>) = parsed.names().into_iter().partition(|name| model.has_tensor(name));
         if let Some(unknown) = data.iter().find(|&&name| !self.arrays.contains_key(name)) {
             return Err(self.unknown_in_goal(text, unknown));
@@ -154,7 +154,7 @@ impl Job {
                     (false, guess) => format!("{guess}the inputs are `{}`", inputs().collect::<Vec<_>>().join("`, `")),
                 }));
             }
-            check_finite(name, tensor)?;
+            check_given(model, name, tensor)?;
         }
         Ok(())
     }
@@ -295,7 +295,7 @@ impl Inputs {
         let (old, new) = (old.shape(), tensor.shape());
         let fits = new == old || self.model.input(name).is_ok_and(|input| input.with_batch_axis(new) == old);
         ensure!(fits, Shape, "the job was compiled for `{name}` of shape {old:?}, but was given {new:?}");
-        check_finite(name, &tensor)?;
+        check_given(&self.model, name, &tensor)?;
         self.model.input(name).map_or(Ok(()), |input| self.model.check_numbers(input, tensor.data()))?;
         let tensor = tensor.reshape(old)?;
         let changed = |other: &str| if other == name { Some(&tensor) } else { self.tensor(other) };
@@ -321,6 +321,15 @@ fn missing(model: &Model, name: &str) -> Error {
     error!(Input, "no array was given for the input {shown} of {}", model.name())
         .hint("give it under that name")
         .remedy(Remedy::GiveInput { name: name.into() })
+}
+
+/// [`check_finite`], but NaN stands for a missing value in an input that `model` imputes.
+fn check_given(model: &Model, name: &str, tensor: &Tensor) -> Result<()> {
+    let has_gaps = tensor.data().iter().any(|value| value.is_nan()) && !tensor.data().iter().any(|x| x.is_infinite());
+    match model.input(name) {
+        Ok(input) if has_gaps && model.imputes(input) => model.check_missing(input, tensor.data()),
+        _ => check_finite(name, tensor),
+    }
 }
 
 pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Tables of named columns, as CSV files hold them.
 
+mod header;
 mod numbers;
 mod read;
 mod write;
@@ -32,6 +33,10 @@ pub struct Table {
     /// The file, and the line of each row in it.
     source: Option<(String, Vec<u64>)>,
     marks: Marks,
+    /// The lines below the header that have cells, all of them empty.
+    blank_lines: Vec<u64>,
+    /// How the first lines were read, where they could have been read in another way.
+    remark: Option<String>,
 }
 
 impl Table {
@@ -52,7 +57,7 @@ impl Table {
                 header.len()
             ));
         }
-        Ok(Self { header, rows, source: None, marks: Marks::Point })
+        Ok(Self { header, rows, source: None, marks: Marks::Point, blank_lines: Vec::new(), remark: None })
     }
 
     /// Reads a file whose cells are apart by commas, semicolons or tabs. `docs/files.md` has the rules.
@@ -74,6 +79,34 @@ impl Table {
     /// The cells, without the blanks around them.
     pub fn rows(&self) -> &[Vec<String>] {
         &self.rows
+    }
+
+    /// What a user should be told about how the file was read.
+    pub(crate) fn remarks(&self) -> Vec<String> {
+        let Some((file, lines)) = &self.source else { return Vec::new() };
+        // Spreadsheets leave empty rows at the end.
+        let inner: Vec<_> = self.blank_lines.iter().filter(|&blank| Some(blank) < lines.last()).collect();
+        let skipped = (!inner.is_empty())
+            .then(|| format!("these lines are empty, and are skipped: {}", excerpt(&format!("{inner:?}"))));
+        self.remark.iter().chain(&skipped).map(|remark| format!("{file}: {remark}")).collect()
+    }
+
+    /// The table with its rows of empty cells, for a model to which they are samples whose values are all missing.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_blank_rows(mut self) -> Self {
+        let width = self.width();
+        let Some((_, lines)) = &mut self.source else { return self };
+        let blank = self.blank_lines.drain(..).map(|line| (line, vec![String::new(); width]));
+        let mut all: Vec<_> = lines.drain(..).zip(self.rows.drain(..)).chain(blank).collect();
+        all.sort_by_key(|row| row.0);
+        (*lines, self.rows) = all.into_iter().unzip();
+        self
+    }
+
+    /// Whether a cell is empty, or holds what pandas or R write for a missing number.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_missing(&self, row: usize, column: usize) -> bool {
+        ["", "nan", "na"].iter().any(|mark| self.rows[row][column].eq_ignore_ascii_case(mark))
     }
 
     pub(crate) fn width(&self) -> usize {

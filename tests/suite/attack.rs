@@ -1,5 +1,6 @@
 //! Attacks on models whose weakest points can be worked out by hand.
 
+mod classes;
 #[cfg(feature = "cli")]
 mod command;
 mod faults;
@@ -157,7 +158,7 @@ fn bad_settings_and_data_are_refused() {
     }
     let mut attacker = compile(linf()).unwrap();
     for (x, labels, words) in [
-        (rows(&[[0.5; 2]]), &[2][..], "label is 2"),
+        (rows(&[[0.5; 2]]), &[2][..], "no class 2"),
         (rows(&[[0.5; 2]]), &[0, 0], "2 labels for 1 samples"),
         (rows(&[[0.5; 3]]), &[0], "[1, 3]"),
         (rows(&[[0.5; 2], [f32::NAN; 2]]), &[0, 0], "sample 1"),

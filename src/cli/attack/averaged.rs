@@ -1,13 +1,14 @@
 //! `attack` on an accuracy that is a mean over pixels, random draws or the whole set.
 
+use std::path::Path;
 use std::time::Instant;
 
 use serde_json::json;
 
+use super::Args;
 use super::data::{Files, Shard};
-use super::{Args, labels};
 use crate::attack::{Fooled, Jitter};
-use crate::cli::{output, terminal};
+use crate::cli::{media, output, terminal};
 use crate::error::{Result, ensure};
 use crate::io;
 
@@ -65,10 +66,16 @@ pub(super) fn run(args: &Args, began: Instant) -> Result<()> {
     let are_many = is_picture && flags.patch.is_none() && samples > 1;
     ensure!(!are_many, Options, "a picture holds one sample, but there are {samples}; give --out an .npz file");
 
+    // A patch or a universal change is no sample, and has no margin or rate to take from one.
+    let is_sample = samples == 1 && flags.patch.is_none() && !flags.universal;
+    let source = files.source().map(Path::to_owned);
     let mut attack = args.attack(&model, &mut files)?.eight_bit(is_picture);
     let given = args.labels(&model, &mut files)?;
-    if let Some(given) = given.map_or_else(|| args.folder_labels(&model, &files, None), |given| Ok(Some(given)))? {
-        attack = attack.labels(labels::classes(&given, if flags.per_pixel { given.data().len() } else { samples })?);
+    if let Some(given) =
+        given.map_or_else(|| args.folder_labels(&files, &model.declared_classes()), |given| Ok(Some(given)))?
+    {
+        let answers = if flags.per_pixel { given.len() } else { samples };
+        attack = attack.labels(given.each(answers)?);
     }
     let [shift, scale, turn, noise] =
         [flags.shift, flags.scale, flags.turn, flags.noise].map(Option::unwrap_or_default);
@@ -77,7 +84,7 @@ pub(super) fn run(args: &Args, began: Instant) -> Result<()> {
     job = flags.patch.into_iter().fold(job, crate::attack::Averaged::patch);
     job = flags.draws.into_iter().fold(job, crate::attack::Averaged::draws);
     let device = common.device.open()?;
-    let Fooled { samples, draws, clean_accuracy, accuracy, on_target, input, found } =
+    let Fooled { samples, draws, clean_accuracy, accuracy, target, on_target, input, found } =
         job.run_with(&device, &mut terminal::monitor())?;
 
     let [before, after] = [clean_accuracy, accuracy].map(|share| 100.0 * share);
@@ -89,12 +96,18 @@ pub(super) fn run(args: &Args, began: Instant) -> Result<()> {
         "samples": samples,
         "draws": draws,
         "steps": args.steps,
-        "target": args.target(&model)?,
+        "target": target,
         "clean_accuracy": clean_accuracy,
         "accuracy": accuracy,
         "on_target": on_target,
         "seconds": began.elapsed().as_secs_f64(),
     });
     common.write_report("attack", &device, report)?;
-    common.out.iter().try_for_each(|path| output::write(path, &model, &[(&input, found.clone())]))
+    match common.out.as_deref().map(terminal::spared) {
+        Some(path) if is_sample && (is_picture || io::is_sound(&path)) => {
+            media::write_sample(&path, &model, &input, &found, source.as_deref())
+        }
+        Some(path) => output::write(&path, &model, &[(&input, found)]),
+        None => Ok(()),
+    }
 }

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::labels::{self, Labels};
 use crate::attack::{DataSet, Sample, sample_count, shape_of, split};
-use crate::cli::{folder, inputs, tables};
+use crate::cli::{folder, inputs, media, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, StoredArray};
 use crate::search::Field;
 use crate::tensor::checked_len;
-use crate::{Model, Tensor, TensorInfo};
+use crate::{Classes, Label, Model, Tensor, TensorInfo};
 
 type Values<'a> = Box<dyn Iterator<Item = Result<Vec<f32>>> + 'a>;
 
@@ -52,6 +53,8 @@ enum Content {
 struct Column {
     name: String,
     content: Content,
+    /// The WAV file that it was read from.
+    sound: Option<PathBuf>,
     used: bool,
 }
 
@@ -59,11 +62,15 @@ struct Column {
 pub(super) struct Files<'m> {
     model: &'m Model,
     columns: Vec<Column>,
+    /// Those in a table's column.
+    labels: Option<Labels>,
+    /// The columns of tables that feed no input, each with what it would say as labels.
+    spare: Vec<(String, Vec<Label>)>,
 }
 
 impl<'m> Files<'m> {
     pub fn open(model: &'m Model, arguments: &[PathBuf]) -> Result<Self> {
-        let mut files = Self { model, columns: Vec::new() };
+        let mut files = Self { model, columns: Vec::new(), labels: None, spare: Vec::new() };
         for argument in arguments {
             let (name, path) = inputs::split(argument);
             let only = inputs::only_input(model).map(TensorInfo::name);
@@ -73,8 +80,12 @@ impl<'m> Files<'m> {
                 continue;
             }
             if tables::is_table(path) {
-                let arrays = tables::read(model, name, path, &["label"])?;
-                arrays.into_iter().try_for_each(|(name, array)| files.add(&name, Content::Held(array)))?;
+                files.add_table(name, path)?;
+                continue;
+            }
+            if io::is_sound(path) && !path.is_dir() {
+                files.add(named()?, Content::Held(media::read_sound(model, named()?, path)?))?.sound =
+                    Some(path.into());
                 continue;
             }
             let Some(arrays) = (if path.is_dir() { None } else { io::list_arrays(path)? }) else {
@@ -99,11 +110,46 @@ impl<'m> Files<'m> {
         Ok(files)
     }
 
-    fn add(&mut self, name: &str, content: Content) -> Result<()> {
+    fn add_table(&mut self, name: Option<&str>, path: &Path) -> Result<()> {
+        let tables::Sorted { table, arrays, labels, left } =
+            tables::Sorted::read(self.model, name, path, &labels::COLUMNS)?;
+        match labels[..] {
+            [] => {}
+            [column] => {
+                ensure!(self.labels.is_none(), Options, "--input gives labels twice");
+                self.labels = Some(Labels::Listed(labels::in_column(&table, column)));
+            }
+            _ => _ = self.add("label", Content::Held(tables::array(&table, &labels, self.model, "label")?))?,
+        }
+        for column in left {
+            let place = format!("{}: the column `{}`", path.display(), table.header()[column]);
+            self.spare.push((place, labels::in_column(&table, column)));
+        }
+        arrays.into_iter().try_for_each(|(name, array)| self.add(&name, Content::Held(array)).map(drop))
+    }
+
+    /// The labels that came with the samples.
+    pub fn labels(&mut self) -> Result<Option<Labels>> {
+        let array = self.data("label")?.map(Labels::Array);
+        ensure!(array.is_none() || self.labels.is_none(), Options, "--input gives labels twice");
+        Ok(array.or(self.labels.take()))
+    }
+
+    /// For a set without labels. It fails if a spare column could be them, as every answer would then count as right.
+    pub fn check_no_labels(&self, classes: &Classes) -> Result<()> {
+        let Some((place, _)) = self.spare.iter().find(|(_, cells)| classes.places(cells).is_ok()) else {
+            return Ok(());
+        };
+        Err(error!(Input, "{place} holds only the model's classes, so it may or may not be the labels")
+            .hint("call it `label` if it is, and else take it out"))
+    }
+
+    fn add(&mut self, name: &str, content: Content) -> Result<&mut Column> {
         let new = self.columns.iter().all(|column| column.name != name);
         ensure!(new, Options, "--input gives the array `{name}` twice");
-        self.columns.push(Column { name: name.into(), content, used: self.model.input(name).is_ok() });
-        Ok(())
+        self.columns.push(Column { name: name.into(), content, sound: None, used: self.model.input(name).is_ok() });
+        let last = self.columns.len() - 1;
+        Ok(&mut self.columns[last])
     }
 
     /// The files of all pictures, whichever shard they fall in.
@@ -112,6 +158,15 @@ impl<'m> Files<'m> {
             Content::Pictures(paths, _) => &paths[..],
             Content::Array(_) | Content::Held(_) => &[],
         })
+    }
+
+    /// The file of the first sample, if it is sound or a picture.
+    pub fn source(&self) -> Option<&Path> {
+        self.sound().or(self.pictures().next().map(PathBuf::as_path))
+    }
+
+    pub fn sound(&self) -> Option<&Path> {
+        self.columns.iter().find_map(|column| column.sound.as_deref())
     }
 
     /// The samples of the first floating-point input.
@@ -173,14 +228,22 @@ impl<'m> Files<'m> {
         self.columns.iter_mut().filter(|column| model.input(&column.name).is_ok()).map(whole).collect()
     }
 
-    pub fn select(mut self, fields: &[Field], labels: Option<Tensor>, shard: Shard) -> Result<Data<'m>> {
+    pub fn select(
+        mut self,
+        fields: &[Field],
+        labels: Option<Labels>,
+        classes: &Classes,
+        shard: Shard,
+    ) -> Result<Data<'m>> {
         let mut columns = Vec::new();
         for field in fields {
             let place = self.columns.iter().position(|column| column.name == field.input.name());
             columns.extend(place.map(|place| (field.clone(), self.columns.swap_remove(place))));
         }
         let samples = sample_count(columns.iter().map(|(field, column)| (field, column.samples(&field.input))))?;
-        let labels = labels.map(|labels| super::labels::classes(&labels, samples)).transpose()?;
+        let labels =
+            labels.map(|labels| classes.places(&labels.each(samples)?).map_err(|error| error.at("the labels")));
+        let labels = labels.transpose()?;
         Ok(Data { model: self.model, columns, labels, indices: shard.of(samples) })
     }
 }
@@ -263,11 +326,11 @@ impl Data<'_> {
         self.path(sample).filter(|_| self.columns.iter().any(in_several))?.parent()?.file_name()
     }
 
-    /// The file of the shard's `sample`, if it is a picture.
+    /// The file of the shard's `sample`, if it is sound or a picture.
     pub fn path(&self, sample: usize) -> Option<&Path> {
         self.columns.iter().find_map(|(_, column)| match &column.content {
             Content::Pictures(paths, _) => paths.get(self.first() + sample).map(PathBuf::as_path),
-            Content::Array(_) | Content::Held(_) => None,
+            Content::Array(_) | Content::Held(_) => column.sound.as_deref(),
         })
     }
 }

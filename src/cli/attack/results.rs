@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::data::Data;
-use super::summary::class;
+use super::summary;
 use crate::attack::{Attacked, DataSet, Journal, Keep};
 use crate::cli::output::{as_pictures, check_fits};
-use crate::cli::sheet;
-use crate::cli::terminal::number;
+use crate::cli::terminal::{number, spared};
+use crate::cli::{media, sheet};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, ArrayStream};
 use crate::search::Field;
@@ -21,6 +21,7 @@ const SHOWN: usize = 8;
 enum Out<'a> {
     Arrays(&'a Path),
     Picture(&'a Path),
+    Sound(&'a Path),
     /// A PNG file for each sample.
     Folder(&'a Path),
 }
@@ -48,23 +49,31 @@ impl<'a> Results<'a> {
     pub fn check(&self, data: &Data) -> Result<Keep> {
         let samples = data.indices().len();
         let attacked = data.attacked(samples);
-        if self.are_pictures() || self.sheet.is_some() {
-            as_picture(data.model, &attacked[0].0, vec![0.0; attacked[0].0.place.len()])?;
+        let field = &attacked[0].0;
+        if self.sheet.is_some() {
+            as_picture(data.model, field, vec![0.0; field.place.len()])?;
         }
+        let check_sample = |path: &Path| {
+            let inputs = attacked.len();
+            ensure!(inputs == 1, Options, "{} can hold one input, but {inputs} are attacked", path.display());
+            media::check_sample(path, data.model, field.input.name(), &field.shape, data.path(0))
+        };
         match self.out {
             Some(Out::Arrays(path)) => {
                 let shapes: Vec<_> = attacked.iter().map(|(field, shape)| (field.input.name(), &shape[..])).collect();
                 check_fits(path, data.model, &shapes)?;
             }
-            Some(Out::Picture(path)) if samples != 1 => {
+            Some(Out::Picture(path) | Out::Sound(path)) if samples != 1 => {
                 return Err(error!(Options, "{} can hold one sample, but there are {samples}", path.display())
                     .hint("give --out a folder, as in `pictures/`, or an .npz file; --sheet shows the first samples"));
             }
+            Some(Out::Picture(path) | Out::Sound(path)) => check_sample(path)?,
             Some(Out::Folder(folder)) => {
+                check_sample(&folder.join("0.png"))?;
                 let same = (0..samples).filter_map(|sample| data.path(sample)).any(|path| holds(folder, path));
                 ensure!(!same, Options, "--out {} holds the originals, which would be lost", folder.display());
             }
-            _ => {}
+            None => {}
         }
         let samples = if self.out.is_some() { usize::MAX } else { self.sheet.map_or(0, |_| SHOWN) };
         Ok(Keep { samples, in_memory: self.out.is_none() })
@@ -81,18 +90,21 @@ impl<'a> Results<'a> {
         let attacked = data.attacked(samples);
         let (model, field) = (data.model, &attacked[0].0);
         if let Some(path) = self.sheet.filter(|_| samples > 0) {
-            io::write_picture(path, &compose(data, field, outcome, journal)?)?;
+            io::write_picture(spared(path), &compose(data, field, outcome, journal)?)?;
         }
-        let picture = |sample| as_picture(model, field, journal.point(sample, field.place.clone())?);
+        let write_sample = |path: &Path, sample| {
+            let point = Tensor::new(field.shape.clone(), journal.point(sample, field.place.clone())?)?;
+            media::write_sample(path, model, field.input.name(), &point, data.path(sample))
+        };
         // A run that was stopped before its first sample must not replace an earlier result with nothing.
         match self.out.filter(|_| samples > 0 || data.indices().is_empty()) {
             None => Ok(()),
-            Some(Out::Picture(path)) => (0..samples).try_for_each(|sample| io::write_picture(path, &picture(sample)?)),
+            Some(Out::Picture(path) | Out::Sound(path)) => write_sample(&spared(path), 0),
             Some(Out::Folder(folder)) => {
+                let folder = &spared(folder);
                 let made = std::fs::create_dir_all(folder);
                 made.map_err(|cause| error!(File, "{}: cannot be made: {cause}", folder.display()))?;
-                (0..samples)
-                    .try_for_each(|sample| io::write_picture(folder.join(file_name(data, sample)), &picture(sample)?))
+                (0..samples).try_for_each(|sample| write_sample(&folder.join(file_name(data, sample)), sample))
             }
             Some(Out::Arrays(path)) => {
                 let streams = attacked.iter().map(|(field, shape)| {
@@ -105,7 +117,7 @@ impl<'a> Results<'a> {
                     });
                     ArrayStream { name: field.input.name(), shape, values: Box::new(values) }
                 });
-                io::write_streams(path, streams.collect())
+                io::write_streams(&spared(path), streams.collect())
             }
         }
     }
@@ -129,6 +141,7 @@ impl<'a> Out<'a> {
         io::check_output(path)?;
         match io::extension(path).as_str() {
             "csv" | "npz" | "npy" => Ok(Self::Arrays(path)),
+            "wav" => Ok(Self::Sound(path)),
             "png" | "bmp" | "tif" | "tiff" | "webp" => Ok(Self::Picture(path)),
             _ => Err(error!(Options, "{}: this format changes pixels, which would undo the attack", path.display())
                 .hint("write a .png file")),
@@ -167,6 +180,7 @@ fn as_picture(model: &Model, field: &Field, values: Vec<f32>) -> Result<Tensor> 
 
 /// For each of the first samples: the original, the change stretched around grey, and the result.
 fn compose(data: &mut Data, field: &Field, outcome: &Attacked, journal: &Journal) -> Result<Tensor> {
+    let class = |place| summary::class(outcome, place);
     let (model, mut cells) = (data.model, Vec::new());
     for ((sample, verdict), original) in outcome.verdicts().iter().enumerate().take(SHOWN).zip(data.read()?) {
         let (original, result) =

@@ -7,7 +7,6 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::Args;
-use crate::Model;
 use crate::attack::{Attacked, Stage, Tally, Verdict};
 use crate::cli::plot::Plot;
 use crate::cli::terminal::{self, number};
@@ -17,8 +16,9 @@ fn word(choice: impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
-pub(super) fn class(class: Option<usize>) -> String {
-    class.map_or("none".into(), |class| class.to_string())
+/// The number of the class at a place.
+pub(super) fn class(outcome: &Attacked, place: Option<usize>) -> String {
+    place.map_or("none".into(), |place| outcome.classes().number(place).to_string())
 }
 
 fn is_targeted(args: &Args) -> bool {
@@ -47,7 +47,8 @@ fn radius(eps: f64) -> String {
     if is_level { format!("{}/255", levels.round()) } else { decimal }
 }
 
-pub(super) fn print(args: &Args, model: &Model, outcome: &Attacked) -> Result<()> {
+pub(super) fn print(args: &Args, outcome: &Attacked) -> Result<()> {
+    let class = |place| class(outcome, place);
     let (samples, right) = (outcome.verdicts().len(), outcome.clean_correct());
     terminal::print(match outcome.verdicts() {
         [only] => format!("1 sample: label {}, class {} when clean", class(only.label), class(only.clean)),
@@ -62,7 +63,7 @@ pub(super) fn print(args: &Args, model: &Model, outcome: &Attacked) -> Result<()
     {
         let last = match outcome.verdicts() {
             [only] => {
-                let name = only.attacked[at].and_then(|class| model.class_names()?.get(class));
+                let name = only.attacked[at].and_then(|place| outcome.classes().name(place));
                 class(only.attacked[at]) + &name.map(|name| format!(" {name}")).unwrap_or_default()
             }
             _ => tally.on_target.map(|count| count.to_string()).unwrap_or_default(),
@@ -86,7 +87,9 @@ pub(super) fn report(
     first: usize,
     time: Duration,
 ) -> serde_json::Value {
-    let each = |class: &dyn Fn(&Verdict) -> Option<usize>| outcome.verdicts().iter().map(class).collect::<Vec<_>>();
+    let number = |place: Option<usize>| place.map(|place| outcome.classes().number(place));
+    let each =
+        |place: &dyn Fn(&Verdict) -> Option<usize>| Vec::from_iter(outcome.verdicts().iter().map(place).map(number));
     let result = |(at, (tally, eps)): (usize, (Tally, f64))| {
         json!({
             "norm": word(args.norm()),
@@ -99,7 +102,7 @@ pub(super) fn report(
     json!({
         "method": word(args.method),
         "steps": args.steps,
-        "target": target,
+        "target": number(target),
         "first": first,
         "samples": outcome.verdicts().len(),
         "clean_correct": outcome.clean_correct(),

@@ -7,6 +7,7 @@ mod texts;
 mod weight;
 mod wire;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
@@ -91,10 +92,10 @@ fn model(wire: &mut Wire, len: u64, folder: Option<&Folder>) -> Result<Network> 
     })?;
     let graph = graph.ok_or_else(|| damaged("it holds no graph"))?;
     let opset = opset.ok_or_else(|| damaged("it does not say which operator set it uses"))?;
-    let Declared { body, inputs, outputs } = self::graph(wire, graph, folder, 0)?;
-    let mut network = Network { opset, inputs, outputs, ..Network::default() };
+    let Declared { body, inputs, outputs, texts } = self::graph(wire, graph, folder, 0)?;
+    let mut network = Network { opset, inputs, outputs, texts, ..Network::default() };
     inline::flatten(&body, &functions, &mut network)?;
-    let mut network = network.linked()?;
+    let mut network = super::label::adopt(network.linked()?)?;
     texts::number(&mut network);
     super::bytes::adopt(&mut network);
     Ok(network)
@@ -106,6 +107,8 @@ struct Declared {
     body: Body,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
+    /// Its weights that are texts.
+    texts: HashMap<String, Vec<String>>,
 }
 
 /// `depth` counts the graphs around this one.
@@ -115,7 +118,11 @@ fn graph(wire: &mut Wire, field: Field, folder: Option<&Folder>, depth: usize) -
     wire.message(field, |wire, number, field| {
         match number {
             1 => graph.body.nodes.push(node(wire, field, folder, depth)?),
-            5 => graph.body.weights.push(weight::read(wire, field, folder)?),
+            5 => {
+                let (name, weight, texts) = weight::read(wire, field, folder)?;
+                graph.texts.extend((!texts.is_empty()).then(|| (name.clone(), texts)));
+                graph.body.weights.push((name, weight));
+            }
             11 => graph.inputs.push(declaration(wire, field)?),
             12 => graph.outputs.push(declaration(wire, field)?),
             _ => {}

@@ -1,17 +1,18 @@
 //! Turns a model's texts into numbers.
 //!
 //! A text input becomes an integer input that holds a place in the list of texts that its encoders know. Inputs that are
-//! joined before they are encoded share one list.
+//! joined before they are encoded share one list, and so do the texts that the model puts in their place.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use crate::graph::{Data, Shared};
 use crate::model::network::{Attribute, Network, Node};
 
 /// ONNX's code for the type of texts.
 pub(super) const STRING: i64 = 8;
 
 /// Operators that move the elements of their first operand, or of all, without looking at them.
-const MOVERS: [&str; 11] = [
+const MOVERS: [&str; 12] = [
     "ai.onnx.ml.ArrayFeatureExtractor",
     "Concat",
     "Flatten",
@@ -23,41 +24,71 @@ const MOVERS: [&str; 11] = [
     "Squeeze",
     "Transpose",
     "Unsqueeze",
+    "Where",
 ];
 
-/// The attribute in which an encoder lists texts, and the one that lists numbers instead.
-const LISTS: [[&str; 2]; 2] = [["cats_strings", "cats_int64s"], ["keys_strings", "keys_int64s"]];
+/// The attribute in which a node lists texts, and the one that lists numbers instead.
+type List = [&'static str; 2];
+
+const CATEGORIES: List = ["cats_strings", "cats_int64s"];
+const KEYS: List = ["keys_strings", "keys_int64s"];
+const VALUES: List = ["values_strings", "values_int64s"];
+const DEFAULT: List = ["default_string", "default_int64"];
 
 /// The nodes must be in order.
 pub(super) fn number(network: &mut Network) {
-    let mut groups = Groups::default();
-    for (index, input) in network.inputs.iter().enumerate() {
-        groups.parents.push(index);
-        groups.of_tensor.extend(input.texts.is_some().then(|| (input.name.clone(), index)));
-    }
-    for node in &mut network.nodes {
-        if node.op == "Cast" && node.numbers("to") == Some(&[STRING as f64]) {
-            node.op = "Identity".into();
-            node.attributes.clear();
-        }
-        groups.follow(node);
-    }
+    let groups = Groups::of_network(network);
+    let inputs = network.inputs.len();
+    let fed = |node: &Node| node.inputs.iter().find_map(|name| groups.of(name)).filter(|&group| group < inputs);
     let mut lists: HashMap<usize, Vocabulary> = HashMap::new();
-    for node in &mut network.nodes {
-        let Some(group) = node.inputs.iter().find_map(|name| groups.of(name)) else { continue };
-        let is_encoder = lists.entry(group).or_default().encode(node);
-        if !is_encoder && !MOVERS.contains(&node.op.as_str()) && node.op != "Shape" {
+    // An imputer comes before its encoder, but its mark for a missing text must not move the categories' places.
+    for node in network.nodes.iter_mut().filter(|node| !is_imputers_test(node)) {
+        let Some(group) = fed(node) else { continue };
+        let list = lists.entry(group).or_default();
+        let is_encoder = list.encode(node, CATEGORIES) || list.encode(node, KEYS);
+        if !is_encoder && !MOVERS.contains(&node.op.as_str()) && !matches!(node.op.as_str(), "Shape" | "Equal") {
             // No operator has this name, so a job that needs the node is refused.
             node.op += " on text";
+        }
+    }
+    for node in &mut network.nodes {
+        if let Some(group) = fed(node) {
+            lists.entry(group).or_default().encode(node, KEYS);
+        }
+    }
+    for (name, texts) in BTreeMap::from_iter(&network.texts) {
+        let group = groups.of(name).filter(|&group| group < inputs);
+        if let (Some(group), Some(Ok(weight))) = (group, network.weights.get_mut(name)) {
+            let list = lists.entry(group).or_default();
+            weight.data = Shared::new(Data::Double(texts.iter().map(|text| list.place(text) as f64).collect()));
         }
     }
     for input in network.inputs.iter_mut().filter(|input| input.texts.is_some()) {
         let list = groups.of(&input.name).and_then(|group| lists.get(&group));
         input.texts = Some(list.map_or(Vec::new(), |list| list.texts.clone()));
     }
+    // What the model fills in, and no encoder knows, gets a place beyond those that an input may hold.
+    for node in network.nodes.iter_mut().filter(|node| makes_texts(node)) {
+        let Some(group) = node.outputs.first().and_then(|name| groups.of(name)) else { continue };
+        let list = lists.entry(group).or_default();
+        list.encode(node, VALUES);
+        list.encode(node, DEFAULT);
+    }
 }
 
-/// Which tensors hold the texts of which inputs, as a union-find over the inputs.
+fn makes_texts(node: &Node) -> bool {
+    node.attribute(VALUES[0]).is_some()
+}
+
+/// Whether `node` gives 1 for one text and 0 for all others, which is how an imputer asks whether a text is missing.
+fn is_imputers_test(node: &Node) -> bool {
+    matches!(node.attribute(KEYS[0]), Some(Attribute::Texts(keys)) if keys.len() == 1)
+        && node.numbers("values_int64s") == Some(&[1.0])
+        && node.numbers("default_int64") == Some(&[0.0])
+}
+
+/// Which tensors hold the same kind of texts, as a union-find. The inputs are its first members, and a group that has
+/// one of them has it as its root.
 #[derive(Default)]
 struct Groups {
     parents: Vec<usize>,
@@ -65,6 +96,30 @@ struct Groups {
 }
 
 impl Groups {
+    fn of_network(network: &mut Network) -> Self {
+        let mut groups = Self::default();
+        for input in &network.inputs {
+            groups.add(input.texts.as_ref().map(|_| &input.name));
+        }
+        network.texts.keys().for_each(|weight| groups.add(Some(weight)));
+        for node in &mut network.nodes {
+            if node.op == "Cast" && node.numbers("to") == Some(&[STRING as f64]) {
+                node.op = "Identity".into();
+                node.attributes.clear();
+            }
+            if makes_texts(node) {
+                groups.add(node.outputs.first());
+            }
+            groups.follow(node);
+        }
+        groups
+    }
+
+    fn add(&mut self, tensor: Option<&String>) {
+        self.of_tensor.extend(tensor.map(|name| (name.clone(), self.parents.len())));
+        self.parents.push(self.parents.len());
+    }
+
     fn of(&self, tensor: &str) -> Option<usize> {
         let mut group = *self.of_tensor.get(tensor)?;
         while self.parents[group] != group {
@@ -75,9 +130,10 @@ impl Groups {
 
     fn follow(&mut self, node: &Node) {
         let read: Vec<_> = node.inputs.iter().filter_map(|name| self.of(name)).collect();
-        let Some(&first) = read.iter().min().filter(|_| MOVERS.contains(&node.op.as_str())) else { return };
+        let moves = MOVERS.contains(&node.op.as_str());
+        let Some(&first) = read.iter().min().filter(|_| moves || node.op == "Equal") else { return };
         read.iter().for_each(|&group| self.parents[group] = first);
-        self.of_tensor.extend(node.outputs.iter().map(|name| (name.clone(), first)));
+        self.of_tensor.extend(node.outputs.iter().filter(|_| moves).map(|name| (name.clone(), first)));
     }
 }
 
@@ -88,17 +144,17 @@ struct Vocabulary {
 }
 
 impl Vocabulary {
-    /// Replaces the texts that `node` lists by their places. Returns whether it has such a list.
-    fn encode(&mut self, node: &mut Node) -> bool {
-        for (name, value) in &mut node.attributes {
-            if let (Some([_, numbered]), Attribute::Texts(texts)) = (LISTS.iter().find(|list| list[0] == name), &value)
-            {
-                *value = Attribute::Numbers(texts.iter().map(|text| self.place(text) as f64).collect());
-                *name = numbered.to_string();
-                return true;
-            }
-        }
-        false
+    /// Replaces the texts that `node` has in this list by their places. Returns whether it has such a list.
+    fn encode(&mut self, node: &mut Node, [listed, numbered]: List) -> bool {
+        let texts = match node.attribute(listed) {
+            Some(Attribute::Texts(texts)) => texts.as_slice(),
+            Some(Attribute::Text(text)) => std::slice::from_ref(text),
+            _ => return false,
+        };
+        let places = Attribute::Numbers(texts.iter().map(|text| self.place(text) as f64).collect());
+        node.attributes.retain(|(name, _)| name != listed && name != numbered);
+        node.attributes.push((numbered.into(), places));
+        true
     }
 
     fn place(&mut self, text: &str) -> usize {

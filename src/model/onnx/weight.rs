@@ -21,13 +21,17 @@ struct Stored {
     /// `raw_data`, or the pieces of `float_data` or `double_data`, which have the same layout.
     bytes: Vec<Span>,
     integers: Vec<f64>,
-    /// How many it holds.
-    texts: usize,
+    texts: Vec<String>,
     external: Option<HashMap<String, String>>,
 }
 
-/// The name and the tensor. The inner error is for a type that cannot be read, which only matters if it is needed.
-pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Result<(String, Result<Weight>)> {
+/// The name, the tensor and any texts in it. The inner error is for a type that cannot be read, which only matters if
+/// it is needed.
+pub(super) fn read(
+    wire: &mut Wire,
+    field: Field,
+    folder: Option<&Folder>,
+) -> Result<(String, Result<Weight>, Vec<String>)> {
     let (mut stored, mut entries, mut external) = (Stored::default(), HashMap::new(), false);
     wire.message(field, |wire, number, field| {
         match number {
@@ -35,7 +39,7 @@ pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Re
             2 => stored.code = field.integer()?,
             4 | 9 | 10 => stored.bytes.push(field.span()?),
             5 | 7 | 11 => wire.integers(field, &mut stored.integers)?,
-            6 => stored.texts += 1,
+            6 => stored.texts.push(wire.text(field)?),
             8 => stored.name = wire.text(field)?,
             13 => entries.extend([entry(wire, field)?]),
             14 => external = field.integer()? == 1,
@@ -51,13 +55,15 @@ pub(super) fn read(wire: &mut Wire, field: Field, folder: Option<&Folder>) -> Re
             Ok(stored.unpack(wire, bits, signed, folder).map_err(|error| error.at(place))?)
         }
         // A list of texts names a classifier's classes, and a result then holds a place in it.
-        _ if stored.code == super::texts::STRING && stored.dims == [stored.texts as f64] => {
-            let places = Data::Double((0..stored.texts).map(|place| place as f64).collect());
-            Ok(Weight { shape: vec![stored.texts], kind: Kind::Integer, data: Shared::new(places) })
+        _ if stored.code == super::texts::STRING
+            && stored.dims.iter().product::<f64>() == stored.texts.len() as f64 =>
+        {
+            let places = Data::Double((0..stored.texts.len()).map(|place| place as f64).collect());
+            Ok(Weight { shape: stored.shape()?, kind: Kind::Integer, data: Shared::new(places) })
         }
         _ => Err(error!(Unsupported, "{place} has type {}, which is not supported", DataType(stored.code as i32))),
     };
-    Ok((stored.name, weight))
+    Ok((stored.name, weight, stored.texts))
 }
 
 /// All the numbers in `span`.

@@ -249,7 +249,11 @@ impl<'g> Scores<'g> {
             Seen::Fractions if masked => {}
             _ => return self,
         }
-        match mixture.filter(|mixture| purpose == Purpose::Ranking || !mixture.parts.assumed) {
+        // A factor that was assumed not to be negative may well be, as in an iteration that corrects its probabilities.
+        let is_usable = |mixture: &Mixture<'g>| {
+            !mixture.parts.assumed || purpose == Purpose::Ranking && start::has_no_nan(mixture.log, clues)
+        };
+        match mixture.filter(is_usable) {
             Some(mixture) => self.read_as(Reading::LogByValues, mixture.log),
             None => Self { probabilities: Some(scores), ..self }
                 .read_as(Reading::LogByValues, log_or_minus_infinity(scores)),

@@ -50,3 +50,8 @@ pub(super) fn within_0_and_1<'g>(scores: Value<'g>, clues: &Clues<'_, 'g>) -> bo
     let values = clues.start.and_then(|start| start(scores));
     values.is_some_and(|values| values.data().iter().all(|value| (0.0..=1.0).contains(value)))
 }
+
+pub(super) fn has_no_nan<'g>(value: Value<'g>, clues: &Clues<'_, 'g>) -> bool {
+    let values = clues.start.and_then(|start| start(value));
+    values.is_some_and(|values| !values.data().iter().any(|value| value.is_nan()))
+}

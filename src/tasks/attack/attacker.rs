@@ -4,14 +4,15 @@ use std::time::Instant;
 
 use super::campaign::{Campaign, HALF_PRECISION_SAFETY, SAFETY};
 use super::journal::{Journal, Keep, Layout};
-use super::sample::{Arrays, DataSet, Sample, SampleDigests, Space, shape_of};
+use super::lattice::Lattice;
+use super::sample::{Arrays, DataSet, SampleDigests, Space, shape_of};
 use super::step::{Trial, descent};
-use super::{Attacked, Method, Settings};
+use super::{Attack, Attacked, Method, Norm, Settings};
 use crate::engine::{Device, Precision};
-use crate::error::{ErrorKind, Remedy, Result, ensure, error};
+use crate::error::{ErrorKind, Remedy, Result, error};
 use crate::graph::Graph;
 use crate::identity::Identity;
-use crate::model::Model;
+use crate::model::{Classes, Label, Model};
 use crate::objective::Remark;
 use crate::search::{Queue, Size, Slots};
 use crate::session::checkpoint::Checkpoint;
@@ -49,34 +50,39 @@ pub struct Attacker {
     model: Model,
     device: Device,
     space: Space,
-    classes: usize,
+    classes: Classes,
+    /// The logits of one sample.
+    width: usize,
     /// How the logits were found.
     remark: Remark,
 }
 
 impl Attacker {
-    pub(super) fn compile(
-        attack: &Settings,
-        model: &Model,
-        example: &[(&str, &Tensor)],
-        device: &Device,
-    ) -> Result<Self> {
+    pub(super) fn compile(job: &Attack, example: &[(&str, &Tensor)], device: &Device) -> Result<Self> {
+        let model = &job.job.model;
         let graph = Graph::new();
-        let space = Space::new(attack, model, example)?;
-        let (mut classifier, classes, remark) = space.classifier(&graph, model, attack.class_axis)?;
-        if classifier.y.len() != classes {
-            let (name, rows) = (&space.scores, classifier.y.len() / classes);
+        let space = Space::new(&job.settings, model, example)?;
+        let (mut classifier, width, remark) = space.classifier(&graph, model, job.settings.class_axis)?;
+        if classifier.y.len() != width {
+            let (name, rows) = (&space.scores, classifier.y.len() / width);
             return Err(error!(Shape, "`{name}` has {rows} rows of scores for one sample, not one score a class")
                 .hint("`optimize` takes any goal within a radius, and an averaged attack lowers the pixel accuracy")
                 .remedy(Remedy::Average));
         }
-        attack.check_targets(classes)?;
+        let classes = space.classes(model, width)?;
+        let attack = &job.aim.settled(&job.settings, &classes)?;
+        let mut lattice = None;
         if attack.method == Method::Auto {
+            // In L∞ the elements do not share the radius, and in eight bits a change has steps of its own.
+            if attack.norm != Norm::Linf && !attack.eight_bit {
+                lattice = Lattice::of(classifier, &space)?;
+            }
             classifier = classifier.blurred(&space.probes()?, device)?;
         }
         let compile = |method, device: &Device| {
             let size = Size { work: WORK, most: SLOTS, elements: space.len() };
-            Slots::compile(&graph, size, device, |slot| descent(slot, attack, method, &space, classifier))
+            let lattice = lattice.as_ref().filter(|_| method == Method::Auto);
+            Slots::compile(&graph, size, device, |slot| descent(slot, attack, method, &space, lattice, classifier))
         };
         let lanes = if attack.method == Method::Auto && !attack.smallest {
             let with = |share: f64| device.clone().with_max_memory((device.max_memory() as f64 * share) as u64);
@@ -90,12 +96,12 @@ impl Attacker {
         } else {
             vec![compile(attack.method, device)?]
         };
-        let attack = &Settings { has_black_box: lanes.len() > 1, ..attack.clone() };
-        Ok(Self { lanes, attack: attack.clone(), model: model.clone(), device: device.clone(), space, classes, remark })
+        let attack = Settings { has_black_box: lanes.len() > 1, ..attack.clone() };
+        Ok(Self { lanes, attack, model: model.clone(), device: device.clone(), space, classes, width, remark })
     }
 
-    /// Attacks the samples along the first axis of `inputs`. Without `labels`, the model's own answers are taken as
-    /// right.
+    /// Attacks the samples along the first axis of `inputs`. `labels` are the numbers of their classes, as a [`Label`] has
+    /// them. Without any, the model's own answers are taken as right.
     ///
     /// `first` is the place of the first of these samples in the whole data set. A sample's result depends on its
     /// place and not on its company, so slices that run apart give together what the whole set gives.
@@ -116,9 +122,23 @@ impl Attacker {
         first: usize,
         monitor: &mut Monitor,
     ) -> Result<Attacked> {
+        let labels = labels.map(|numbers| Vec::from_iter(numbers.iter().map(Label::from)));
+        self.run_labelled(inputs, labels.as_deref(), first, monitor)
+    }
+
+    /// [`run_with`](Self::run_with), for labels that may be names or negative numbers.
+    pub fn run_labelled(
+        &mut self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        labels: Option<&[Label]>,
+        first: usize,
+        monitor: &mut Monitor,
+    ) -> Result<Attacked> {
+        let labels =
+            labels.map(|labels| self.classes.places(labels).map_err(|error| error.at("the labels"))).transpose()?;
         let inputs: Vec<_> = inputs.iter().map(|(name, array)| (name.as_ref(), array)).collect();
         inputs.iter().try_for_each(|(name, _)| self.model.input(name).map(drop))?;
-        let mut data = Arrays::new(&self.space, &inputs, labels, first)?;
+        let mut data = Arrays::new(&self.space, &inputs, labels.as_deref(), first)?;
         let (mut outcome, journal) = self.stream(&mut data, Keep { samples: usize::MAX, in_memory: true }, monitor)?;
         let done = journal.verdicts.len();
         for (field, array) in data.columns.iter().filter(|(field, _)| field.free) {
@@ -139,8 +159,14 @@ impl Attacker {
     }
 
     #[cfg(feature = "cli")]
-    pub(crate) fn classes(&self) -> usize {
-        self.classes
+    pub(crate) fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
+    /// The place of the one class that all samples are aimed at.
+    #[cfg(feature = "cli")]
+    pub(crate) fn target(&self) -> Option<usize> {
+        self.attack.target
     }
 
     /// [`run`](Self::run) for a set that need not fit in memory. The points stay in the journal.
@@ -150,6 +176,7 @@ impl Attacker {
         keep: Keep,
         monitor: &mut Monitor,
     ) -> Result<(Attacked, Journal)> {
+        self.space.check_samples(data.indices().end)?;
         monitor.begin(data.indices().len());
         monitor.remark(&self.remark);
         self.attack.explain_choices(&self.model, &self.space, monitor);
@@ -161,7 +188,7 @@ impl Attacker {
         }
         let targets = self.attack.targets_of(data.indices())?;
         let mut journal = self.open(data, keep, monitor)?;
-        let Self { lanes, attack, space, device, .. } = self;
+        let Self { lanes, attack, space, device, classes, .. } = self;
         let safety = if device.precision() == Precision::F32 { SAFETY } else { HALF_PRECISION_SAFETY };
         let resumed = journal.verdicts.len();
         if resumed > 0 {
@@ -178,13 +205,14 @@ impl Attacker {
         cut_short.into_iter().map_while(Campaign::finish).try_for_each(|result| journal.push(result))?;
         let verdicts = journal.verdicts.clone();
         let radii = if attack.smallest { vec![f32::INFINITY] } else { attack.radii.clone() };
-        let outcome = Attacked { method: attack.method, radii, targets, verdicts, adversarial: Tensors::default() };
+        let (method, classes) = (attack.method, classes.clone());
+        let outcome = Attacked { method, classes, radii, targets, verdicts, adversarial: Tensors::default() };
         for doubt in outcome.doubts() {
             monitor.notice(format_args!("{doubt}, so the accuracy may be too high"));
         }
         if let retired @ 1.. = outcome.retired() {
             monitor.notice(format_args!(
-                "the scores or the gradient were not finite for {retired} of the samples, whose attack ended there"
+                "the scores or the gradient were not finite for {retired} of the samples, which ended a part of their attack"
             ));
         }
         Ok((outcome, journal))
@@ -197,13 +225,13 @@ impl Attacker {
         let mut reported_at = Instant::now();
         let layout = Layout {
             samples: indices.len(),
-            classes: self.classes,
+            classes: self.width,
             radii: self.attack.radii.len(),
             point: self.space.len(),
         };
         for (index, sample) in indices.clone().zip(data.read()?) {
             let sample = sample?;
-            self.check(&sample).map_err(|error| error.at(format_args!("sample {index}")))?;
+            self.space.check(&self.model, &sample.values).map_err(|error| error.at(format_args!("sample {index}")))?;
             digests.iter_mut().for_each(|digests| digests.add(&sample));
             if reported_at.elapsed() >= REPORT_INTERVAL {
                 monitor.advance(0, None);
@@ -224,12 +252,6 @@ impl Attacker {
         };
         let checkpoint = Checkpoint::open(monitor, &self.device, identify, |file| file.attack(layout.radii))?;
         Journal::open(checkpoint, monitor.checkpoint_path(), keep, layout)
-    }
-
-    fn check(&self, sample: &Sample) -> Result<()> {
-        let (label, last) = (sample.label.unwrap_or(0), self.classes - 1);
-        ensure!(label <= last, Input, "the label is {label}, but the model's classes are 0 to {last}");
-        self.space.check(&self.model, &sample.values)
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) struct Campaign<'a> {
     safety: f32,
     index: usize,
     origin: Rc<[f32]>,
+    /// See [`Trial::gaps`].
+    gaps: Rc<[f32]>,
     verdict: Verdict,
     /// The places of the radii that are still to do, the smallest last. What is found within one holds for the rest.
     radii: Vec<usize>,
@@ -67,6 +69,7 @@ impl search::Campaign for Campaign<'_> {
         let probe = PROBE * attack.scale() * elements.sqrt() * if attack.norm == Norm::L1 { 4.0 } else { 1.0 };
         Trial {
             origin: self.origin.clone(),
+            gaps: self.gaps.clone(),
             start,
             radius: if attack.smallest && tactic.start == Start::Sample { TINY } else { radius },
             steps: tactic.steps,
@@ -75,6 +78,7 @@ impl search::Campaign for Campaign<'_> {
             rival: tactic.rival,
             sharpness: tactic.sharpness,
             stage: tactic.stage,
+            on_lattice: tactic.on_lattice,
             key: rng.uniform(),
             focus: (tactic.focus * probe / radius).min(f32::MAX),
             enough: self.enough,
@@ -88,6 +92,7 @@ impl search::Campaign for Campaign<'_> {
         }
         self.verdict.retired |= retired;
         match best {
+            None if self.best.is_some() => self.cascade.advance(self.attack, &mut self.rivals, self.leads),
             None => {}
             Some(clean) if self.best.is_none() => self.classify(clean),
             Some(reached) => self.take_in(reached),
@@ -111,7 +116,9 @@ impl search::Campaign for Campaign<'_> {
 impl<'a> Campaign<'a> {
     pub fn new(attack: &'a Settings, space: &Space, safety: f32, index: usize, sample: Sample) -> Self {
         let bounds = space.low.iter().zip(&space.high);
-        let clamped = sample.values.iter().zip(bounds).map(|(x, (&low, &high))| x.clamp(low, high));
+        let known = sample.values.iter().map(|&x| if x.is_nan() { 0.0 } else { x });
+        let clamped = known.zip(bounds).map(|(x, (&low, &high))| x.clamp(low, high));
+        let gaps = sample.values.iter().filter(|_| space.has_gaps).map(|&x| if x.is_nan() { x } else { 0.0 });
         let origin: Rc<[f32]> = clamped.map(|x| if attack.eight_bit { level(x) } else { x }).collect();
         let mut radii: Vec<_> = (0..attack.radii.len()).collect();
         radii.sort_by(|&a, &b| attack.radii[b].total_cmp(&attack.radii[a]));
@@ -122,6 +129,7 @@ impl<'a> Campaign<'a> {
             index,
             result: origin.to_vec(),
             origin,
+            gaps: gaps.collect(),
             verdict: Verdict::new(sample.label, radii.len()),
             radii,
             cascade: Cascade::default(),
@@ -144,6 +152,7 @@ impl<'a> Campaign<'a> {
         }
         let scale = self.attack.scale();
         self.result.iter_mut().for_each(|x| *x /= scale);
+        self.result.iter_mut().zip(self.gaps.iter()).for_each(|(x, gap)| *x += gap);
         Some((self.verdict, self.result))
     }
 
@@ -215,11 +224,8 @@ impl<'a> Campaign<'a> {
         let can_gain =
             if attack.smallest { self.best.as_ref().is_some_and(|best| best.merit > 0.0) } else { self.stands() };
         let trials_left = self.cascade.passes < attack.restarts && self.tactic().is_some();
-        can_gain
-            && !verdict.retired
-            && (attack.is_targeted() || verdict.clean_correct())
-            && trials_left
-            && self.has_room()
+        // A trial that met a NaN says nothing about the next, which starts elsewhere or needs no gradient.
+        can_gain && (attack.is_targeted() || verdict.clean_correct()) && trials_left && self.has_room()
     }
 
     /// Whether the radius holds a point to try. In eight bits it must reach the nearest picture.

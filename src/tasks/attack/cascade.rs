@@ -70,12 +70,14 @@ pub(super) struct Tactic {
     pub sharpness: f32,
     /// For a change of the whole radius.
     pub focus: f32,
+    /// Whether it tries only changes that cross the steps of a model that rounds its input.
+    pub on_lattice: bool,
 }
 
 impl Tactic {
     pub fn full(steps: usize) -> Self {
         let (stage, start) = (Stage::CrossEntropy, Start::Random);
-        Self { stage, start, steps, step_size: 2.0, rival: None, sharpness: 1.0, focus: SHARP }
+        Self { stage, start, steps, step_size: 2.0, rival: None, sharpness: 1.0, focus: SHARP, on_lattice: true }
     }
 }
 
@@ -168,6 +170,8 @@ impl Cascade {
                 stage: Stage::Ratio,
                 steps: full.steps.div_ceil(RATIO_RUNS),
                 rival: Some(class(turn)?),
+                // The model may also read its input as it is, past the rounding.
+                on_lattice: false,
                 ..full
             }),
             (Phase::Squares, 0) => Some(square(full.steps * QUERIES[0])),

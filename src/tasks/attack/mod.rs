@@ -13,6 +13,7 @@
 //! # Ok::<(), backdrive::Error>(())
 //! ```
 
+mod aim;
 mod attacker;
 mod averaged;
 mod campaign;
@@ -21,6 +22,7 @@ mod contest;
 mod grid;
 mod jitter;
 mod journal;
+mod lattice;
 mod nearest;
 mod norm;
 mod outcome;
@@ -31,6 +33,7 @@ mod step;
 
 use std::ops::RangeInclusive;
 
+use aim::Aim;
 pub use attacker::Attacker;
 pub use averaged::{Averaged, Fooled};
 pub use jitter::Jitter;
@@ -45,7 +48,7 @@ pub(crate) use {
 
 use crate::engine::Device;
 use crate::error::Result;
-use crate::model::Model;
+use crate::model::{Label, Model};
 use crate::session::Monitor;
 use crate::session::job::{Job, input_methods};
 use crate::tensor::Tensor;
@@ -80,7 +83,8 @@ pub enum Method {
 #[must_use]
 pub struct Attack {
     job: Job,
-    labels: Option<Vec<usize>>,
+    labels: Option<Vec<Label>>,
+    aim: Aim,
     settings: Settings,
 }
 
@@ -107,7 +111,7 @@ impl Attack {
             bounds: [0.0, 1.0],
             input_bounds: Vec::new(),
         };
-        Self { job: Job::new(model), labels: None, settings }
+        Self { job: Job::new(model), labels: None, aim: Aim::default(), settings }
     }
 
     /// A search for each sample's nearest wrong point, which gives the accuracy at every radius.
@@ -121,9 +125,9 @@ impl Attack {
 
     input_methods!();
 
-    /// Gives each sample's class. Without labels, the model's own answers are taken as right.
-    pub fn labels(self, labels: impl Into<Vec<usize>>) -> Self {
-        Self { labels: Some(labels.into()), ..self }
+    /// Gives each sample's class, by number or name. Without labels, the model's own answers are taken as right.
+    pub fn labels(self, labels: impl IntoIterator<Item: Into<Label>>) -> Self {
+        Self { labels: Some(labels.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Sets the method.
@@ -145,14 +149,14 @@ impl Attack {
     }
 
     /// Aims for this class, rather than for any wrong one.
-    pub fn target(mut self, class: usize) -> Self {
-        self.settings.target = Some(class);
+    pub fn target(mut self, class: impl Into<Label>) -> Self {
+        self.aim.target = Some(class.into());
         self
     }
 
     /// Aims for a class of its own with each sample. There is one for every sample of the whole set.
-    pub fn targets(mut self, classes: impl Into<Vec<usize>>) -> Self {
-        self.settings.targets = Some(classes.into().into());
+    pub fn targets(mut self, classes: impl IntoIterator<Item: Into<Label>>) -> Self {
+        self.aim.targets = Some(classes.into_iter().map(Into::into).collect());
         self
     }
 
@@ -185,8 +189,8 @@ impl Attack {
         self
     }
 
-    /// Names the tensor that holds the class scores, or a part of it such as `logits[:, -1]`. By default it is the
-    /// first floating-point output.
+    /// Names the tensor that holds the class scores, or a part of it such as `logits[:, -1]`. By default they are
+    /// those that decide the model's own label, or else the first floating-point output.
     pub fn scores(mut self, tensor: impl Into<String>) -> Self {
         self.settings.scores = Some(tensor.into());
         self
@@ -224,7 +228,7 @@ impl Attack {
     /// [`run`](Self::run), with progress in samples, notices and the monitor's checkpoint.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Attacked> {
         let inputs: Vec<_> = self.job.arrays.clone().into_iter().collect();
-        self.compile(device)?.run_with(&inputs, self.labels.as_deref(), 0, monitor)
+        self.compile(device)?.run_labelled(&inputs, self.labels.as_deref(), 0, monitor)
     }
 
     /// Compiles the attack, to run it on batch after batch. The inputs only show the samples' shape, so one sample
@@ -235,6 +239,6 @@ impl Attack {
     pub fn compile(&self, device: &Device) -> Result<Attacker> {
         self.settings.check()?;
         let example: Vec<_> = self.job.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
-        Attacker::compile(&self.settings, &self.job.model, &example, device)
+        Attacker::compile(self, &example, device)
     }
 }

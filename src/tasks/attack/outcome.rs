@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::Method;
+use crate::model::Classes;
 use crate::session::Tensors;
 
-/// What became of one sample.
+/// What became of one sample. Each class is a place among the scores: see [`Attacked::classes`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verdict {
@@ -15,7 +16,7 @@ pub struct Verdict {
     pub clean: Option<usize>,
     /// The class of the best point within each radius, in the order in which the radii were given.
     pub attacked: Vec<Option<usize>>,
-    /// Whether a NaN or an infinity ended the attack on this sample early.
+    /// Whether a NaN or an infinity ended a trial on this sample early.
     pub retired: bool,
     /// The stage that first made it fall, if one did.
     pub fell_to: Option<Stage>,
@@ -73,6 +74,7 @@ pub struct Tally {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attacked {
     pub(super) method: Method,
+    pub(super) classes: Classes,
     pub(super) radii: Vec<f32>,
     /// One for each verdict, in a targeted attack.
     pub(super) targets: Option<Vec<usize>>,
@@ -112,6 +114,11 @@ impl Attacked {
         &self.verdicts
     }
 
+    /// Tells the number and the name of a class in a [`Verdict`].
+    pub fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
     /// The samples that the model got right before the attack.
     pub fn clean_correct(&self) -> usize {
         self.count(Verdict::clean_correct)
@@ -144,28 +151,41 @@ impl Attacked {
     }
 
     /// After [`Attack::smallest`](super::Attack::smallest): the median distance of the samples that were right when
-    /// clean. One for which nothing was found counts as infinitely far.
+    /// clean, and not on target already. One for which nothing was found counts as infinitely far.
     pub fn median_distance(&self) -> Option<f32> {
-        let distances = self.distances();
+        let distances = self.distances(|sample| self.can_fall(sample));
         let last = distances.len().checked_sub(1)?;
         Some(distances[last / 2].midpoint(distances[last.div_ceil(2)]))
     }
 
-    /// After [`Attack::smallest`](super::Attack::smallest): each radius at which the accuracy falls, in rising order.
+    /// After [`Attack::smallest`](super::Attack::smallest): each radius at which the accuracy falls or a sample reaches its
+    /// target, in rising order.
     pub fn curve(&self) -> Vec<Tally> {
-        let distances = self.distances();
-        let tally = |&eps: &f32| {
-            let fallen = distances.partition_point(|&distance| distance <= eps);
-            Tally { eps, robust_correct: distances.len() - fallen, on_target: self.targets.as_ref().map(|_| fallen) }
+        let falls = self.distances(|sample| self.can_fall(sample));
+        let all = self.distances(|_| true);
+        let within = |distances: &[f32], eps: f32| distances.partition_point(|&distance| distance <= eps);
+        let right = self.clean_correct();
+        let tally = |&eps: &f32| Tally {
+            eps,
+            robust_correct: right - within(&falls, eps),
+            on_target: self.targets.as_ref().map(|_| within(&all, eps)),
         };
-        let mut curve: Vec<_> = distances.iter().filter(|distance| distance.is_finite()).map(tally).collect();
+        let radii = if self.targets.is_some() { &all } else { &falls };
+        let mut curve: Vec<_> = radii.iter().filter(|distance| distance.is_finite()).map(tally).collect();
         curve.dedup();
         curve
     }
 
-    fn distances(&self) -> Vec<f32> {
-        let right = self.verdicts.iter().filter(|verdict| verdict.clean_correct());
-        let mut distances: Vec<_> = right.map(|verdict| verdict.distance().unwrap_or(f32::INFINITY)).collect();
+    /// Whether a success makes a right sample wrong. One whose label is the target stays right at every radius.
+    fn can_fall(&self, sample: usize) -> bool {
+        let verdict = &self.verdicts[sample];
+        verdict.clean_correct() && self.targets.as_ref().is_none_or(|targets| verdict.label != Some(targets[sample]))
+    }
+
+    /// Those of the `chosen` samples, in rising order.
+    fn distances(&self, chosen: impl Fn(usize) -> bool) -> Vec<f32> {
+        let verdicts = self.verdicts.iter().enumerate().filter(|(sample, _)| chosen(*sample));
+        let mut distances: Vec<_> = verdicts.map(|(_, verdict)| verdict.distance().unwrap_or(f32::INFINITY)).collect();
         distances.sort_by(f32::total_cmp);
         distances
     }

@@ -7,10 +7,11 @@ use super::grid::Grid;
 use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{Graph, Program};
 use crate::identity::{Digest, Identity};
-use crate::model::{Model, TensorInfo};
+use crate::model::{Classes, Model, TensorInfo};
 use crate::objective::{Clues, Pick, Remark, Scores, values_at};
 use crate::reference;
 use crate::search::{Field, Function, Rng, Signature};
+use crate::session::job::Job;
 use crate::tensor::Tensor;
 
 /// How far a value may lie outside a bound, as a share of the bound or of 1, and still count as on it.
@@ -22,6 +23,7 @@ pub(super) const PROBE: f32 = 0.1;
 pub(crate) struct Sample {
     /// The inputs that differ between samples, one after the other.
     pub values: Vec<f32>,
+    /// The place of its class.
     pub label: Option<usize>,
 }
 
@@ -75,13 +77,15 @@ pub(super) struct Space {
     pub diameter: f32,
     pub grid: Grid,
     pub scores: String,
+    /// Whether the model imputes, so that a sample may have missing values. They stay missing.
+    pub has_gaps: bool,
+    /// An input whose first axis is open, and yet is not one of samples.
+    unbatched: Option<String>,
 }
 
 impl Space {
     pub fn new(attack: &Settings, model: &Model, example: &[(&str, &Tensor)]) -> Result<Self> {
-        let output = model.outputs().iter().find(|output| output.is_floating()).map(TensorInfo::name);
-        let scores = attack.scores.as_deref().or(output);
-        let scores = scores.ok_or_else(|| error!(Model, "{} has no floating-point output to attack", model.name()))?;
+        let scores = model.ranking_scores(attack.scores.as_deref())?;
         let needs = model.needs(&[Pick::parse(scores, |name| model.has_tensor(name))?.name])?;
         let named = attack.wrt.iter().chain(attack.input_bounds.iter().map(|bounds| &bounds.0));
         for name in named {
@@ -103,6 +107,8 @@ impl Space {
             diameter: 0.0,
             grid: Grid::line(0),
             scores: scores.into(),
+            has_gaps: false,
+            unbatched: None,
         };
         for need in needs {
             let name = need.input.name();
@@ -145,7 +151,43 @@ impl Space {
             [only] => Grid::of(model, only),
             _ => Grid::line(space.len()),
         };
+        space.has_gaps = space.fields().iter().any(|field| model.imputes(&field.input));
+        space.unbatched = space.find_unbatched(model);
         Ok(space)
+    }
+
+    /// Tries two samples. A recurrent network in PyTorch's default layout takes them for two steps of one sequence.
+    fn find_unbatched(&self, model: &Model) -> Option<String> {
+        let is_open = |field: &&Field| {
+            matches!(field.input.shape(), Some([None, _, ..])) && model.picture(&field.input).is_none()
+        };
+        let suspect = self.fields().iter().find(is_open)?;
+        let scores = Pick::parse(&self.scores, |name| model.has_tensor(name)).ok()?.name;
+        let tried = |samples: usize| {
+            let mut job = Job::new(model);
+            job.arrays.extend(self.signature.constants.iter().cloned());
+            for field in self.fields() {
+                let shape = [&[samples], field.shape.strip_prefix(&[1])?].concat();
+                job.arrays.insert(field.input.name().into(), Tensor::full(shape, 0.0).ok()?);
+            }
+            let graph = Graph::new();
+            let lowered = job.tensors(&graph, &[scores]).ok()?;
+            Some((lowered.roots[0].len(), samples > 1 && model.is_recurrent() && !lowered.independent()))
+        };
+        let ((one, _), (two, are_coupled)) = (tried(1)?, tried(2)?);
+        (two == one || are_coupled).then(|| suspect.input.name().into())
+    }
+
+    /// Fails unless the model takes the first axis of a set of this many `samples` for samples too.
+    pub fn check_samples(&self, samples: usize) -> Result<()> {
+        let Some(name) = self.unbatched.as_ref().filter(|_| samples > 1) else { return Ok(()) };
+        Err(error!(Shape, "the model joins what lies along the first axis of `{name}`, so that is no axis of samples")
+            .hint("export the model with the batch axis first (batch_first=True in PyTorch), or for one sequence of a fixed length"))
+    }
+
+    /// The classes of the scores, of which there are `count`.
+    pub fn classes(&self, model: &Model, count: usize) -> Result<Classes> {
+        model.classes_of(Pick::parse(&self.scores, |name| model.has_tensor(name))?.name, count)
     }
 
     pub fn len(&self) -> usize {
@@ -168,8 +210,10 @@ impl Space {
         let pick = Pick::parse(name, |name| model.has_tensor(name))?;
         let (x, whole) = self.signature.lower(graph, model, &[pick.name])?;
         let tensor = pick.apply(whole[0])?;
-        // Grey owes nothing to the data, so every slice of a set gets the same reading.
-        let grey = Tensor::new([self.len()], self.near_grey(|| 0.0))?;
+        // Grey owes nothing to the data, so every slice of a set gets the same reading. It is a little uneven, because
+        // two halves would pass for probabilities.
+        let mut rng = Rng::new(&[]);
+        let grey = Tensor::new([self.len()], self.near_grey(|| PROBE * (0.5 + rng.uniform())))?;
         let at_grey = Program { inputs: vec![(x.id, Some(grey))], ..Program::new(graph) };
         let clues = Clues { axis, labels: None, start: Some(&|value| values_at(value, &at_grey)) };
         let read = Scores::for_ranking(tensor, clues).and_then(|scores| Ok((scores.rows()?, scores.remark(name))));
@@ -184,6 +228,10 @@ impl Space {
         Tensor::new([2, self.len()], [0, 1].map(|_| self.near_grey(|| [-PROBE, PROBE][rng.below(2)])).concat())
     }
 
+    pub fn grey(&self) -> Vec<f32> {
+        self.near_grey(|| 0.0)
+    }
+
     /// A row whose elements lie `offset` from grey, within their bounds. Integers are 0, which is an index of anything.
     fn near_grey(&self, mut offset: impl FnMut() -> f32) -> Vec<f32> {
         let mut row = vec![0.0; self.len()];
@@ -194,19 +242,24 @@ impl Space {
         row
     }
 
-    /// Fails unless every value is finite and, but for rounding, within its bounds.
+    /// Fails unless every value is finite and, but for rounding, within its bounds, or is missing where it may be.
     pub fn check(&self, model: &Model, values: &[f32]) -> Result<()> {
         for field in self.fields() {
             let name = field.input.name();
+            let own = &values[field.place.clone()];
+            let has_gaps = self.has_gaps && own.iter().any(|x| x.is_nan()) && model.imputes(&field.input);
+            if has_gaps {
+                model.check_missing(&field.input, own)?;
+            }
             for (x, low, high) in field.place.clone().map(|at| (values[at], self.low[at], self.high[at])) {
-                ensure!(x.is_finite(), Input, "`{name}` holds {x}, which is not finite");
+                ensure!(x.is_finite() || has_gaps && x.is_nan(), Input, "`{name}` holds {x}, which is not finite");
                 if x < low - ROUNDING * low.abs().max(1.0) || x > high + ROUNDING * high.abs().max(1.0) {
                     return Err(error!(Input, "`{name}` holds {x}, outside its bounds {low}..{high}")
                         .hint("if the data is normalised, give the raw values and their preprocessing, or other bounds")
                         .remedy(Remedy::PreprocessOrBound));
                 }
             }
-            model.check_numbers(&field.input, &values[field.place.clone()])?;
+            model.check_numbers(&field.input, own)?;
         }
         Ok(())
     }

@@ -23,6 +23,7 @@ pub(super) struct Settings {
     pub has_black_box: bool,
     pub steps: usize,
     pub restarts: usize,
+    /// These two are places, which [`Aim::settled`](super::Aim::settled) fills in.
     pub target: Option<usize>,
     /// One for each sample of the whole set.
     pub targets: Option<Arc<[usize]>>,
@@ -50,11 +51,6 @@ impl Settings {
         ensure!(confidence >= 0.0, Options, "the confidence must be 0 or more, not {confidence}");
         let is_default = self.method == Method::Auto;
         ensure!(is_default || !self.smallest, Options, "the search for the smallest change has no choice of method");
-        ensure!(
-            self.target.is_none() || self.targets.is_none(),
-            Options,
-            "give one target or one for each sample, not both"
-        );
         Ok(())
     }
 
@@ -72,13 +68,6 @@ impl Settings {
         let given = self.targets.as_ref().map_or(usize::MAX, |targets| targets.len());
         ensure!(samples.end <= given, Shape, "there are {given} targets for {} samples", samples.end);
         Ok(self.is_targeted().then(|| samples.filter_map(|index| self.target_of(index)).collect()))
-    }
-
-    pub fn check_targets(&self, classes: usize) -> Result<()> {
-        let target =
-            self.targets.iter().flat_map(|targets| targets.iter().copied()).chain(self.target).max().unwrap_or(0);
-        ensure!(target < classes, Options, "the target is class {target}, but the classes are 0 to {}", classes - 1);
-        Ok(())
     }
 
     /// Says what was chosen where the options were silent.

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::contest::{Contest, FAR, Sides};
+use super::lattice::Lattice;
 use super::nearest::Nearest;
 use super::sample::{Space, level};
 use super::square::Square;
@@ -19,12 +20,17 @@ pub(super) const FOCUS: f64 = 1e12;
 /// How much the focus rises during a search for the nearest wrong point.
 const FOCUSING: f64 = 300.0;
 
+/// How far a logit of minus infinity counts as below the others. In float32, e⁻¹⁰⁴ is 0.
+const IMPOSSIBLE: f64 = 104.0;
+
 /// Halvings of the interval in which an 8-bit L2 or L1 attack looks for the largest change that fits.
 const BISECTIONS: i32 = 12;
 
 /// One descent on one sample, in the device's units.
 pub(super) struct Trial {
     pub origin: Rc<[f32]>,
+    /// NaN where the sample has a missing value, and else 0. It is empty unless the model imputes.
+    pub gaps: Rc<[f32]>,
     pub start: Vec<f32>,
     /// Above 0.
     pub radius: f32,
@@ -36,6 +42,8 @@ pub(super) struct Trial {
     pub rival: Option<usize>,
     pub sharpness: f32,
     pub stage: Stage,
+    /// Whether the points are those of the [`Lattice`], if there is one.
+    pub on_lattice: bool,
     /// What the random numbers of [`Stage::Square`] follow from.
     pub key: f32,
     /// The focus of a blurred gradient in the first step. It doubles when the step size halves.
@@ -61,18 +69,30 @@ pub(super) fn descent<'g>(
     attack: &Settings,
     method: Method,
     space: &Space,
+    lattice: Option<&Lattice>,
     classifier: Function<'g>,
 ) -> Descent<'g> {
     let origin = slot.array(space.len(), |trial| &trial.origin);
     let first_radius = slot.number(|trial| trial.radius);
     let moving_radius = attack.smallest.then(|| slot.step.carry("nearest/radius", first_radius));
     let ball = Ball { center: origin, radius: moving_radius.map_or(first_radius, |radius| *radius) };
-    let region = attack.norm.region(ball, bounds(attack, space, origin));
+    let gaps = space.has_gaps.then(|| slot.array(space.len(), |trial| &trial.gaps));
+    let sides =
+        bounds(attack, space, origin).map(|side| gaps.map_or(side, |gaps| gaps.non_finite().select(origin, side)));
+    let region = attack.norm.region(ball, sides);
     let from = slot.point(space.len(), region);
     // The gradient at the rounded point moves the unrounded one, so that small steps add up.
-    let point = if attack.eight_bit { whole(from.value, region, attack.norm, ball) } else { from.value };
+    let point = match lattice {
+        _ if attack.eight_bit => whole(from.value, region, attack.norm, ball),
+        Some(lattice) => {
+            let on_lattice = slot.number(|trial| f32::from(trial.on_lattice));
+            on_lattice.select(lattice.fill(from.value, attack.norm, ball, sides), from.value)
+        }
+        None => from.value,
+    };
     let input = if attack.eight_bit { point / 255.0 } else { point };
-    let logits = classifier.at(input);
+    let input = gaps.map_or(input, |gaps| input + gaps);
+    let logits = without_minus_infinity(classifier.at(input));
     let Contest { lead, loss, slope } = contest(slot, attack, method, logits);
     let is_wrong = lead.greater(slot.number(|trial| trial.enough));
 
@@ -100,6 +120,10 @@ pub(super) fn descent<'g>(
         Method::Square => input.graph.full(&input.shape(), 0.0),
         _ => classifier.gradient(input, slope, focus) / f64::from(attack.scale()),
     };
+    let gradient = gaps.map_or(gradient, |gaps| gaps.non_finite().select(0.0, gradient));
+    let gradient = if method == Method::Auto { made_finite(gradient) } else { gradient };
+    // The black-box search passes over a point at which the model gives no number.
+    let loss = if method == Method::Square { loss.non_finite().select(f64::from(FAR), loss) } else { loss };
     let nearness = is_wrong.select(distance, f64::from(NOT_WRONG));
     Descent {
         from,
@@ -112,6 +136,21 @@ pub(super) fn descent<'g>(
         outputs: input.graph.concat(&[logits, Norm::Linf.of_rows(gradient)], 1),
         done: Some(is_wrong).filter(|_| !attack.smallest),
     }
+}
+
+/// A class with a probability of 0 is put well below the others, so that leads stay finite.
+fn without_minus_infinity(logits: Value) -> Value {
+    let is_impossible = logits.less(f64::from(-FAR));
+    let lowest = is_impossible.select(f64::from(FAR), logits).minimum(&[1]);
+    is_impossible.select(lowest - IMPOSSIBLE, logits)
+}
+
+/// An infinite slope, as a square root has at 0, becomes as steep as the steepest finite one, and NaN becomes 0.
+fn made_finite(gradient: Value) -> Value {
+    let is_faulty = gradient.non_finite();
+    let steepest = Norm::Linf.of_rows(is_faulty.select(0.0, gradient));
+    let direction = gradient.greater(0.0) - gradient.less(0.0);
+    is_faulty.select(direction * steepest.greater(0.0).select(steepest, 1.0), gradient)
 }
 
 fn contest<'g>(slot: &mut Slot<'g, Trial>, attack: &Settings, method: Method, logits: Value<'g>) -> Contest<'g> {

@@ -143,9 +143,10 @@ fn mistakes_are_named_and_write_nothing() {
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_writes_the_result_so_far() {
+fn ctrl_c_writes_the_result_so_far_beside_a_whole_one() {
     let folder = folder();
     let endless = "--input digits.npz --norm linf --eps 0.001 --steps 10000000 --checkpoint saved";
+    std::fs::write(folder.path().join("a.npy"), "a whole result").unwrap();
     let mut child = command(folder.path(), endless)
         .args(["--out", "a.npy", "--report", "report.json"])
         .stdout(Stdio::null())
@@ -158,7 +159,8 @@ fn ctrl_c_writes_the_result_so_far() {
     }
     assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
     assert_eq!(child.wait().unwrap().code(), Some(130));
-    let (report, points) = (read_report(folder.path()), values(folder.path().join("a.npy")));
+    let (report, points) = (read_report(folder.path()), values(folder.path().join("a.partial.npy")));
+    assert_eq!(std::fs::read(folder.path().join("a.npy")).unwrap(), b"a whole result");
     assert_eq!((&report["interrupted"], &report["samples"]), (&json!(true), &json!(points.len() / 784)));
     assert_near(&[farthest(&points, &digits()[..points.len()])], &[0.001], 1e-6);
 }
@@ -183,8 +185,20 @@ fn classes_come_from_folders_tables_and_names() {
     }
     assert_eq!(labels("--input set --out found/"), json!([1, 2, 0]));
     assert_eq!(values(folder.join("found/two-a.png")), values(folder.join("in/2.png")));
+    for among_the_classes in ["--out set/", "--out set/found/", "--sheet set/one/sheet.png"] {
+        let line = format!("--input set --classes names.txt --norm linf --eps 0 {among_the_classes}");
+        assert_eq!(command(folder, &line).output().unwrap().status.code(), Some(2), "{line}");
+    }
     let report = attack(folder, "--input in/1.png --classes names.txt --norm linf --eps 0.5 --target Seven").1;
     assert_eq!(json!([report["target"], report["results"][0]["classes"]]), json!([7, [7]]));
+}
+
+#[test]
+fn numbered_pictures_come_in_the_order_of_their_numbers() {
+    let folder = folder();
+    let folder = folder.path();
+    std::fs::rename(folder.join("in/0.png"), folder.join("in/10.png")).unwrap();
+    assert_eq!(attack(folder, "--input in --norm linf --eps 0").1["clean_classes"], json!([1, 2, 0]));
 }
 
 #[test]

@@ -71,3 +71,41 @@ fn the_square_search_keeps_to_every_ball() {
         assert_eq!(standing(&run(&attack, &rows(&[[0.5, 0.5]]), None, &Device::cpu())), [1, 0], "{norm:?}");
     }
 }
+
+#[test]
+fn a_radius_is_spent_on_crossing_the_steps_of_a_model_that_rounds() {
+    // Every fourth element lies 0.02 below a threshold, and the others 0.22 below. Crossing the ten near ones takes
+    // √10 · 0.02 = 0.063, although their slope is the smaller.
+    let each = |near: &'static str, far| Vec::from_iter((0..LEN).map(|at| if at % 4 == 0 { near } else { far }));
+    let x: Vec<f32> = each("0.48", "0.28").iter().map(|number| number.parse().unwrap()).collect();
+    let steps = [
+        "m = Mul x 4.; s = Floor m; k = Sub s 1.",
+        "c = Sub x 0.125; m = Div c 0.25; s = Round m; k = Sub s 1.",
+        "s = Greater x 0.5; k = Cast s to=1",
+    ];
+    for step in steps {
+        let weights = each("1.", "1.5").join(",");
+        let model = sketch::model(&format!("input x ?,{LEN}; {step}; n = MatMul k [{weights}]@{LEN},1; y = Sub n 9.5"));
+        for device in devices() {
+            let attack = Attack::new(&model, Norm::L2, [0.06, 0.075]);
+            assert_eq!(
+                standing(&run(&attack, &Tensor::new([1, LEN], x.clone()).unwrap(), None, &device)),
+                [1, 0],
+                "{step}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_infinite_slope_or_an_impossible_class_does_not_end_the_search() {
+    let cases = [
+        "s = Sqrt x; n = MatMul s [1.,1.]@2,1; y = Sub n 1.",
+        // The second class is impossible at the start, and the first one where the attack succeeds.
+        "s = MatMul x [1.,1.]@2,1; b = Greater s 0.4; p = Cast b to=1; q = Sub 1. p; y = Concat q p axis=1",
+    ];
+    for (device, nodes) in devices().iter().flat_map(|device| cases.map(|nodes| (device, nodes))) {
+        let attack = Attack::new(&sketch::model(&format!("input x ?,2; {nodes}")), Norm::Linf, [0.05, 0.2]);
+        assert_eq!(standing(&run(&attack, &rows(&[[0.0, 0.25]]), None, device)), [1, 0], "{nodes}");
+    }
+}

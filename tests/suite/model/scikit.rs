@@ -63,6 +63,26 @@ fn texts_are_fed_by_their_place_and_unknown_ones_are_refused() {
 }
 
 #[test]
+fn a_missing_text_is_filled_in_before_it_is_encoded() {
+    let mut proto = proto(
+        "integers job ?,1; fill = ai.onnx.ml.LabelEncoder [0] keys_int64s=0 values_strings=x; \
+         flag = ai.onnx.ml.LabelEncoder job keys_strings=x values_int64s=1 default_int64=0; gap = Cast flag to=9; \
+         full = Where gap fill job; y = ai.onnx.ml.OneHotEncoder full cats_strings=x",
+    );
+    let graph = proto.graph.as_mut().unwrap();
+    graph.input[0].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = Some(DataType(8));
+    for (node, attribute, texts) in [(0, 1, &["cook"][..]), (1, 0, &[""]), (4, 0, &["clerk", "cook"])] {
+        let attribute = &mut graph.node[node].attribute[attribute];
+        attribute.s = None;
+        attribute.strings = texts.iter().map(|&text| text.into()).collect();
+    }
+    let model = load(&proto);
+    assert_eq!(model.inputs()[0].texts().unwrap(), ["clerk", "cook", ""]);
+    let encoded = model.evaluate().input("job", array("[0,2]@2,1")).run(&devices()[0]).unwrap();
+    assert_eq!(encoded.get("y").unwrap().data(), [1.0, 0.0, 0.0, 1.0]);
+}
+
+#[test]
 fn trees_and_pickles_get_their_way_out() {
     let forest = load(&sketch("input x ?,2; y = TreeEnsembleRegressor x")).evaluate().input("x", array("[1,2]"));
     assert_refused(forest.run(&devices()[0]), ErrorKind::Unsupported, &["no gradient", "MLP"]);

@@ -1,7 +1,7 @@
 //! Linear models and support vector machines.
 
 use crate::error::{Result, ensure};
-use crate::graph::Value;
+use crate::graph::{Table, Value};
 use crate::model::network::{Attribute, Kind};
 use crate::model::ops::Typed;
 use crate::model::ops::call::{Call, budget, size};
@@ -20,7 +20,7 @@ pub(super) fn linear_classifier<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> 
     let scores = linear(c)?;
     let classes = class_labels(c)?.len();
     ensure!(scores.dim(1) == classes, Unsupported, "it has {} scores for {classes} classes", scores.dim(1));
-    classified(c, scores, transformed(c, scores)?)
+    classified(c, first_maximum(scores), transformed(c, scores)?, scores)
 }
 
 fn linear<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
@@ -55,7 +55,27 @@ pub(super) fn svm_classifier<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
         _ if classes == 2 => c.graph.concat(&[-scores, scores], 1),
         _ => scores,
     };
-    classified(c, votes, transformed(c, shown)?)
+    let is_winner = first_maximum(votes);
+    classified(c, is_winner, transformed(c, shown)?, standings(scores, &pairs, is_winner))
+}
+
+/// A score for each class that is highest for the winner of the vote, and has a slope: its lead in its worst duel.
+///
+/// That is positive only for a class that wins all its duels. Where none does, the winner of the vote gets the lead in
+/// the closest duel of all, by which the vote stands.
+fn standings<'g>(duels: Value<'g>, pairs: &[[usize; 2]], is_winner: Value<'g>) -> Value<'g> {
+    let classes = is_winner.dim(1);
+    let each = |class: usize| {
+        let own = pairs.iter().enumerate().filter(|(_, pair)| pair.contains(&class));
+        let signs = own.clone().map(|(_, pair)| if pair[0] == class { 1.0 } else { -1.0 });
+        let picked = duels.resample(1, Table::gather(pairs.len(), own.map(|(duel, _)| Some(duel))));
+        (picked * duels.graph.exact(&[classes - 1], signs.collect())).minimum(&[1])
+    };
+    let worst = duels.graph.concat(&(0..classes).map(each).collect::<Vec<_>>(), 1);
+    if classes == 2 {
+        return worst;
+    }
+    is_winner.select(worst.max(duels.abs().minimum(&[1])), worst).straight_through(worst)
 }
 
 /// `[vectors, pairs]`. The file has a row of coefficients for each of a vector's other classes.
@@ -108,7 +128,7 @@ fn coupled<'g>(chances: Value<'g>, pairs: &[[usize; 2]]) -> Value<'g> {
     let classes = pairs[pairs.len() - 1][1] + 1;
     let spread = |order: fn([usize; 2]) -> [usize; 2]| {
         let cell = |cell: usize| pairs.iter().position(|&pair| order(pair) == [cell / classes, cell % classes]);
-        crate::graph::Table::gather(pairs.len(), (0..classes * classes).map(cell))
+        Table::gather(pairs.len(), (0..classes * classes).map(cell))
     };
     // `beats[i, j]` is the chance of class i against class j.
     let beats = chances.resample(1, spread(|pair| pair)) + (1.0 - chances).resample(1, spread(|[a, b]| [b, a]));
@@ -152,10 +172,21 @@ fn class_labels<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     }
 }
 
-/// A classifier's two results: the label of the first class with the highest `merit`, and `scores`.
-fn classified<'g>(c: &Call<'_, 'g>, merit: Value<'g>, scores: Value<'g>) -> Result<Vec<Typed<'g>>> {
-    let classes = c.graph.range(merit.dim(1));
-    let winner = merit.equal(merit.maximum(&[1])).select(classes, merit.dim(1) as f64).minimum(&[1]);
-    let label = winner.equal(classes).gate(class_labels(c)?).sum(&[1]).reshape(&[merit.dim(0)]);
-    Ok(vec![Typed { value: label, kind: Kind::Integer }, Typed { value: scores, kind: Kind::Float }])
+/// 1 for the first class with the highest `merit` in each row, and else 0.
+fn first_maximum(merit: Value) -> Value {
+    let classes = merit.graph.range(merit.dim(1));
+    merit.equal(merit.maximum(&[1])).select(classes, merit.dim(1) as f64).minimum(&[1]).equal(classes)
+}
+
+/// A classifier's label and the scores that it shows. The `deciding` scores are a third result, which a model has only
+/// if `model/label.rs` asks for it.
+fn classified<'g>(
+    c: &Call<'_, 'g>,
+    is_winner: Value<'g>,
+    shown: Value<'g>,
+    deciding: Value<'g>,
+) -> Result<Vec<Typed<'g>>> {
+    let label = is_winner.gate(class_labels(c)?).sum(&[1]).reshape(&[is_winner.dim(0)]);
+    let float = |value| Typed { value, kind: Kind::Float };
+    Ok(vec![Typed { value: label, kind: Kind::Integer }, float(shown), float(deciding)])
 }

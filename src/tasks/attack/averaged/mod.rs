@@ -44,6 +44,8 @@ pub struct Fooled {
     pub clean_accuracy: f64,
     /// The share that is right with it.
     pub accuracy: f64,
+    /// The number of the class that all samples were aimed at, if there is one.
+    pub target: Option<i64>,
     /// In a targeted attack, the share that is on target.
     pub on_target: Option<f64>,
     /// The name of the attacked input.

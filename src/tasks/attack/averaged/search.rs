@@ -3,8 +3,9 @@
 use super::step::Views;
 use super::{Averaged, Fooled};
 use crate::engine::Device;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::graph::Graph;
+use crate::model::Classes;
 use crate::search::Rng;
 use crate::session::Monitor;
 use crate::tasks::attack::campaign::argmax;
@@ -50,10 +51,15 @@ pub(super) fn search(job: &Averaged, device: &Device, monitor: &mut Monitor) -> 
     check(job, &space)?;
     let graph = Graph::new();
     let (classifier, classes, remark) = space.classifier(&graph, model, attack.class_axis)?;
-    attack.check_targets(classes)?;
+    let known = space.classes(model, classes)?;
+    let mut settled = job.clone();
+    settled.attack.settings = job.attack.aim.settled(attack, &known)?;
+    let (job, attack) = (&settled, &settled.attack.settings);
     let mut data = Arrays::new(&space, &arrays, None, 0)?;
     let samples: Vec<_> = data.read()?.map(|sample| Ok(sample?.values)).collect::<Result<_>>()?;
     samples.iter().try_for_each(|sample| space.check(model, sample))?;
+    ensure!(!samples.iter().flatten().any(|x| x.is_nan()), Unsupported, "an averaged attack takes no missing values");
+    space.check_samples(samples.len())?;
     attack.targets_of(0..samples.len())?;
 
     let is_shared = job.universal || job.patch.is_some();
@@ -73,7 +79,7 @@ pub(super) fn search(job: &Averaged, device: &Device, monitor: &mut Monitor) -> 
     let rng = Rng::new(&[attack.seed]);
     let labels = vec![vec![0; pixels]; samples.len()];
     let mut search = Search { job, views, rows, classes, grid: space.grid, rng, samples, labels };
-    search.label()?;
+    search.label(&known)?;
     let (mut found, mut done, mut counts) = (Vec::new(), 0, [0; 3]);
     for group in groups {
         let change = search.learn(group, monitor)?;
@@ -96,7 +102,17 @@ pub(super) fn search(job: &Averaged, device: &Device, monitor: &mut Monitor) -> 
     let [clean_accuracy, accuracy, on_target] =
         counts.map(|count| count as f64 / (done * draws * pixels).max(1) as f64);
     let (on_target, input) = (attack.is_targeted().then_some(on_target), field.input.name().into());
-    Ok(Fooled { samples: done, draws, clean_accuracy, accuracy, on_target, input, found: Tensor::new(shape, found)? })
+    let target = attack.target.map(|place| known.number(place));
+    Ok(Fooled {
+        samples: done,
+        draws,
+        clean_accuracy,
+        accuracy,
+        target,
+        on_target,
+        input,
+        found: Tensor::new(shape, found)?,
+    })
 }
 
 fn check(job: &Averaged, space: &Space) -> Result<()> {
@@ -122,21 +138,18 @@ fn check(job: &Averaged, space: &Space) -> Result<()> {
 
 impl Search<'_> {
     /// Takes the given labels, or else the model's own answers.
-    fn label(&mut self) -> Result<()> {
+    fn label(&mut self, classes: &Classes) -> Result<()> {
         let (samples, pixels) = (self.samples.len(), self.labels.first().map_or(1, Vec::len));
         let labels = match &self.job.attack.labels {
-            Some(given) => given.clone(),
+            Some(given) => classes.places(given).map_err(|error| error.at("the labels"))?,
             None => self.answers(&(0..samples).collect::<Vec<_>>(), Look::AsGiven)?,
         };
-        let (given, last) = (labels.len(), self.classes - 1);
+        let given = labels.len();
         ensure!(
             given == samples * pixels,
             Shape,
             "there are {given} labels for {samples} samples of {pixels} answers each"
         );
-        if let Some(label) = labels.iter().find(|&&label| label > last) {
-            return Err(error!(Input, "a label is {label}, but the model's classes are 0 to {last}"));
-        }
         self.labels = labels.chunks(pixels).map(<[usize]>::to_vec).collect();
         Ok(())
     }

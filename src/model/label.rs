@@ -1,0 +1,264 @@
+//! A classifier's own `label` output, followed back to the scores that decide it and the classes that it names.
+//!
+//! The scores that a model shows need not decide its label. A support vector machine counts votes, and the columns of
+//! a two-class one even belong to the opposite classes. So each label gets a tensor whose first maximum is that label.
+
+use std::sync::Arc;
+
+use super::TensorInfo;
+use super::network::{Attribute, Kind, Network, Node, Weight};
+use crate::error::Result;
+use crate::graph::{Data, Shared};
+
+/// Operators that hand a label on as it is.
+const CARRIERS: [&str; 7] = ["Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
+
+const SVM: &str = "ai.onnx.ml.SVMClassifier";
+
+/// An output that holds each sample's class.
+#[derive(Clone, Debug)]
+pub(super) struct OwnLabel {
+    pub name: String,
+    /// `None` if the label is made in a way that cannot be followed.
+    pub decision: Option<Decision>,
+    /// The floating-point outputs beside it.
+    pub outputs: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Decision {
+    /// The tensor `[samples, classes]` whose first maximum is at the label's place.
+    pub scores: String,
+    pub stored: Stored,
+    pub shown: Shown,
+}
+
+/// How the model's floating-point outputs stand to its label.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shown {
+    Alike,
+    /// They are a probability for each class, but the likeliest need not be the label.
+    Calibrated,
+    /// They need not even have the classes' order.
+    Apart,
+}
+
+/// What the label is for the class at each place.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Stored {
+    /// The place plus this.
+    From(i64),
+    Numbers(Arc<[i64]>),
+    Texts(Arc<[String]>),
+}
+
+impl Stored {
+    /// The value of each of `count` classes, if there are that many and their values are not simply their places.
+    pub fn values(&self, count: usize) -> Option<Arc<[i64]>> {
+        let values: Arc<[i64]> = match self {
+            Self::From(first) => (0..count as i64).map(|place| first.saturating_add(place)).collect(),
+            Self::Numbers(values) if values.len() == count => values.clone(),
+            Self::Numbers(_) | Self::Texts(_) => return None,
+        };
+        (!values.iter().copied().eq(0..count as i64)).then_some(values)
+    }
+
+    /// The classes that one of a node's attributes lists.
+    fn listed(node: &Node, prefix: &str) -> Option<Self> {
+        node.attributes.iter().filter(|(name, _)| name.starts_with(prefix)).find_map(|(_, value)| match value {
+            Attribute::Texts(texts) => Some(Self::Texts(texts.as_slice().into())),
+            Attribute::Numbers(numbers) if !numbers.is_empty() => Self::whole(numbers),
+            _ => None,
+        })
+    }
+
+    fn whole(numbers: &[f64]) -> Option<Self> {
+        let values = numbers.iter().map(|&number| (number.fract() == 0.0).then_some(number as i64));
+        values.collect::<Option<_>>().map(Self::Numbers)
+    }
+
+    /// After each label has become `factor · label + offset`.
+    fn moved(self, factor: i64, offset: i64) -> Option<Self> {
+        let moved = |value: i64| value.checked_mul(factor)?.checked_add(offset);
+        match self {
+            Self::From(first) if factor == 1 => moved(first).map(Self::From),
+            Self::Numbers(values) => values.iter().copied().map(moved).collect::<Option<_>>().map(Self::Numbers),
+            Self::From(_) | Self::Texts(_) => None,
+        }
+    }
+
+    /// After each label has been taken as a place in `table`.
+    fn through(self, table: Self) -> Option<Self> {
+        let places = match self {
+            Self::From(0) => return Some(table),
+            Self::Numbers(values) => values,
+            Self::From(_) | Self::Texts(_) => return None,
+        };
+        let places = places.iter().map(|&place| usize::try_from(place).ok());
+        match table {
+            Self::Numbers(all) => places.map(|at| all.get(at?).copied()).collect::<Option<_>>().map(Self::Numbers),
+            Self::Texts(all) => places.map(|at| all.get(at?).cloned()).collect::<Option<_>>().map(Self::Texts),
+            Self::From(_) => None,
+        }
+    }
+}
+
+impl OwnLabel {
+    /// The same label in a model whose tensors have other names.
+    pub fn renamed(&self, rename: impl Fn(&String) -> String) -> Self {
+        let decision = self.decision.clone().map(|old| Decision { scores: rename(&old.scores), ..old });
+        Self { name: rename(&self.name), decision, outputs: self.outputs.iter().map(rename).collect() }
+    }
+}
+
+/// Finds the network's label, and adds the nodes that make its scores. Call it while texts are still texts.
+pub(super) fn adopt(mut network: Network) -> Result<Network> {
+    let mut candidates = network.outputs.iter().filter(|output| is_label(&network, output));
+    // Of several labels, none speaks for the model.
+    let (Some(output), None) = (candidates.next(), candidates.next()) else { return Ok(network) };
+    let name = output.name.clone();
+    let decision = decision(&mut network, &name);
+    let outputs = network.outputs.iter().filter(|output| output.is_floating()).map(|output| output.name.clone());
+    network.labels = vec![OwnLabel { name, decision, outputs: outputs.collect() }];
+    network.linked()
+}
+
+/// Other whole numbers among the outputs, such as an encoder's codes, are no classes.
+fn is_label(network: &Network, output: &TensorInfo) -> bool {
+    let name = output.name.to_lowercase();
+    let is_named = ["label", "class", "predict"].iter().any(|word| name.contains(word));
+    let is_listed = || {
+        let is_classifier = |node: &Node| node.op.ends_with("Classifier");
+        way_back(network, &output.name).iter().any(|node| is_classifier(node) || table(network, node).is_some())
+    };
+    !output.is_floating() && (is_named || output.texts.is_some() || is_listed())
+}
+
+/// The nodes that make `label` from one operand each, the last one first. The final one is where the choice is made.
+fn way_back<'n>(network: &'n Network, label: &str) -> Vec<&'n Node> {
+    let before = |node: &&'n Node| {
+        let operand = match node.op.as_str() {
+            op if CARRIERS.contains(&op) => 0,
+            "Not" | "Neg" | "ai.onnx.ml.LabelEncoder" => 0,
+            "Add" | "Sub" | "Mul" => 1 - (0..2).find(|&index| scalar(network, node, index).is_some())?,
+            "Gather" | "ai.onnx.ml.ArrayFeatureExtractor" => table(network, node).map(|_| 1)?,
+            _ => return None,
+        };
+        network.maker(node.inputs.get(operand)?)
+    };
+    std::iter::successors(network.maker(label), before).collect()
+}
+
+fn decision(network: &mut Network, label: &str) -> Option<Decision> {
+    let way = way_back(network, label);
+    let (&chooser, later) = way.split_last()?;
+    let chosen = match chooser.op.as_str() {
+        "ArgMax" | "ArgMin" => Stored::From(0),
+        "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" => Stored::Numbers([0, 1].into()),
+        "Sign" => Stored::Numbers([-1, 1].into()),
+        SVM | "ai.onnx.ml.LinearClassifier" => Stored::listed(chooser, "classlabels")?,
+        _ => return None,
+    };
+    let mut stored = later.iter().rev().try_fold(chosen, |stored, node| after(network, node, stored))?;
+    if stored == Stored::From(0) {
+        // skl2onnx gives a one-against-one classifier's label as a place, and lists the classes only in its ZipMap.
+        let zipped = network.nodes.iter().find(|node| node.op == "ai.onnx.ml.ZipMap");
+        stored = zipped.and_then(|node| Stored::listed(node, "classlabels")).unwrap_or(stored);
+    }
+    let shown = match (chooser.op.as_str(), chooser.attribute("prob_a")) {
+        (SVM, Some(Attribute::Numbers(slopes))) if !slopes.is_empty() => Shown::Calibrated,
+        (SVM | "ArgMin", _) => Shown::Apart,
+        _ => Shown::Alike,
+    };
+    let chooser = chooser.clone();
+    Some(Decision { scores: add_scores(network, &chooser, label)?, stored, shown })
+}
+
+/// What `node` makes of labels that are `stored`.
+fn after(network: &Network, node: &Node, stored: Stored) -> Option<Stored> {
+    match (node.op.as_str(), scalar(network, node, 0), scalar(network, node, 1)) {
+        (op, ..) if CARRIERS.contains(&op) => Some(stored),
+        ("Not", ..) => stored.moved(-1, 1),
+        ("Neg", ..) => stored.moved(-1, 0),
+        ("Add", first, second) => stored.moved(1, first.or(second)?),
+        ("Mul", first, second) => stored.moved(first.or(second)?, 0),
+        ("Sub", Some(first), _) => stored.moved(-1, first),
+        ("Sub", _, Some(second)) => stored.moved(1, second.checked_neg()?),
+        _ => stored.through(table(network, node)?),
+    }
+}
+
+/// The list in which `node` looks a place up.
+fn table(network: &Network, node: &Node) -> Option<Stored> {
+    match node.op.as_str() {
+        "Gather" | "ai.onnx.ml.ArrayFeatureExtractor" => {
+            let name = node.inputs.first()?;
+            let texts = network.texts.get(name).map(|texts| Stored::Texts(texts.as_slice().into()));
+            texts.or_else(|| Stored::whole(&vector(network, name)?))
+        }
+        "ai.onnx.ml.LabelEncoder" => {
+            let keys = node.numbers("keys_int64s")?;
+            let are_places = keys.iter().zip(0..).all(|(&key, place)| key == f64::from(place));
+            Stored::listed(node, "values").filter(|_| are_places)
+        }
+        _ => None,
+    }
+}
+
+fn scalar(network: &Network, node: &Node, operand: usize) -> Option<i64> {
+    match vector(network, node.inputs.get(operand)?)?[..] {
+        [number] if number.fract() == 0.0 => Some(number as i64),
+        _ => None,
+    }
+}
+
+/// The numbers in a weight or a Constant node that has at most one axis.
+fn vector(network: &Network, name: &str) -> Option<Vec<f64>> {
+    let constant = || match &network.maker(name).filter(|node| node.op == "Constant")?.attributes[..] {
+        [(_, Attribute::Tensor(weight))] => Some(weight),
+        _ => None,
+    };
+    let weight = network.weights.get(name).or_else(constant)?.as_ref().ok()?;
+    (weight.shape.len() <= 1).then(|| weight.data.to_f64())
+}
+
+/// Makes the scores behind the choice of `chooser`, and gives their name.
+fn add_scores(network: &mut Network, chooser: &Node, label: &str) -> Option<String> {
+    let first = chooser.inputs.first()?;
+    let mut names = (0..).map(|underscores| format!("{label}{}_scores", "_".repeat(underscores)));
+    let scores = names.find(|name| !network.origins.keys().any(|taken| taken.starts_with(name)))?;
+    let part = |name: &str| format!("{scores}/{name}");
+    let mut nodes = Vec::new();
+    match chooser.op.as_str() {
+        "ArgMax" => return Some(first.clone()),
+        "ArgMin" => nodes.push(node("Neg", &[first], &scores)),
+        SVM | "ai.onnx.ml.LinearClassifier" => {
+            // These two give their scores as a third result, which the standard does not have.
+            let results = &mut network.nodes.iter_mut().find(|node| node.outputs == chooser.outputs)?.outputs;
+            results.resize(2, String::new());
+            results.push(scores.clone());
+        }
+        op => {
+            // The lead of the second class becomes a column, and its negative that of the first.
+            nodes.push(match op {
+                "Sign" => node("Identity", &[first], &part("lead")),
+                "Less" | "LessOrEqual" => node("Sub", &[chooser.inputs.get(1)?, first], &part("lead")),
+                _ => node("Sub", &[first, chooser.inputs.get(1)?], &part("lead")),
+            });
+            let data = Shared::new(Data::Double(vec![-1.0, 1.0]));
+            network.weights.insert(part("shape"), Ok(Weight { shape: vec![2], kind: Kind::Integer, data }));
+            nodes.push(node("Reshape", &[&part("lead"), &part("shape")], &part("second")));
+            nodes.push(node("Neg", &[&part("second")], &part("first")));
+            let mut both = node("Concat", &[&part("first"), &part("second")], &scores);
+            both.attributes.push(("axis".into(), Attribute::Numbers(vec![1.0])));
+            nodes.push(both);
+        }
+    }
+    network.nodes.extend(nodes);
+    Some(scores)
+}
+
+fn node(op: &str, inputs: &[&String], output: &str) -> Node {
+    let inputs = inputs.iter().map(|&name| name.clone()).collect();
+    Node { op: op.into(), inputs, outputs: vec![output.into()], opset: Some(super::builder::OPSET), ..Node::default() }
+}
