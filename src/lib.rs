@@ -39,6 +39,7 @@ pub mod benchmark;
 #[doc(hidden)]
 pub mod cli;
 mod cpu;
+mod doubles;
 mod engine;
 mod error;
 mod gpu;

@@ -9,5 +9,8 @@ pub(crate) const RANK: usize = 16;
 /// Whole numbers up to this are exact in single precision. It bounds every axis that a step indexes or sorts.
 pub(crate) const EXACT: usize = 1 << 24;
 
+/// The same for double precision.
+pub(crate) const EXACT_IN_DOUBLES: f64 = (1u64 << 53) as f64;
+
 /// Iterations of one loop, times those of the loops around it.
 pub(crate) const ITERATIONS: usize = 1 << 20;

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._tables import Frame, columns_of
 
-Array: TypeAlias = NDArray[np.float32]
+# float32, or float64 from a job that ran in it.
+Array: TypeAlias = NDArray[np.floating[Any]]
 Classes: TypeAlias = NDArray[np.int64]
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Frame | ArrayLike
 

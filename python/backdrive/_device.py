@@ -19,13 +19,14 @@ class Device:
 
     Attributes:
         kind: "auto" takes a hardware GPU, else the CPU path. "gpu" takes the best adapter, a software one included.
-        precision: "f16" halves the weights and activations on a GPU that can. "bf16" multiplies in bfloat16 on a
-            processor that can. Any other device stays in "f32".
+        precision: "auto" is "f32", or "f64" for a model that declares doubles and a job with integers above 2**24.
+            "f64" runs on the CPU. "f16" halves the weights and activations on a GPU that can. "bf16" multiplies in
+            bfloat16 on a processor that can. Any other device stays in "f32".
         max_memory: The most bytes that one compiled job may take.
     """
 
     kind: Kind = "auto"
-    precision: Literal["f32", "f16", "bf16"] = "f32"
+    precision: Literal["auto", "f32", "f64", "f16", "bf16"] = "auto"
     max_memory: int | None = None
 
     @property

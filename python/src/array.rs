@@ -27,11 +27,17 @@ impl FromPyObject<'_, '_> for Array {
             return Ok(Self(tensor));
         }
         let given = py.import("numpy")?.call_method1("asarray", (object,))?;
+        let dtype = given.getattr("dtype")?;
+        let is_wide = dtype.getattr("itemsize")?.extract::<usize>()? >= 4 && !dtype.eq("float32")?;
         // `same_kind` refuses text, objects and complex numbers, which a plain cast would turn into wrong values.
-        let floats = given.call_method1("astype", ("float32", "C", "same_kind"))?;
+        let floats = given.call_method1("astype", (if is_wide { "float64" } else { "float32" }, "C", "same_kind"))?;
         let shape: Vec<usize> = floats.getattr("shape")?.extract()?;
-        let data = PyBuffer::<f32>::get(&floats.call_method0("ravel")?)?.to_vec(py)?;
-        Tensor::new(shape, data).map(Self).map_err(exception)
+        let flat = floats.call_method0("ravel")?;
+        let tensor = match is_wide {
+            true => Tensor::from_f64(shape, PyBuffer::<f64>::get(&flat)?.to_vec(py)?),
+            false => Tensor::new(shape, PyBuffer::<f32>::get(&flat)?.to_vec(py)?),
+        };
+        tensor.map(Self).map_err(exception)
     }
 }
 
@@ -43,12 +49,11 @@ fn as_it_is(object: &Bound<PyAny>) -> Option<Tensor> {
         return None;
     }
     let buffer = PyUntypedBuffer::get(object).ok()?;
-    let data = match buffer.format().to_bytes() {
-        b"f" => buffer.as_typed::<f32>().ok()?.to_vec(py).ok()?,
-        b"d" => buffer.as_typed::<f64>().ok()?.to_vec(py).ok()?.into_iter().map(|number| number as f32).collect(),
-        _ => return None,
-    };
-    Tensor::new(buffer.shape(), data).ok()
+    match buffer.format().to_bytes() {
+        b"f" => Tensor::new(buffer.shape(), buffer.as_typed::<f32>().ok()?.to_vec(py).ok()?).ok(),
+        b"d" => Tensor::from_f64(buffer.shape(), buffer.as_typed::<f64>().ok()?.to_vec(py).ok()?).ok(),
+        _ => None,
+    }
 }
 
 impl<'py> IntoPyObject<'py> for Array {
@@ -58,6 +63,11 @@ impl<'py> IntoPyObject<'py> for Array {
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         match self.0.shape() {
+            shape if self.0.is_f64() => {
+                let array = py.import("numpy")?.call_method1("empty", (self.0.data().len(), "float64"))?;
+                PyBuffer::<f64>::get(&array)?.copy_from_slice(py, &self.0.to_f64())?;
+                array.call_method1("reshape", (PyTuple::new(py, shape)?,))
+            }
             // An array without axes gives no buffer.
             [] => floats(py, self.0.data())?.call_method1("reshape", ((),)),
             shape => shaped(py, shape, self.0.data()),

@@ -69,12 +69,17 @@ impl<P: Plan> Plans<P> {
     /// The plan for `arrays`, with them as its inputs.
     fn fed(&mut self, arrays: Arrays) -> Result<&mut P> {
         let kept = self.kept.get_mut().unwrap_or_else(PoisonError::into_inner);
-        if let Some(place) = kept.iter().position(|(first, _)| shapes(first).eq(shapes(&arrays))) {
-            arrays.into_iter().try_for_each(|(name, array)| kept[place].1.replace(&name, array))?;
+        // A plan of the right shapes still refuses integers that decide a shape or a branch, or that need float64.
+        let takes_them = |(first, plan): &mut (Arrays, P)| {
+            shapes(first).eq(shapes(&arrays))
+                && arrays.iter().all(|(name, array)| plan.replace(name, array.clone()).is_ok())
+        };
+        if let Some(place) = kept.iter_mut().position(takes_them) {
             kept[place..].rotate_left(1);
         } else {
+            let plan = P::compile(&self.job, arrays.clone(), &self.device)?;
             kept.drain(..kept.len().saturating_sub(PLANS - 1));
-            kept.push((arrays.clone(), P::compile(&self.job, arrays, &self.device)?));
+            kept.push((arrays, plan));
         }
         let last = kept.len() - 1;
         Ok(&mut kept[last].1)
@@ -138,11 +143,11 @@ impl Goal {
         Ok(Self { plans, example })
     }
 
-    fn __call__<'py>(&mut self, py: Python<'py>, given: &Bound<PyDict>) -> PyResult<(f32, Bound<'py, PyDict>)> {
+    fn __call__<'py>(&mut self, py: Python<'py>, given: &Bound<PyDict>) -> PyResult<(f64, Bound<'py, PyDict>)> {
         let arrays = overlaid(&self.example, given)?;
         let found = detached(py, || self.plans.fed(arrays)?.run())?;
         let gradients = found.iter().map(|(name, gradient)| (name, gradient.cloned().map(Array)));
-        Ok((found.value(), gradients.into_py_dict(py)?))
+        Ok((found.value_f64(), gradients.into_py_dict(py)?))
     }
 }
 
@@ -153,6 +158,9 @@ pub struct Layer {
     arguments: Vec<String>,
     /// Whether the latest plan holds a whole forward pass.
     is_ready: bool,
+    /// The number of the next forward pass, from which its random numbers follow.
+    #[pyo3(get)]
+    next_pass: u32,
 }
 
 #[pymethods]
@@ -160,10 +168,12 @@ impl Layer {
     #[new]
     fn new(model: &Model, device: &Device, arguments: Vec<String>, tensors: Vec<String>) -> Self {
         let job = tensors.into_iter().fold(model.0.evaluate(), Evaluation::tensor);
-        Self { plans: Plans::new(job, device), arguments, is_ready: false }
+        Self { plans: Plans::new(job, device), arguments, is_ready: false, next_pass: 0 }
     }
 
-    fn forward(&mut self, py: Python, arrays: Vec<Array>) -> PyResult<Vec<Array>> {
+    /// With `repeat`, it draws the random numbers of that earlier pass again.
+    #[pyo3(signature = (arrays, repeat = None))]
+    fn forward(&mut self, py: Python, arrays: Vec<Array>, repeat: Option<u32>) -> PyResult<Vec<Array>> {
         self.is_ready = false;
         let (names, given) = (&self.arguments, arrays.len());
         if given != names.len() {
@@ -172,7 +182,8 @@ impl Layer {
             )));
         }
         let arrays = names.iter().cloned().zip(arrays.into_iter().map(Tensor::from)).collect();
-        let results = detached(py, || self.plans.fed(arrays)?.forward())?;
+        let results = detached(py, || self.plans.fed(arrays)?.forward_with_draw(repeat.unwrap_or(self.next_pass)))?;
+        self.next_pass = self.next_pass.wrapping_add(repeat.is_none().into());
         self.is_ready = true;
         Ok(listed(&results))
     }

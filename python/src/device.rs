@@ -18,9 +18,11 @@ pub struct Device(pub backdrive::Device);
 impl Device {
     #[new]
     fn new(py: Python, kind: &str, precision: &str, max_memory: Option<u64>) -> PyResult<Self> {
-        let precisions = [Precision::F32, Precision::F16, Precision::BF16].map(|known| (known.name(), known));
-        let precision = choose("precision", precision, &precisions)?;
-        let device = detached(py, choose("device", kind, &KINDS)?)?.with_precision(precision);
+        let precisions = [Precision::F32, Precision::F16, Precision::BF16, Precision::F64];
+        let choices = [&[("auto", None)], &precisions.map(|known| (known.name(), Some(known)))[..]].concat();
+        let precision = choose("precision", precision, &choices)?;
+        let device = detached(py, choose("device", kind, &KINDS)?)?;
+        let device = precision.into_iter().fold(device, backdrive::Device::with_precision);
         Ok(Self(max_memory.into_iter().fold(device, backdrive::Device::with_max_memory)))
     }
 

@@ -62,7 +62,7 @@ pub(super) fn run(args: Args) -> Result<()> {
             args.profile.for_one(&format!("{name}-{path}")).print(&program, device)?;
             // A ReLU that rounding tips the other way changes the gradient far more than the rounding does.
             let allowed = match device.precision() {
-                Precision::F32 => 2e-2,
+                Precision::F32 | Precision::F64 => 2e-2,
                 Precision::F16 => 0.14,
                 Precision::BF16 => 0.3,
             };

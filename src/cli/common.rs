@@ -73,9 +73,10 @@ pub(super) struct DeviceArgs {
     /// `auto` takes a hardware GPU, unless there is none or the step is tiny; `gpu` takes a software adapter too
     #[arg(long, value_enum, default_value = "auto", help_heading = "Running")]
     device: DeviceChoice,
-    /// Width of the numbers that are multiplied: f16 is for a GPU, and bf16 for the CPU path
-    #[arg(long, value_enum, default_value = "f32", help_heading = "Running")]
-    precision: PrecisionChoice,
+    /// Width of the numbers that are multiplied: f16 is for a GPU, and bf16 and f64 for the CPU path
+    /// [default: f32, or f64 if the model declares doubles or the job has integers above 2^24]
+    #[arg(long, value_enum, help_heading = "Running")]
+    precision: Option<PrecisionChoice>,
     /// The most memory that the job may take, such as 2GiB [default: four fifths of the machine's]
     #[arg(long, value_name = "SIZE", help_heading = "Running")]
     max_memory: Option<ByteSize>,
@@ -93,6 +94,7 @@ pub(super) enum PrecisionChoice {
     F32,
     F16,
     Bf16,
+    F64,
 }
 
 impl PrecisionChoice {
@@ -102,6 +104,7 @@ impl PrecisionChoice {
             Self::F32 => Precision::F32,
             Self::F16 => Precision::F16,
             Self::Bf16 => Precision::BF16,
+            Self::F64 => Precision::F64,
         };
         let device = device.with_precision(wanted);
         if device.precision() != wanted {
@@ -115,24 +118,36 @@ impl PrecisionChoice {
 impl DeviceArgs {
     /// Opens the device, and says which it is unless the user chose the CPU.
     pub fn open(&self) -> Result<Device> {
-        self.open_with(Device::auto)
+        self.open_with(Device::auto, None)
+    }
+
+    /// The same for a job with this model, which may need float64.
+    pub fn open_for_model(&self, model: &Model) -> Result<Device> {
+        self.open_with(Device::auto, model.needs_doubles([]).as_deref())
     }
 
     /// The same, where `auto` also weighs the job's step.
     pub fn open_for(&self, step: &Program) -> Result<Device> {
-        self.open_with(|| Ok(Device::auto()?.or_cpu_for(step)))
+        self.open_with(|| Ok(Device::auto()?.or_cpu_for(step)), step.graph.needs_doubles())
     }
 
-    fn open_with(&self, auto: impl FnOnce() -> Result<Device>) -> Result<Device> {
+    fn open_with(&self, auto: impl FnOnce() -> Result<Device>, why_doubles: Option<&str>) -> Result<Device> {
+        let is_in_doubles = self.precision.map_or(why_doubles.is_some(), |chosen| chosen == PrecisionChoice::F64);
         let device = match self.device {
+            _ if is_in_doubles => Device::cpu(),
             DeviceChoice::Auto => auto()?,
             DeviceChoice::Gpu => Device::gpu()?,
             DeviceChoice::Cpu => Device::cpu(),
         };
-        if self.device != DeviceChoice::Cpu {
+        if self.device != DeviceChoice::Cpu && !is_in_doubles {
             notice(format_args!("running on {}", describe(&device)));
         }
-        let device = self.precision.apply(device);
+        if self.precision == Some(PrecisionChoice::F64) {
+            notice("the job runs in float64, on the CPU");
+        }
+        let device = self.precision.into_iter().fold(device, |device, precision| precision.apply(device));
+        let (device, said) = why_doubles.map_or((device.clone(), None), |reason| device.for_doubles(reason));
+        said.into_iter().for_each(notice);
         Ok(match self.max_memory {
             Some(size) => device.with_max_memory(size.as_u64()),
             None => device,

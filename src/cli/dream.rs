@@ -62,7 +62,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     dream = args.octaves.into_iter().fold(dream, Dream::octaves);
     dream = args.lr.into_iter().fold(dream, Dream::learning_rate);
 
-    let (device, start) = (args.common.device.open()?, Instant::now());
+    let (device, start) = (args.common.device.open_for_model(&model)?, Instant::now());
     let dreamed = dream.run_with(&device, &mut args.checkpoint.monitor()?)?;
     let fields = json!({
         "layer": args.layer,

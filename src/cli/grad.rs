@@ -10,7 +10,7 @@ use super::profile::ProfileArgs;
 use super::{output, terminal};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::{Differentiation, Tensor};
+use crate::{Differentiation, Precision, Tensor};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -62,7 +62,9 @@ pub(super) fn run(args: Args) -> Result<()> {
 
     let start = Instant::now();
     let gradients = job.run_with(&device, &mut terminal::monitor())?;
-    let fields = json!({ "goal": gradients.value(), "seconds": start.elapsed().as_secs_f64() });
+    let is_in_doubles = device.precision() == Precision::F64;
+    let goal = if is_in_doubles { json!(gradients.value_f64()) } else { json!(gradients.value()) };
+    let fields = json!({ "goal": goal, "seconds": start.elapsed().as_secs_f64() });
     let or_zeros = |(name, shape): (_, Vec<usize>)| {
         Ok((name, gradients.get(name).cloned().map_or_else(|| Tensor::full(shape, 0.0), Ok)?))
     };

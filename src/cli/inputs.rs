@@ -78,8 +78,7 @@ impl InputArgs {
             }
         }
         let mut names = HashSet::new();
-        for (name, array) in &arrays {
-            tables::check_resolution(model, name, array);
+        for (name, _) in &arrays {
             ensure!(names.insert(name), Options, "--input gives the array `{name}` twice");
         }
         Ok(arrays)

@@ -41,7 +41,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         }
     }
     // A model that cannot run is still worth inspecting.
-    if let Err(error) = costs(&model, &tensors, given, &args.device.open()?) {
+    if let Err(error) = costs(&model, &tensors, given, &args.device.open_for_model(&model)?) {
         notice(format_args!("the cost is not known: {error}"));
     }
     Ok(())

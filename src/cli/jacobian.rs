@@ -36,7 +36,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let shapes: Vec<_> = shapes.iter().map(|(name, shape)| (name.as_str(), &shape[..])).collect();
     args.common.out.iter().try_for_each(|out| output::check_fits(out, &model, &shapes))?;
 
-    let (device, start) = (args.common.device.open()?, Instant::now());
+    let (device, start) = (args.common.device.open_for_model(&model)?, Instant::now());
     let arrays = jacobian.run_with(&device, &mut terminal::monitor())?;
     if terminal::interrupted() {
         terminal::notice("the rows that were not reached hold NaN");

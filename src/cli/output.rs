@@ -92,11 +92,19 @@ pub(super) fn as_pictures(model: &Model, name: &str, shape: &[usize]) -> Option<
     (shape[layout.axes()[0]] <= 4 && !shape.contains(&0)).then_some((shape, layout))
 }
 
+/// A float64 result to 15 significant digits.
+fn long_number(value: f64) -> String {
+    let rounded: f64 = format!("{value:.14e}").parse().unwrap_or(value);
+    if rounded == 0.0 || (1e-4..1e15).contains(&rounded.abs()) { format!("{rounded}") } else { format!("{rounded:e}") }
+}
+
 /// Prints a line for each array: its values if they are few, else their range and mean.
 pub(super) fn summarize(arrays: &[(&str, Tensor)]) -> Result<()> {
     arrays.iter().try_for_each(|(name, array)| {
         let values = array.data();
-        let text = if values.len() <= SHOWN {
+        let text = if values.len() <= SHOWN && array.is_f64() {
+            array.to_f64().iter().map(|&value| long_number(value)).collect::<Vec<_>>().join(" ")
+        } else if values.len() <= SHOWN {
             values.iter().map(|&value| number(value)).collect::<Vec<_>>().join(" ")
         } else {
             let low = values.iter().copied().fold(f32::INFINITY, f32::min);

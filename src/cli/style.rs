@@ -84,7 +84,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let out = painting::out(&args.common, "styled")?;
     let (model, style) = job(&args)?;
     check_files(&args, &model, &out)?;
-    let (device, start) = (args.common.device.open()?, Instant::now());
+    let (device, start) = (args.common.device.open_for_model(&model)?, Instant::now());
     let mut monitor = args.checkpoint.monitor()?;
     let styled = match &args.frames {
         None => style.run_with(&device, &mut monitor)?,

@@ -7,7 +7,7 @@ use super::inputs::{nameless, only_input};
 use super::terminal::notice;
 use crate::error::{Result, ensure, error};
 use crate::table::{excerpt, one_of};
-use crate::{Model, Table, Tensor, TensorInfo, io, limits};
+use crate::{Model, Table, Tensor, TensorInfo, io};
 
 pub(super) fn is_table(path: &Path) -> bool {
     matches!(io::extension(path).as_str(), "csv" | "tsv")
@@ -145,9 +145,9 @@ pub(super) fn typed(model: &Model, name: &str, text: &Path) -> Result<Option<Ten
     let Some(text) = text.to_str().filter(|_| !text.exists()) else { return Ok(None) };
     let input = model.input(name).ok();
     let words = text.trim_matches(['[', ']']).split(',').map(str::trim);
-    let values: Vec<f32> = match input.and_then(TensorInfo::texts) {
+    let values: Vec<f64> = match input.and_then(TensorInfo::texts) {
         Some(texts) if !is_table(text.as_ref()) => {
-            words.map(|word| one_of(word, texts).map(|place| place as f32)).collect::<Result<_>>()?
+            words.map(|word| one_of(word, texts).map(|place| place as f64)).collect::<Result<_>>()?
         }
         _ => match words.map(str::parse).collect() {
             Ok(values) => values,
@@ -164,27 +164,5 @@ pub(super) fn typed(model: &Model, name: &str, text: &Path) -> Result<Option<Ten
         }
         None => whole_shape(input, len).unwrap_or(if len == 1 && input.is_none() { Vec::new() } else { vec![len] }),
     };
-    Tensor::new(shape, values).map(Some)
-}
-
-/// Says so if float32 has lost the differences in an array for an input that is declared as float64.
-pub(super) fn check_resolution(model: &Model, name: &str, array: &Tensor) {
-    /// The fewest steps of float32 over which a feature's values may spread.
-    const STEPS: f32 = 1000.0;
-    if !model.input(name).is_ok_and(TensorInfo::is_double) || array.data().is_empty() {
-        return;
-    }
-    let features = array.data().len() / array.shape().first().copied().unwrap_or(1);
-    let is_coarse = |feature: &usize| {
-        let values = || array.data()[*feature..].iter().step_by(features).copied();
-        let (low, high) = (values().fold(f32::INFINITY, f32::min), values().fold(f32::NEG_INFINITY, f32::max));
-        let size = high.max(-low);
-        high - low < STEPS * f32::EPSILON * size && (high > low || size > limits::EXACT as f32)
-    };
-    if let Some(feature) = (0..features).find(is_coarse) {
-        notice(format_args!(
-            "`{name}` is declared as float64, but is computed in float32, which blurs the differences in its feature \
-             {feature}; subtract their offset before the model"
-        ));
-    }
+    Tensor::from_f64(shape, values).map(Some)
 }

@@ -27,7 +27,7 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
         Processor::Gpu(gpu) => (gpu.profile.bindings, gpu.profile.binding_bytes / 4 / 16 * 15),
     };
     let (half, [scaled, optimized, cut]): (_, [Graph; 3]) = (device.precision() == Precision::F16, Default::default());
-    let program = &mut promises::logged(program);
+    let program = &mut promises::logged(program, device.precision());
     let steps = program.graph.steps_taken();
     if program.graph.reachable(&program.roots()).contains(&steps.id) {
         program.update(steps, steps + 1.0);

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::in_doubles::Doubles;
 use super::{Allowance, fork};
 use crate::cpu::Vectors;
 use crate::error::Result;
@@ -9,7 +10,7 @@ use crate::gpu::{self, Gpu, Hardware};
 use crate::host::{Pool, ProcessBound};
 use crate::plan::Format;
 
-/// The width of the numbers that a job multiplies. Sums, state and results are always in single precision.
+/// The width of the numbers that a job multiplies. Sums, state and results are never below single precision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
@@ -20,15 +21,18 @@ pub enum Precision {
     F16,
     /// On the CPU path: the operands of large products are rounded to bfloat16.
     BF16,
+    /// Double precision throughout, on the CPU. A job that needs it gets it, unless another precision was chosen.
+    F64,
 }
 
 impl Precision {
-    /// `f32`, `f16` or `bf16`.
+    /// `f32`, `f16`, `bf16` or `f64`.
     pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
             Self::F16 => "f16",
             Self::BF16 => "bf16",
+            Self::F64 => "f64",
         }
     }
 }
@@ -69,6 +73,7 @@ pub struct Device {
     pub(super) processor: Processor,
     pub(super) max_memory: Option<u64>,
     pub(super) fuse: bool,
+    pub(super) doubles: Doubles,
     /// Whether every buffer is filled with NaN before the kernel that writes it, so that what it misses shows.
     #[cfg(test)]
     pub(super) poisons: bool,
@@ -123,15 +128,22 @@ impl Device {
             processor,
             max_memory: None,
             fuse: true,
+            doubles: Doubles::WhereNeeded,
             #[cfg(test)]
             poisons: false,
             passed_over: None,
         }
     }
 
-    /// Sets the precision, if the device has it; [`precision`](Self::precision) tells.
+    /// Sets the precision, if the device has it; [`precision`](Self::precision) tells. `F64` gives the CPU path.
+    ///
+    /// Without this call, jobs run in `F32`, or in `F64` if the model declares doubles or the job has integers above 2²⁴.
     #[must_use]
     pub fn with_precision(mut self, precision: Precision) -> Self {
+        if precision == Precision::F64 {
+            return self.in_doubles();
+        }
+        self.doubles = Doubles::Never;
         match &mut self.processor {
             Processor::Cpu(vectors) => *vectors = vectors.with_bf16(precision == Precision::BF16),
             Processor::Gpu(gpu) => {
@@ -153,6 +165,7 @@ impl Device {
         match &self.processor {
             Processor::Cpu(vectors) => {
                 let instructions = vectors.bf16.map_or(vectors.name(), |multiplier| multiplier.name());
+                let instructions = if self.doubles == Doubles::Always { "float64" } else { instructions };
                 match Pool::current().threads() {
                     1 => format!("CPU ({instructions}, 1 thread)"),
                     threads => format!("CPU ({instructions}, {threads} threads)"),
@@ -179,6 +192,7 @@ impl Device {
     /// The precision that jobs really get: `F32` where the device lacks the one that was asked for.
     pub fn precision(&self) -> Precision {
         match &self.processor {
+            _ if self.doubles == Doubles::Always => Precision::F64,
             Processor::Gpu(gpu) if gpu.profile.weights == Format::F16 => Precision::F16,
             Processor::Cpu(vectors) if vectors.bf16.is_some() => Precision::BF16,
             _ => Precision::F32,

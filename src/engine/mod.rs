@@ -4,6 +4,7 @@ mod allowance;
 mod compile;
 mod device;
 mod fork;
+mod in_doubles;
 mod promises;
 mod state;
 #[cfg(test)]
@@ -33,7 +34,7 @@ use crate::host::ProcessBound;
 use crate::passes::LOSS_SCALE;
 use crate::plan::Slot;
 use crate::tensor::Tensor;
-use crate::{cpu, gpu};
+use crate::{cpu, doubles, gpu};
 
 /// One kernel's share of a step.
 #[cfg(feature = "cli")]
@@ -47,6 +48,7 @@ pub(crate) struct KernelTime {
 
 enum Executor {
     Cpu(cpu::Executor),
+    Doubles(Box<doubles::Executor>),
     Gpu(ProcessBound<Box<gpu::Executor>>),
 }
 
@@ -54,7 +56,7 @@ impl Executor {
     /// Fails in a forked child, unless this is the CPU path.
     fn check_process(&self) -> Result<()> {
         match self {
-            Self::Cpu(_) => Ok(()),
+            Self::Cpu(_) | Self::Doubles(_) => Ok(()),
             Self::Gpu(executor) => fork::check(executor),
         }
     }
@@ -90,12 +92,18 @@ pub(crate) struct Machine {
 impl Machine {
     /// What `program` would take, without allocating it.
     pub fn cost(program: &Program, device: &Device) -> Result<Cost> {
+        if device.runs_in_doubles(program.graph) {
+            return Cost::in_doubles(program);
+        }
         Cost::new(&compile::plan(program, device)?.0, device)
     }
 
     /// The plan and, on a GPU, its shaders, as the names and texts of files.
     #[cfg(any(test, feature = "cli"))]
     pub fn describe(program: &Program, device: &Device) -> Result<Vec<(String, String)>> {
+        if device.runs_in_doubles(program.graph) {
+            return Ok(vec![("plan.txt".into(), in_doubles::executor(program)?.operations().join("\n") + "\n")]);
+        }
         let plan = compile::plan(program, device)?.0;
         let mut files = vec![("plan.txt".into(), plan.to_string())];
         if let Processor::Gpu(gpu) = &device.processor {
@@ -106,6 +114,9 @@ impl Machine {
 
     /// Fails with `OutOfMemory`, before allocating, if the program needs more than the device allows.
     pub fn compile(program: &Program, device: &Device) -> Result<Self> {
+        if device.runs_in_doubles(program.graph) {
+            return Self::in_doubles(program, device);
+        }
         let (plan, parts) = compile::plan(program, device)?;
         let fits = |bytes: usize| {
             let allowance = device.allowance(bytes as u64);
@@ -146,17 +157,22 @@ impl Machine {
             step_writes: plan.step.iter().flat_map(|kernel| kernel.writes()).collect(),
             unscaled: true,
             stateless: program.updates.is_empty(),
-            promises: Promises::of(program),
+            promises: Promises::of(program, device.precision()),
             promises_kept: AtomicBool::new(true),
             #[cfg(feature = "cli")]
             kernels: kernels.collect(),
         };
+        machine.write_starts(program)?;
+        Ok(machine)
+    }
+
+    fn write_starts(&mut self, program: &Program) -> Result<()> {
         for (input, start) in &program.inputs {
             if let Some(start) = start {
-                machine.write(program.graph.value(*input).port(), start.data())?;
+                self.write_tensor(program.graph.value(*input).port(), start)?;
             }
         }
-        Ok(machine)
+        Ok(())
     }
 
     /// Every input, in a fixed order. Together they are the whole state of a run.
@@ -165,7 +181,6 @@ impl Machine {
     }
 
     /// Sets every input to zeros. A broken promise is forgotten with them.
-    #[allow(dead_code)]
     pub fn clear(&mut self) -> Result<()> {
         self.inputs().into_iter().try_for_each(|port| {
             let len = place(&self.ports, port)?.shape.iter().product();
@@ -183,6 +198,15 @@ impl Machine {
         Ok(())
     }
 
+    /// [`write`](Self::write), which keeps the array's float64 values if the machine can.
+    pub fn write_tensor(&mut self, port: Port, tensor: &Tensor) -> Result<()> {
+        self.write(port, tensor.data())?;
+        if let Executor::Doubles(executor) = &mut self.executor {
+            executor.write(place(&self.ports, port)?.pieces[0].0, tensor.to_f64().into());
+        }
+        Ok(())
+    }
+
     fn store(&mut self, port: Port, mut data: &[f32]) -> Result<()> {
         self.executor.check_process()?;
         let Place { shape, pieces } = place(&self.ports, port)?;
@@ -191,6 +215,7 @@ impl Machine {
             self.stale |= self.setup_reads.contains(&slot);
             match &mut self.executor {
                 Executor::Cpu(executor) => executor.write(slot, &data[..len]),
+                Executor::Doubles(executor) => executor.write(slot, data.iter().copied().map(f64::from).collect()),
                 Executor::Gpu(executor) => executor.write(slot, &data[..len])?,
             }
             data = &data[len..];
@@ -230,6 +255,7 @@ impl Machine {
         self.promises_kept.store(false, Relaxed);
         match &mut self.executor {
             Executor::Cpu(executor) => executor.run(setup, steps),
+            Executor::Doubles(executor) => executor.run(setup, steps)?,
             Executor::Gpu(executor) => executor.submit(setup, steps)?,
         }
         Ok(())
@@ -247,11 +273,14 @@ impl Machine {
     fn fetch(&self, port: Port) -> Result<Tensor> {
         self.executor.check_process()?;
         let Place { shape, pieces } = place(&self.ports, port)?;
-        let read = |&(slot, len): &(Slot, usize)| match &self.executor {
-            Executor::Cpu(executor) => Ok(executor.read(slot, len)),
-            Executor::Gpu(executor) => executor.read(slot, len),
+        let pieces = match &self.executor {
+            Executor::Cpu(executor) => pieces.iter().map(|&(slot, len)| executor.read(slot, len)).collect(),
+            Executor::Doubles(executor) => return Tensor::from_f64(shape.clone(), executor.read(pieces[0].0)),
+            Executor::Gpu(executor) => {
+                pieces.iter().map(|&(slot, len)| executor.read(slot, len)).collect::<Result<_>>()?
+            }
         };
-        joined(shape.clone(), pieces.iter().map(read).collect::<Result<_>>()?)
+        joined(shape.clone(), pieces)
     }
 
     /// Reads without blocking the calling thread. The future holds what the port has after the steps so far.
@@ -305,6 +334,7 @@ impl Machine {
         while runs.len() < 3 || runs.len() < 101 && start.elapsed().as_secs_f64() < 1.0 {
             runs.push(match &mut self.executor {
                 Executor::Cpu(executor) => executor.time_step(),
+                Executor::Doubles(_) => return Err(error!(Options, "a job in float64 has no kernels to time")),
                 Executor::Gpu(executor) => executor.time_step()?,
             });
         }
@@ -339,7 +369,7 @@ impl Machine {
     }
 
     fn restore(&mut self, state: &[(Port, Tensor)]) -> Result<()> {
-        state.iter().try_for_each(|(port, tensor)| self.write(*port, tensor.data()))
+        state.iter().try_for_each(|(port, tensor)| self.write_tensor(*port, tensor))
     }
 }
 

@@ -5,8 +5,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::Precision;
 use crate::error::Result;
-use crate::graph::{Node, Op, Port, Program, Promise, Value};
+use crate::graph::{Bound, Node, Op, Port, Program, Promise, Value};
 
 /// No other input has a slot near this: the loss scale's lie at the half, and all others at the ends.
 const SLOT: usize = usize::MAX / 4;
@@ -20,8 +21,8 @@ pub(super) struct Promises(Arc<[Arc<Promise>]>);
 
 impl Promises {
     /// `None` if the program makes none.
-    pub fn of(program: &Program) -> Option<Self> {
-        let all: Arc<[_]> = promised(program).into_iter().map(|(_, promise)| promise).collect();
+    pub fn of(program: &Program, precision: Precision) -> Option<Self> {
+        let all: Arc<[_]> = promised(program, precision).into_iter().map(|(_, promise)| promise).collect();
         (!all.is_empty()).then_some(Self(all))
     }
 
@@ -37,11 +38,11 @@ impl Promises {
 }
 
 /// `program` with the records that keep the log.
-pub(super) fn logged<'g>(program: &Program<'g>) -> Program<'g> {
+pub(super) fn logged<'g>(program: &Program<'g>, precision: Precision) -> Program<'g> {
     let graph = program.graph;
     let roots: Vec<_> = program.roots().into_iter().map(|id| graph.value(id)).collect();
     let mut logged = program.with_roots(graph, &roots);
-    let all = promised(program);
+    let all = promised(program, precision);
     for (position, (value, promise)) in all.iter().enumerate() {
         let log = Node { op: Op::Input(SLOT), operands: Vec::new(), shape: vec![all.len()], constant: false };
         let [low, high] = promise.range();
@@ -54,10 +55,17 @@ pub(super) fn logged<'g>(program: &Program<'g>) -> Program<'g> {
     logged
 }
 
-fn promised<'g>(program: &Program<'g>) -> Vec<(Value<'g>, Arc<Promise>)> {
+fn promised<'g>(program: &Program<'g>, precision: Precision) -> Vec<(Value<'g>, Arc<Promise>)> {
     let nodes = program.graph.reachable(&program.roots()).into_iter().map(|id| program.graph.value(id));
     let nodes: Vec<_> = nodes.flat_map(|node| [vec![node], node.inner_promises()].concat()).collect();
     let mut seen = HashSet::new();
     let nodes = nodes.into_iter().filter(|node| seen.insert(node.id));
-    nodes.filter_map(|node| if let Op::Promised(promise) = node.op() { Some((node, promise)) } else { None }).collect()
+    let promise = |node: Value| match node.op() {
+        Op::Promised(promise) if promise.bound == Bound::Exact && precision == Precision::F64 => {
+            Some(Arc::new(Promise { place: promise.place.clone(), bound: Bound::ExactInDoubles }))
+        }
+        Op::Promised(promise) => Some(promise),
+        _ => None,
+    };
+    nodes.filter_map(|node| Some((node, promise(node)?))).collect()
 }

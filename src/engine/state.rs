@@ -15,10 +15,29 @@ pub(crate) type State = BTreeMap<String, Tensor>;
 const LOSS_SCALE_NAMES: [&str; LOSS_SCALE.len()] =
     ["loss_scale/exponent", "loss_scale/fallen", "loss_scale/was_in_range"];
 
+/// State is kept as float32. A float64 value is the sum of its rounding and two remainders, whose names begin so.
+const REMAINDERS: [&str; 2] = ["float64/second/", "float64/third/"];
+
+/// What rounding to float32 takes from each value.
+fn remainder(tensor: &Tensor) -> Result<Tensor> {
+    let lost = |(&exact, &rounded): (&f64, &f32)| if rounded.is_finite() { exact - f64::from(rounded) } else { 0.0 };
+    Tensor::from_f64(tensor.shape(), tensor.to_f64().iter().zip(tensor.data()).map(lost).collect::<Vec<_>>())
+}
+
 impl Machine {
     pub fn state(&self) -> Result<State> {
         let named = self.names.iter().map(|(name, port)| (name.as_str(), *port));
-        named.chain(self.loss_scale()).map(|(name, port)| Ok((name.into(), self.read(port)?))).collect()
+        let mut state = State::new();
+        for (name, port) in named.chain(self.loss_scale()) {
+            let value = self.read(port)?;
+            let mut part = value.clone();
+            for prefix in REMAINDERS.iter().filter(|_| value.is_f64()) {
+                part = remainder(&part)?;
+                state.insert(format!("{prefix}{name}"), part.rounded());
+            }
+            state.insert(name.into(), value.rounded());
+        }
+        Ok(state)
     }
 
     /// Fails with `Checkpoint` unless `state` has exactly the program's names, each with its shape.
@@ -30,12 +49,21 @@ impl Machine {
             let saved = state.get(name).ok_or_else(|| error!(Checkpoint, "it has no `{name}`"))?;
             let shape = &place(&self.ports, port)?.shape;
             ensure!(saved.shape() == shape, Checkpoint, "its `{name}` has shape {:?}, not {shape:?}", saved.shape());
-            writes.push((port, saved));
+            if !self.is_in_doubles() {
+                writes.push((port, saved.clone()));
+                continue;
+            }
+            let mut values = saved.to_f64().into_owned();
+            for remainder in REMAINDERS.iter().filter_map(|prefix| state.get(&format!("{prefix}{name}"))) {
+                ensure!(remainder.shape() == shape, Checkpoint, "the parts of its `{name}` differ in shape");
+                values.iter_mut().zip(remainder.data()).for_each(|(value, &part)| *value += f64::from(part));
+            }
+            writes.push((port, Tensor::from_f64(shape.clone(), values)?));
         }
-        for name in state.keys().filter(|name| !name.starts_with("loss_scale/")) {
+        for name in state.keys().filter(|name| !name.starts_with("loss_scale/") && !name.starts_with("float64/")) {
             ensure!(self.names.iter().any(|(own, _)| own == name), Checkpoint, "the job has no `{name}`");
         }
-        writes.into_iter().try_for_each(|(port, saved)| self.write(port, saved.data()))
+        writes.into_iter().try_for_each(|(port, saved)| self.write_tensor(port, &saved))
     }
 
     fn loss_scale(&self) -> impl Iterator<Item = (&str, Port)> {

@@ -22,6 +22,8 @@ pub(crate) enum Bound {
     Start { span: usize, len: usize },
     /// Whole numbers that single precision tells from their neighbours.
     Exact,
+    /// The same for double precision.
+    ExactInDoubles,
     /// Flags that are 1 where a value is none of an encoder's categories.
     KnownCategory,
 }
@@ -34,6 +36,7 @@ impl Promise {
             Bound::Start { span, len } => [0.0, len as f64 - span as f64],
             Bound::KnownCategory => [0.0, 0.0],
             Bound::Exact => [1.0 - limits::EXACT as f64, limits::EXACT as f64 - 1.0],
+            Bound::ExactInDoubles => [1.0 - limits::EXACT_IN_DOUBLES, limits::EXACT_IN_DOUBLES - 1.0],
         }
     }
 
@@ -52,7 +55,11 @@ impl Promise {
             Bound::KnownCategory => error!(Input, "a value is none of the categories that the encoder was fitted on")
                 .hint("check the input that it comes from"),
             Bound::Exact => error!(Limit, "the integer {number} is past the limit of {high} for exact division")
-                .hint("integers that depend on an input are float32; compute this one outside the model"),
+                .hint("the job runs in float32; ask for the precision f64"),
+            Bound::ExactInDoubles => {
+                error!(Limit, "the integer {number} is past the limit of {high} for exact division")
+                    .hint("integers that depend on an input are float64 at most; compute this one outside the model")
+            }
         };
         Err(error.at(&self.place))
     }

@@ -16,7 +16,7 @@ mod table;
 mod view;
 mod window;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -60,6 +60,7 @@ pub(crate) struct Graph {
     nodes: RefCell<Vec<Rc<Node>>>,
     known: RefCell<HashMap<Rc<Node>, Id>>,
     misfit: RefCell<Option<Error>>,
+    why_doubles: OnceCell<String>,
 }
 
 /// A node, with the graph that further nodes are added to.
@@ -77,6 +78,16 @@ impl Graph {
     /// Reports, and forgets, the first misfit since the last check.
     pub fn check(&self) -> Result<()> {
         self.misfit.take().map_or(Ok(()), Err)
+    }
+
+    /// Notes that float32 cannot carry what this graph computes. The first reason is kept.
+    pub fn require_doubles(&self, reason: String) {
+        self.why_doubles.get_or_init(|| reason);
+    }
+
+    /// Why the graph's programs should run in float64, if they should.
+    pub fn needs_doubles(&self) -> Option<&str> {
+        self.why_doubles.get().map(String::as_str)
     }
 
     /// A new input. Its slot is its id in this graph, and stays the same through rewrites.
@@ -100,6 +111,9 @@ impl Graph {
 
     pub fn constant(&self, tensor: &Tensor) -> Value<'_> {
         match *tensor.data() {
+            _ if tensor.is_f64() && self.needs_doubles().is_some() => {
+                self.exact(tensor.shape(), tensor.to_f64().into())
+            }
             [value] => self.full(tensor.shape(), value.into()),
             _ => self.leaf(Op::Constant(Shared::new(Data::Single(tensor.shared_data()))), tensor.shape()),
         }

@@ -231,7 +231,7 @@ impl RowFunc {
     }
 }
 
-/// A constant's values. Weights are single; integers are double, which keeps shape arithmetic exact.
+/// A constant's values. Weights are single unless their file has doubles. Integers are double, which keeps them exact.
 pub(crate) enum Data {
     Single(Arc<Vec<f32>>),
     Double(Vec<f64>),

@@ -10,6 +10,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::npy::{self, ArrayReader};
 use super::{Contents, unreadable};
 use crate::error::{Result, ensure, error};
+use crate::tensor::Tensor;
 
 /// Arrays in one `.npz` file.
 const ARRAYS: usize = 10_000;
@@ -122,19 +123,42 @@ fn place(name: &str) -> String {
 pub(crate) struct ArrayStream<'a> {
     pub name: &'a str,
     pub shape: &'a [usize],
-    pub values: Box<dyn Iterator<Item = io::Result<f32>> + 'a>,
+    pub values: Values<'a>,
+}
+
+pub(crate) enum Values<'a> {
+    Single(Box<dyn Iterator<Item = io::Result<f32>> + 'a>),
+    Double(Box<dyn Iterator<Item = io::Result<f64>> + 'a>),
+}
+
+impl<'a> Values<'a> {
+    pub fn of(array: &'a Tensor) -> Self {
+        match array.doubles() {
+            Some(doubles) => Self::Double(Box::new(doubles.iter().copied().map(Ok))),
+            None => Self::Single(Box::new(array.data().iter().copied().map(Ok))),
+        }
+    }
+
+    /// The next value, in the fewest digits that tell it from its neighbours.
+    pub(super) fn next_text(&mut self) -> Option<io::Result<String>> {
+        Some(match self {
+            Self::Single(values) => values.next()?.map(|value| value.to_string()),
+            Self::Double(values) => values.next()?.map(|value| value.to_string()),
+        })
+    }
 }
 
 /// Entries are named as `numpy.savez` names them, so that `numpy.load` gives each name back, slashes included.
 pub(super) fn write_npz(file: impl Write + Seek, arrays: Vec<ArrayStream>) -> io::Result<()> {
     let mut archive = ZipWriter::new(file);
-    for ArrayStream { name, shape, values } in arrays {
-        let bytes = shape.iter().fold(4u64, |bytes, &len| bytes.saturating_mul(len as u64));
+    for ArrayStream { name, shape, mut values } in arrays {
+        let bytes_each = if matches!(values, Values::Double(_)) { 8u64 } else { 4 };
+        let bytes = shape.iter().fold(bytes_each, |bytes, &len| bytes.saturating_mul(len as u64));
         let large = bytes >= (u32::MAX - npy::HEADER_BYTES).into();
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(large);
         archive.start_file(format!("{name}.npy"), options)?;
         let mut entry = BufWriter::new(&mut archive);
-        npy::write(&mut entry, shape, values)?;
+        npy::write(&mut entry, shape, &mut values)?;
         entry.flush()?;
     }
     archive.finish()?;

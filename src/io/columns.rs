@@ -34,8 +34,8 @@ pub(super) fn write(path: &Path, arrays: &mut [ArrayStream]) -> Result<()> {
     };
     let header: Vec<_> = arrays.iter().zip(&widths).flat_map(names).collect();
     let row = |_| {
-        let values = arrays.iter_mut().zip(&widths).flat_map(|(array, &width)| array.values.by_ref().take(width));
-        values.map(|value| value.map(|value| value.to_string())).collect()
+        let columns = arrays.iter_mut().zip(&widths);
+        columns.flat_map(|(array, &width)| (0..width).map_while(|_| array.values.next_text())).collect()
     };
     write_rows(path, &header, (0..rows).map(row))
 }

@@ -27,7 +27,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-pub(crate) use arrays::{ArrayStream, StoredArray};
+pub(crate) use arrays::{ArrayStream, StoredArray, Values};
 #[cfg(feature = "cli")]
 pub(crate) use columns::check_columns;
 pub use heat::heat_map;
@@ -99,7 +99,7 @@ pub fn write_arrays(path: impl AsRef<Path>, arrays: &[(impl AsRef<str>, Tensor)]
     let streams = arrays.iter().map(|(name, array)| ArrayStream {
         name: name.as_ref(),
         shape: array.shape(),
-        values: Box::new(array.data().iter().copied().map(Ok)),
+        values: Values::of(array),
     });
     write_streams(path.as_ref(), streams.collect())
 }

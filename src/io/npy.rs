@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 
+use super::arrays::Values;
 use super::unreadable;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{Tensor, checked_len, strides};
@@ -22,7 +23,7 @@ pub(crate) struct ArrayReader<'f> {
     place: String,
     remaining: u64,
     /// An array in Fortran order has to be read whole.
-    reordered: Option<std::vec::IntoIter<f32>>,
+    reordered: Option<std::vec::IntoIter<f64>>,
 }
 
 impl<'f> ArrayReader<'f> {
@@ -34,45 +35,60 @@ impl<'f> ArrayReader<'f> {
 
     /// The next `elements` values, or as many as are left.
     pub fn read(&mut self, elements: usize) -> Result<Vec<f32>> {
+        self.read_as(elements, |value| value as f32)
+    }
+
+    /// The same, with each value as `convert` makes it of all its digits.
+    pub fn read_as<T>(&mut self, elements: usize, convert: impl Fn(f64) -> T + Copy) -> Result<Vec<T>> {
         let values = match self.header.order() {
-            Order::C => self.stored(elements),
-            Order::Fortran => self.reordered(elements),
+            Order::C => self.stored(elements, convert),
+            Order::Fortran => self.reordered(elements).map(|values| values.into_iter().map(convert).collect()),
         };
         values.map_err(|error| error.at(&self.place))
     }
 
     pub(super) fn into_tensor(mut self) -> Result<Tensor> {
-        let data = self.read(checked_len(&self.shape).map_err(|error| error.at(&self.place))?)?;
-        Tensor::new(self.shape, data)
+        let len = checked_len(&self.shape).map_err(|error| error.at(&self.place))?;
+        let shape = self.shape.clone();
+        match self.kind() {
+            Some((TypeChar::Float, 8)) => Tensor::from_f64(shape, self.read_as(len, f64::from)?),
+            Some((TypeChar::Int | TypeChar::Uint, 4..)) => Tensor::from_integers(shape, self.read_as(len, f64::from)?),
+            _ => Tensor::new(shape, self.read(len)?),
+        }
     }
 
-    fn reordered(&mut self, elements: usize) -> Result<Vec<f32>> {
+    /// The elements' type and their size in bytes.
+    fn kind(&self) -> Option<(TypeChar, u64)> {
+        match self.header.dtype() {
+            DType::Plain(kind) => Some((kind.type_char(), kind.size_field())),
+            _ => None,
+        }
+    }
+
+    fn reordered(&mut self, elements: usize) -> Result<Vec<f64>> {
         if self.reordered.is_none() {
-            let stored = self.stored(checked_len(&self.shape)?)?;
+            let stored = self.stored(checked_len(&self.shape)?, f64::from)?;
             self.reordered = Some(row_major(&stored, &self.shape).into_iter());
         }
         Ok(self.reordered.iter_mut().flatten().take(elements).collect())
     }
 
-    fn stored(&mut self, elements: usize) -> Result<Vec<f32>> {
-        let (len, dtype) = (self.remaining.min(elements as u64) as usize, self.header.dtype());
-        let kind = match &dtype {
-            DType::Plain(kind) => Some((kind.type_char(), kind.size_field())),
-            _ => None,
-        };
-        let data = match kind {
-            Some((TypeChar::Bool, 1)) => self.values::<bool>(len, f32::from),
-            Some((TypeChar::Float, 2)) => self.values::<npyz::half::f16>(len, f32::from),
-            Some((TypeChar::Float, 4)) => self.values::<f32>(len, f32::from),
-            Some((TypeChar::Float, 8)) => self.values::<f64>(len, |x| x as f32),
-            Some((TypeChar::Int, 1)) => self.values::<i8>(len, f32::from),
-            Some((TypeChar::Int, 2)) => self.values::<i16>(len, f32::from),
-            Some((TypeChar::Int, 4)) => self.values::<i32>(len, |x| x as f32),
-            Some((TypeChar::Int, 8)) => self.values::<i64>(len, |x| x as f32),
-            Some((TypeChar::Uint, 1)) => self.values::<u8>(len, f32::from),
-            Some((TypeChar::Uint, 2)) => self.values::<u16>(len, f32::from),
-            Some((TypeChar::Uint, 4)) => self.values::<u32>(len, |x| x as f32),
-            Some((TypeChar::Uint, 8)) => self.values::<u64>(len, |x| x as f32),
+    fn stored<T>(&mut self, elements: usize, convert: impl Fn(f64) -> T) -> Result<Vec<T>> {
+        let len = self.remaining.min(elements as u64) as usize;
+        let dtype = self.header.dtype();
+        let data = match self.kind() {
+            Some((TypeChar::Bool, 1)) => self.values(len, |x: bool| convert(x.into())),
+            Some((TypeChar::Float, 2)) => self.values(len, |x: npyz::half::f16| convert(x.into())),
+            Some((TypeChar::Float, 4)) => self.values(len, |x: f32| convert(x.into())),
+            Some((TypeChar::Float, 8)) => self.values(len, |x: f64| convert(x)),
+            Some((TypeChar::Int, 1)) => self.values(len, |x: i8| convert(x.into())),
+            Some((TypeChar::Int, 2)) => self.values(len, |x: i16| convert(x.into())),
+            Some((TypeChar::Int, 4)) => self.values(len, |x: i32| convert(x.into())),
+            Some((TypeChar::Int, 8)) => self.values(len, |x: i64| convert(x as f64)),
+            Some((TypeChar::Uint, 1)) => self.values(len, |x: u8| convert(x.into())),
+            Some((TypeChar::Uint, 2)) => self.values(len, |x: u16| convert(x.into())),
+            Some((TypeChar::Uint, 4)) => self.values(len, |x: u32| convert(x.into())),
+            Some((TypeChar::Uint, 8)) => self.values(len, |x: u64| convert(x as f64)),
             _ => Err(not_numbers(format_args!("elements of type {}", dtype.descr()))),
         }?;
         self.remaining -= len as u64;
@@ -84,7 +100,7 @@ impl<'f> ArrayReader<'f> {
         Ok(data)
     }
 
-    fn values<T: npyz::Deserialize>(&mut self, len: usize, convert: impl Fn(T) -> f32) -> Result<Vec<f32>> {
+    fn values<T: npyz::Deserialize, R>(&mut self, len: usize, convert: impl Fn(T) -> R) -> Result<Vec<R>> {
         const BLOCK: usize = 1 << 16;
         let mut data = Vec::new();
         data.try_reserve_exact(len).map_err(|_| error!(OutOfMemory, "there is no memory for its {len} values"))?;
@@ -144,19 +160,26 @@ fn not_numbers(what: impl std::fmt::Display) -> crate::Error {
 }
 
 /// Reorders values that are stored with the first axis fastest.
-fn row_major(data: &[f32], shape: &[usize]) -> Vec<f32> {
+fn row_major(data: &[f64], shape: &[usize]) -> Vec<f64> {
     let steps = strides(shape);
     let source = |index: usize| shape.iter().zip(&steps).rev().fold(0, |at, (len, step)| at * len + index / step % len);
     (0..data.len()).map(|index| data[source(index)]).collect()
 }
 
-pub(super) fn write(
+pub(super) fn write(file: impl Write, shape: &[usize], values: &mut Values) -> io::Result<()> {
+    match values {
+        Values::Single(values) => write_as(file, shape, values),
+        Values::Double(values) => write_as(file, shape, values),
+    }
+}
+
+fn write_as<T: npyz::AutoSerialize>(
     file: impl Write,
     shape: &[usize],
-    values: impl Iterator<Item = io::Result<f32>>,
+    values: impl Iterator<Item = io::Result<T>>,
 ) -> io::Result<()> {
     let shape: Vec<u64> = shape.iter().map(|&len| len as u64).collect();
-    let mut writer = npyz::WriteOptions::<f32>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+    let mut writer = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
     for value in values {
         writer.push(&value?)?;
     }

@@ -91,10 +91,10 @@ impl Element {
         }
     }
 
-    /// Floats of any width and narrow integers become `f32`, and other integers `f64`, which holds more of them exactly.
+    /// Doubles and wide integers become `f64`, and all else `f32`, which holds it exactly.
     pub fn collect(self, numbers: impl Iterator<Item = f64>) -> Data {
         match self.kind() {
-            Kind::Float | Kind::Narrow { .. } => {
+            Kind::Float | Kind::Narrow { .. } if self != Element::F64 => {
                 Data::Single(numbers.map(|number| number as f32).collect::<Vec<_>>().into())
             }
             _ => Data::Double(numbers.collect()),

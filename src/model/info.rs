@@ -28,12 +28,6 @@ impl TensorInfo {
         self.texts.as_deref()
     }
 
-    /// Whether it is declared as float64, although it is computed in float32.
-    #[cfg(feature = "cli")]
-    pub(crate) fn is_double(&self) -> bool {
-        self.is_double
-    }
-
     /// The name by which inputs and goals refer to the tensor.
     pub fn name(&self) -> &str {
         &self.name

@@ -89,7 +89,12 @@ impl Model {
     ) -> Result<Vec<Typed<'g>>> {
         let spent = Cell::new(0);
         let context = Context::new(self.seed, &spent);
-        for node in self.nodes_for(wanted, &scope)? {
+        let nodes = self.nodes_for(wanted, &scope)?;
+        // In a model with doubles, only the constants that decide a shape are taken to be single.
+        let single = graph.needs_doubles().map(|_| fixed_tensors(&self.network, &nodes));
+        for node in nodes {
+            let is_single = |single: &HashSet<&str>| node.outputs.iter().any(|name| single.contains(name.as_str()));
+            let context = context.rounding(single.as_ref().is_none_or(is_single));
             self.network.add(graph, node, &mut scope, &context).map_err(|error| error.at(node).at(self.name()))?;
         }
         let find = |name: &&str| self.network.find(graph, name, &scope);

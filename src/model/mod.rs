@@ -4,6 +4,7 @@ mod builder;
 mod bytes;
 mod classes;
 mod cut;
+mod doubles;
 mod element;
 mod files;
 #[cfg(feature = "hub")]

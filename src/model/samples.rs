@@ -91,6 +91,7 @@ impl Model {
         how: Lowering<'_, 'g>,
     ) -> Result<Vec<Made<'g>>> {
         graph.check()?;
+        self.needs_doubles([]).into_iter().for_each(|reason| graph.require_doubles(reason));
         let mut given = Vec::new();
         for &(name, value) in inputs {
             let input = self.input(name)?;

@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 use crate::graph::{Func, GELU_CUBIC, GELU_RATE, RowFunc};
 
 /// `func` of its operands; those past its arity are ignored.
+#[inline(always)]
 pub(crate) fn element(func: Func, [a, b, c]: [f64; 3]) -> f64 {
     let truth = |holds: bool| f64::from(u8::from(holds));
     let pick = |condition: bool, yes: f64, no: f64| if condition { yes } else { no };

@@ -49,12 +49,13 @@ pub(crate) fn constant(value: Value) -> Result<Vec<f64>> {
 }
 
 #[derive(Clone, Copy)]
-struct Array<'a> {
-    shape: &'a [usize],
-    data: &'a [f64],
+pub(crate) struct Array<'a> {
+    pub shape: &'a [usize],
+    pub data: &'a [f64],
 }
 
-fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
+/// The elements of `node`, from those of its operands.
+pub(crate) fn compute(node: &Node, operands: &[Array]) -> Result<Vec<f64>> {
     let each = |element: &dyn Fn(usize) -> f64| (0..node.len()).map(element).collect();
     Ok(match &node.op {
         Op::Input(STEPS_TAKEN) => vec![0.0],

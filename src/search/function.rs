@@ -44,6 +44,8 @@ impl Signature {
 
     /// An input for one vector, and the tensors `wanted` that `model` makes of it.
     pub fn lower<'g>(&self, graph: &'g Graph, model: &Model, wanted: &[&str]) -> Result<(Value<'g>, Vec<Value<'g>>)> {
+        let arrays = self.constants.iter().map(|(name, array)| (name.as_str(), array));
+        model.needs_doubles(arrays).into_iter().for_each(|reason| graph.require_doubles(reason));
         let x = graph.input(&[self.len()]);
         let fields = self.fields.iter().map(|field| {
             let value = x.narrow(0, field.place.start, field.place.len()).reshape(&field.shape);

@@ -255,7 +255,7 @@ impl Stepper {
         // Nothing is awaited between the step and its undoing, because the caller may drop the future there.
         self.machine.submit(1)?;
         let reads: Vec<_> = ports.iter().map(|&port| self.read(port, wait)).collect();
-        inputs.into_iter().zip(state).try_for_each(|(port, saved)| self.machine.write(port, saved.data()))?;
+        inputs.into_iter().zip(state).try_for_each(|(port, saved)| self.machine.write_tensor(port, &saved))?;
         let mut ahead = Vec::new();
         for read in reads {
             ahead.push(read.await?);
@@ -292,10 +292,7 @@ impl Stepper {
         self.losses.clear();
         self.statuses.clear();
         self.pending = 0;
-        self.machine.inputs().into_iter().try_for_each(|port| {
-            let len = self.machine.read(port)?.data().len();
-            self.machine.write(port, &vec![0.0; len])
-        })
+        self.machine.clear()
     }
 
     /// Takes steps until `until` have been taken in all, every row has ended, or the monitor stops the job, which

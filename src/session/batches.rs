@@ -102,31 +102,33 @@ pub(super) fn goes_on(batch: &Range<usize>, all: usize, monitor: &mut Monitor) -
 #[derive(Clone, Default)]
 pub(super) struct Joined {
     shape: Vec<usize>,
-    data: Vec<f32>,
-    first: Option<Tensor>,
+    parts: Vec<Tensor>,
+    /// Whether the parts are to be added up, rather than put in a row.
+    is_total: bool,
 }
 
 impl Joined {
     pub fn add(&mut self, part: Tensor, role: Role) {
-        let Some(first) = &self.first else {
-            (self.shape, self.first) = (part.shape().to_vec(), Some(part));
-            return;
-        };
-        if self.data.is_empty() {
-            self.data = first.data().to_vec();
-        }
         match role {
-            Role::Shared => {}
-            Role::Total => self.data.iter_mut().zip(part.data()).for_each(|(sum, term)| *sum += term),
+            _ if self.parts.is_empty() => self.shape = part.shape().to_vec(),
+            Role::Shared => return,
+            Role::Total => self.is_total = true,
             Role::Along(_) | Role::Interleaved { .. } => {
                 self.shape.iter_mut().zip(part.shape()).take(1).for_each(|(samples, more)| *samples += more);
-                self.data.extend(part.data());
             }
         }
+        self.parts.push(part);
     }
 
     /// Fails if there was no part.
     pub fn finish(self) -> Result<Tensor> {
-        self.first.filter(|_| self.data.is_empty()).map_or_else(|| Tensor::new(self.shape, self.data), Ok)
+        if !self.is_total {
+            return Tensor::joined(self.shape, &self.parts);
+        }
+        let mut sums = vec![0.0; self.shape.iter().product()];
+        for part in &self.parts {
+            sums.iter_mut().zip(part.to_f64().iter()).for_each(|(sum, term)| *sum += term);
+        }
+        self.parts[0].like(self.shape, sums)
     }
 }

@@ -6,6 +6,7 @@ use crate::autodiff::backward;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::Port;
+use crate::limits;
 use crate::tensor::Tensor;
 
 /// A compiled forward pass that keeps what any number of vector-Jacobian products then need.
@@ -68,8 +69,15 @@ impl Differentiable {
 
     /// Computes the results for the present inputs. A model with random operators draws anew.
     pub fn forward(&mut self) -> Result<Tensors> {
-        self.draw.iter().try_for_each(|&port| self.machine.write(port, &[self.passes as f32]))?;
-        self.passes = (self.passes + 1) % (1 << 24);
+        self.forward_with_draw(self.passes)
+    }
+
+    /// [`forward`](Self::forward), with the random numbers of the pass with this number, counted from 0. It lets a
+    /// caller repeat an earlier pass in order to go backwards through it.
+    pub fn forward_with_draw(&mut self, pass: u32) -> Result<Tensors> {
+        let pass = pass % limits::EXACT as u32;
+        self.draw.iter().try_for_each(|&port| self.machine.write(port, &[pass as f32]))?;
+        self.passes = pass + 1;
         self.machine.prepare(self.results.len())?;
         self.read(0, self.results.iter().map(|result| &result.0))
     }
@@ -87,7 +95,7 @@ impl Differentiable {
                 vector.shape()
             );
             check_finite(name, vector).map_err(|error| error.at("the vector"))?;
-            self.machine.write(*port, vector.data())?;
+            self.machine.write_tensor(*port, vector)?;
         }
         self.machine.forget_loss_scale();
         self.machine.submit(1)?;

@@ -61,6 +61,7 @@ impl Evaluation {
 
     /// [`run`](Self::run), with progress in samples. If it is stopped, the result holds the samples so far.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Tensors> {
+        let device = &self.job.device(device, monitor);
         let graph = Graph::new();
         let (whole, names) = (self.lower(&graph)?, self.names());
         let mut results = vec![Joined::default(); names.len()];
@@ -79,7 +80,7 @@ impl Evaluation {
         }
         let results = names.into_iter().zip(results).map(|(name, result)| Ok((name, result.finish()?)));
         let results = Tensors(results.collect::<Result<_>>()?);
-        for (name, _) in results.iter().filter(|(_, tensor)| !tensor.data().iter().all(|value| value.is_finite())) {
+        for (name, _) in results.iter().filter(|(_, tensor)| !tensor.is_finite()) {
             monitor.notice(format_args!("`{name}` holds NaN or infinite values"));
         }
         Ok(results)

@@ -58,6 +58,7 @@ impl Differentiation {
 
     /// [`run`](Self::run), with progress in samples. If it is stopped, the result holds the samples so far.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Gradients> {
+        let device = &self.job.device(device, monitor);
         let graph = Graph::new();
         let whole = self.lower(&graph)?;
         whole.inputs.remark(monitor);
@@ -123,13 +124,18 @@ pub(super) fn explain_zeros(name: &str, gradient: Option<&Tensor>, monitor: &mut
 /// A goal's value, and its gradient for each input.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gradients {
-    value: f32,
+    value: f64,
     each: Vec<(String, Option<Tensor>)>,
 }
 
 impl Gradients {
     /// The value of the goal.
     pub fn value(&self) -> f32 {
+        self.value as f32
+    }
+
+    /// The same, with all its digits if the job ran in float64.
+    pub fn value_f64(&self) -> f64 {
         self.value
     }
 
@@ -163,8 +169,9 @@ impl Differentiator {
         self.inputs.replace(name, array.into(), &mut self.machine)
     }
 
-    /// Tells `monitor` how the goal was read, where that was a guess.
+    /// Tells `monitor` how the goal was read, where that was a guess, and whether the job runs in float64.
     pub fn notify(&self, monitor: &mut Monitor) {
+        self.inputs.announce(&self.machine, monitor);
         self.inputs.remark(monitor);
     }
 
@@ -175,12 +182,12 @@ impl Differentiator {
         let mut read = |what: std::fmt::Arguments| {
             let tensor = self.machine.read(Port::Output(output))?;
             output += 1;
-            match tensor.data().iter().find(|value| !value.is_finite()) {
+            match tensor.data().iter().find(|value| !value.is_finite()).filter(|_| !tensor.is_finite()) {
                 Some(value) => Err(error!(NonFinite, "{what} is not finite ({value})").hint(DOMAIN_HINT)),
                 None => Ok(tensor),
             }
         };
-        let value = read(format_args!("the goal"))?.data()[0];
+        let value = read(format_args!("the goal"))?.to_f64()[0];
         let gradient = |(name, reached): &(String, bool)| {
             Ok((name.clone(), reached.then(|| read(format_args!("the gradient for `{name}`"))).transpose()?))
         };

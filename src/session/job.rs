@@ -50,6 +50,8 @@ pub(crate) struct Inputs {
     pub model: Model,
     pub given: BTreeMap<String, Given>,
     goal: Option<Goal>,
+    /// Why the arrays that the job was compiled for need float64, if they do.
+    pub(super) why_doubles: Option<String>,
 }
 
 /// A job in a graph.
@@ -165,6 +167,7 @@ impl Job {
         if let Some(need) = needs.iter().find(|need| !self.arrays.contains_key(need.input.name())) {
             return Err(missing(model, need.input.name()));
         }
+        model.needs_doubles(self.named_arrays()).into_iter().for_each(|reason| graph.require_doubles(reason));
         let fixed: HashSet<_> = needs.iter().filter(|need| need.fixed).map(|need| need.input.name()).collect();
         let (mut given, mut values) = (BTreeMap::new(), BTreeMap::new());
         for (name, tensor) in &self.arrays {
@@ -178,7 +181,8 @@ impl Job {
             given.insert(name.clone(), Given { tensor, port: (!constant).then(|| value.port()) });
             values.insert(name.clone(), value);
         }
-        let inputs = Inputs { model: model.clone(), given, goal: None };
+        let why_doubles = graph.needs_doubles().map(String::from);
+        let inputs = Inputs { model: model.clone(), given, goal: None, why_doubles };
         Ok(Lowered { graph, inputs, values, roots: Vec::new(), wrt: Vec::new(), probed: Vec::new() })
     }
 }
@@ -282,6 +286,7 @@ impl Inputs {
         if self.get(name).is_ok_and(|given| given.port.is_none() && given.tensor == tensor) {
             return Ok(());
         }
+        self.check_carried(name, &tensor, machine)?;
         let given = self.checked(name, tensor)?;
         self.given.insert(name.into(), given);
         self.write(name, machine)
@@ -305,7 +310,7 @@ impl Inputs {
 
     pub fn write(&self, name: &str, machine: &mut Machine) -> Result<()> {
         match self.given.get(name) {
-            Some(Given { tensor, port: Some(port) }) => machine.write(*port, tensor.data()),
+            Some(Given { tensor, port: Some(port) }) => machine.write_tensor(*port, tensor),
             _ => Ok(()),
         }
     }

@@ -3,6 +3,7 @@
 mod batches;
 pub(crate) mod checkpoint;
 mod differentiable;
+mod doubles;
 mod evaluate;
 mod gradient;
 pub(crate) mod job;

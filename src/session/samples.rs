@@ -10,7 +10,6 @@ use std::ops::Range;
 
 use super::job::{Given, Lowered};
 use crate::graph::{Func, Id, Op, Reduction, Value, ids};
-use crate::tensor::Tensor;
 
 /// How a node depends on the samples.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,8 +69,9 @@ impl<'g> Lowered<'g> {
             let has_samples = whole.rank() > usize::from(self.inputs.model.input(name).is_err());
             if has_samples && whole.dim(0) == cut.all && !whole.is_constant() {
                 let (shape, each) = (cut.shape(&whole.shape(), 0), whole.len() / cut.all);
-                let data = &self.inputs.tensor(name)?.data()[cut.range.start * each..cut.range.end * each];
-                let (value, tensor) = (self.graph.input(&shape), Tensor::new(shape, data).ok()?);
+                let value = self.graph.input(&shape);
+                let tensor =
+                    self.inputs.tensor(name)?.part(shape, cut.range.start * each..cut.range.end * each).ok()?;
                 part.inputs.given.insert(name.clone(), Given { tensor, port: Some(value.port()) });
                 part.values.insert(name.clone(), value);
                 batched.insert(whole.id, value);

@@ -2,6 +2,7 @@
 
 mod commands;
 mod devices;
+mod doubles;
 mod hub;
 mod long_runs;
 mod overwriting;

@@ -115,7 +115,7 @@ impl<'a> Results<'a> {
                         };
                         values.into_iter().map(Ok).chain(fault)
                     });
-                    ArrayStream { name: field.input.name(), shape, values: Box::new(values) }
+                    ArrayStream { name: field.input.name(), shape, values: io::Values::Single(Box::new(values)) }
                 });
                 io::write_streams(&spared(path), streams.collect())
             }

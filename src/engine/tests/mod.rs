@@ -114,6 +114,12 @@ fn compare<'g>(
     let mut program = Program::new(results[0].graph);
     program.inputs = inputs.iter().map(|(input, tensor)| (input.id, Some(tensor.clone()))).collect();
     let ports: Vec<_> = results.iter().map(|&result| program.output(result)).collect();
+    let mut in_doubles = Machine::compile(&program, &Device::cpu().with_precision(Precision::F64)).unwrap();
+    in_doubles.run(2).unwrap();
+    for (index, (&port, want)) in ports.iter().zip(&expected).enumerate() {
+        let error = distance(&in_doubles.read(port).unwrap().to_f64(), want);
+        assert!(error <= 1e-12, "{name} in float64: result {index} is off by {error:.1e}");
+    }
     for (label, device) in devices {
         let device = &mut device.clone();
         device.poisons = true;

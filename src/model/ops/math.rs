@@ -86,7 +86,7 @@ pub(super) fn shrink<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 }
 
 pub(super) fn is_nan(x: Value) -> Value {
-    x.non_finite() - x.abs().greater(f64::from(f32::MAX))
+    x.non_finite() * (1.0 - x.abs().greater(f64::from(f32::MAX)))
 }
 
 pub(super) fn clip<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
@@ -106,7 +106,9 @@ pub(super) fn clip<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 pub(super) fn is_infinite<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let (x, largest) = (c.operand(0)?, f64::from(f32::MAX));
     let detects = |name| f64::from(c.int(name, 1) != 0);
-    Ok(x.greater(largest) * detects("detect_positive") + x.less(-largest) * detects("detect_negative"))
+    let beyond = x.greater(largest) * detects("detect_positive") + x.less(-largest) * detects("detect_negative");
+    // A double can lie beyond float32's range and be finite.
+    Ok(beyond * x.non_finite())
 }
 
 pub(super) fn cast<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {

@@ -60,13 +60,19 @@ pub(super) struct Context<'a, 'g> {
     pub guard: Option<Value<'g>>,
     /// The iteration of each loop around the node.
     pub iterations: &'a [Value<'g>],
+    /// Whether floats that are folded are rounded to float32.
+    rounds: bool,
     spent: &'a Cell<usize>,
 }
 
 impl<'a> Context<'a, '_> {
     /// That of a model's own nodes. `spent` must start at 0.
     pub fn new(seed: u64, spent: &'a Cell<usize>) -> Self {
-        Self { seed, guard: None, iterations: &[], spent }
+        Self { seed, guard: None, iterations: &[], rounds: true, spent }
+    }
+
+    pub fn rounding(self, rounds: bool) -> Self {
+        Self { rounds, ..self }
     }
 
     /// Counts work on loops whose iterations are followed while they are lowered, and says whether it is within the
@@ -159,7 +165,7 @@ pub(super) fn lower<'g>(
             return Ok(Typed { value, kind });
         }
         // The model's own arithmetic is single, and a size such as floor(10 × 0.7) depends on that.
-        let round = |number: f64| if kind == Kind::Float { f64::from(number as f32) } else { number };
+        let round = |number: f64| if kind == Kind::Float && context.rounds { f64::from(number as f32) } else { number };
         Ok(Typed { value: graph.exact(&value.shape(), call::known(value)?.into_iter().map(round).collect()), kind })
     };
     results?.into_iter().map(fold).collect()

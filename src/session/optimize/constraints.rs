@@ -43,13 +43,19 @@ impl Side {
     /// The side's values. GPUs need not support infinities, so an open side is the largest finite number.
     pub(super) fn tensor(&self, inputs: &Inputs) -> Result<Tensor> {
         match self {
-            Self::Number(number) => Ok(number.clamp(f32::MIN, f32::MAX).into()),
+            Self::Number(number) => as_written(number.clamp(f32::MIN, f32::MAX)),
             Self::Array(name) => inputs
                 .tensor(name)
                 .cloned()
                 .ok_or_else(|| error!(Input, "the bounds name `{name}`, which is neither a number nor a given array")),
         }
     }
+}
+
+/// A setting for a job that may run in float64, where a bound of 0.1 must not become 0.10000000149.
+pub(super) fn as_written(number: f32) -> Result<Tensor> {
+    let shortest = number.to_string().parse().ok().filter(|&shortest: &f64| shortest as f32 == number);
+    Tensor::from_f64([], [shortest.unwrap_or(number.into())])
 }
 
 /// The constraints on one input.

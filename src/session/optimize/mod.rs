@@ -156,6 +156,7 @@ impl Optimization {
     /// [`run`](Self::run), with progress in steps, notices and the monitor's checkpoint.
     /// If it is stopped, the result holds each sample as far as it has come.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Optimized> {
+        let device = &self.job.device(device, monitor);
         let graph = Graph::new();
         let (whole, grouping) = self.lower(&graph, device)?;
         whole.inputs.remark(monitor);

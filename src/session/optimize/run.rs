@@ -3,11 +3,11 @@
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::RangeInclusive;
 
-use super::constraints::{Constraints, Side};
+use super::constraints::{Constraints, Side, as_written};
 use super::outcome::{Batch, describe_retired};
 use super::step::{FreePorts, Grouping, Ports, Settings};
 use crate::engine::{Device, Machine};
-use crate::error::{Result, ensure, error};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Graph, Port};
 use crate::search::{Fate, Status, Stepper, Wait, check_size, not_finite};
 use crate::session::Monitor;
@@ -65,6 +65,7 @@ impl Run {
         let until = self.steps_taken().saturating_add(steps);
         monitor.begin(steps);
         if self.steps_taken() == 0 {
+            self.inputs.announce(&self.stepper.machine, monitor);
             self.inputs.remark(monitor);
         }
         while self.steps_taken() < until && !monitor.interrupted() && !self.all_are_retired() {
@@ -121,7 +122,9 @@ impl Run {
     /// An input that changes gets this as its new start, around which its radii then lie. The optimiser keeps its
     /// momentum; the best iterate so far, and the history of L-BFGS, are forgotten, and samples that had settled go on.
     pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
-        let inputs = self.inputs.with(name, array.into())?;
+        let array = array.into();
+        self.inputs.check_carried(name, &array, &self.stepper.machine)?;
+        let inputs = self.inputs.with(name, array)?;
         for (input, constraints) in &self.settings.constraints {
             if input == name || constraints.arrays().any(|side| side == name) {
                 constraints.check(input, &inputs, input == name)?;
@@ -137,7 +140,7 @@ impl Run {
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_size("the learning rate", rate)?;
         self.settings.optimizer.set_learning_rate(rate);
-        self.stepper.machine.write(self.ports.rate, &[rate as f32])
+        self.stepper.machine.write_tensor(self.ports.rate, &Tensor::from_f64([], [rate])?)
     }
 
     /// Changes bounds that were compiled as numbers. The next step clamps to them.
@@ -160,7 +163,7 @@ impl Run {
     }
 
     /// Starts again from the arrays as they were last given, with a fresh optimiser and no losses.
-    /// It is also the way on after a loss or gradient that was not finite.
+    /// It is also the way on after a loss or gradient that was not finite, or an index outside its axis.
     pub fn restart(&mut self) -> Result<()> {
         self.stepper.clear()?;
         self.changed_at = 0;
@@ -269,7 +272,8 @@ impl Run {
         let point = |name: &String| match self.ports.free.get(name).and_then(|_| points.next()) {
             Some(point) if point.data().iter().all(|value| value.is_finite()) => Ok(point),
             Some(_) => Err(not_finite(&format!("`{name}`"), self.stepper.taken())),
-            None => Ok(self.inputs.get(name)?.tensor.clone()),
+            None if self.stepper.machine.is_in_doubles() => Ok(self.inputs.get(name)?.tensor.clone()),
+            None => Ok(self.inputs.get(name)?.tensor.rounded()),
         };
         names.iter().map(point).collect()
     }
@@ -291,8 +295,12 @@ impl Run {
         };
         for (name, point) in names.iter().zip(points) {
             let given = inputs.get(name)?;
-            ensure!(given.port.is_some() || given.tensor == point, Input, "`{name}` decides a shape, and has changed");
-            given.port.iter().try_for_each(|&port| machine.write(port, point.data()))?;
+            ensure!(
+                given.port.is_some() || given.tensor.data() == point.data(),
+                Input,
+                "`{name}` decides a shape, and has changed"
+            );
+            given.port.iter().try_for_each(|&port| machine.write_tensor(port, &point))?;
         }
         machine.submit(1)?;
         match wait {
@@ -303,11 +311,19 @@ impl Run {
 
     /// Drops what the step knows of the loss, which is about to change, and leaves the inputs at the iterate.
     fn forget(&mut self) -> Result<()> {
+        match self.return_to_iterate() {
+            // A step that failed goes on failing every read until a restart. The change may be what corrects it.
+            Err(error) if error.kind() != ErrorKind::Device => Ok(()),
+            other => other,
+        }
+    }
+
+    fn return_to_iterate(&mut self) -> Result<()> {
         if self.stepper.taken() > self.changed_at {
             let machine = &mut self.stepper.machine;
             for ports in self.ports.free.values().filter(|ports| ports.iterate != ports.input) {
                 let iterate = machine.read(ports.iterate)?;
-                machine.write(ports.input, iterate.data())?;
+                machine.write_tensor(ports.input, &iterate)?;
             }
             self.stepper.forget_loss()?;
             self.changed_at = self.stepper.taken();
@@ -339,18 +355,18 @@ impl Run {
 
     fn write_center(&mut self, name: &str) -> Result<()> {
         let Some(center) = self.ports.free.get(name).and_then(|ports| ports.center) else { return Ok(()) };
-        self.stepper.machine.write(center, self.inputs.get(name)?.tensor.data())
+        self.stepper.machine.write_tensor(center, &self.inputs.get(name)?.tensor)
     }
 
     fn write_constraints(&mut self, name: &str) -> Result<()> {
         let ports = self.ports.free[name];
         let constraints = &self.settings.constraints[name];
         for (port, radius) in [ports.linf.zip(constraints.linf), ports.l2.zip(constraints.l2)].into_iter().flatten() {
-            self.stepper.machine.write(port, &[radius])?;
+            self.stepper.machine.write_tensor(port, &as_written(radius)?)?;
         }
         for (port, side) in ports.sides.into_iter().zip(constraints.bounds.iter().flatten()) {
             if let Some(port) = port {
-                self.stepper.machine.write(port, side.tensor(&self.inputs)?.data())?;
+                self.stepper.machine.write_tensor(port, &side.tensor(&self.inputs)?)?;
             }
         }
         Ok(())
@@ -362,9 +378,9 @@ fn with_ended_rows(latest: &Tensor, kept: &Tensor, statuses: &[Status]) -> Resul
     let each = latest.data().len() / statuses.len();
     let row = |(row, &status): (usize, &Status)| {
         let source = if status == Status::Running { latest } else { kept };
-        &source.data()[row * each..][..each]
+        source.part([each], row * each..(row + 1) * each)
     };
-    Tensor::new(latest.shape(), statuses.iter().enumerate().flat_map(row).copied().collect::<Vec<_>>())
+    Tensor::joined(latest.shape(), &statuses.iter().enumerate().map(row).collect::<Result<Vec<_>>>()?)
 }
 
 impl std::fmt::Debug for Run {

@@ -122,6 +122,7 @@ impl Dream {
 
     /// [`run`](Self::run) under a monitor. If it is stopped, the result holds the pictures as they then are.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Dreamed> {
+        let device = &device.for_job(&self.model, [], monitor);
         let (vision, options) = (Vision::new(&self.model)?, &self.options);
         let (full, steps) = self.size_and_steps(&vision, monitor)?;
         let rate = options.rate.unwrap_or(if self.photo.is_some() { 0.006 } else { 0.05 });

@@ -55,6 +55,7 @@ fn samples_with_their_own_indices_run_in_batches() {
 fn a_remainder_of_a_rounded_product_is_refused() {
     let hash = model("integers i 2; p = Mul i 4097; r = Mod p 10; y = Cast r to=1");
     for device in devices() {
+        let device = device.with_precision(backdrive::Precision::F32);
         let run = |indices| hash.evaluate().input("i", array(indices)).run(&device);
         assert_eq!(run("[1,4093]").unwrap().get("y").unwrap().data(), [7.0, 1.0]);
         assert_refused(run("[1,4097]"), ErrorKind::Limit, &["`p`", "exact"]);

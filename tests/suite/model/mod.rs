@@ -2,6 +2,7 @@
 
 mod branches;
 mod builder;
+mod doubles;
 mod feeding;
 pub mod files;
 mod fused;

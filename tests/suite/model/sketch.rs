@@ -1,10 +1,10 @@
 //! Writes ONNX files from a terse text, with `;` between statements.
 //!
 //! - `opset 11` (21 unless said)
-//! - `input x ?,4`, or `integers x 1,2` or `bytes x 1,2` for other types
+//! - `input x ?,4`, or `doubles x 1,2`, `integers x 1,2` or `bytes x 1,2` for other types
 //! - `y,mask = Dropout x ratio=0.5`: results, operator, operands and attributes. The output is `y`.
 //! - An operand is a name, `_` if left out, or an array: `7`, `[1,2]`, `[1.,2.,3.,4.]@2,2`. A dot makes it float,
-//!   and a `u` or an `i` behind it makes it unsigned or signed bytes.
+//!   and a `u` or an `i` behind it makes it unsigned or signed bytes, and a `d` doubles.
 //! - An operator may have its domain in front: `com.microsoft.Gelu`.
 
 use backdrive::{Model, Tensor};
@@ -20,6 +20,7 @@ pub fn proto(text: &str) -> ModelProto {
         match statement.split_whitespace().collect::<Vec<_>>()[..] {
             ["opset", version] => opset = version.parse().unwrap(),
             ["input", name, shape] => graph.input.push(declare(name, DataType::FLOAT, shape)),
+            ["doubles", name, shape] => graph.input.push(declare(name, DataType::DOUBLE, shape)),
             ["integers", name, shape] => graph.input.push(declare(name, DataType::INT64, shape)),
             ["bytes", name, shape] => graph.input.push(declare(name, DataType::UINT8, shape)),
             [results, "=", op, ref words @ ..] => {
@@ -72,7 +73,8 @@ fn node(graph: &mut GraphProto, results: &str, op: &str, words: &[&str]) -> Node
 }
 
 fn stored(text: &str) -> TensorProto {
-    let array = array(text.trim_end_matches(['u', 'i']));
+    let array = array(text.trim_end_matches(['u', 'i', 'd']));
+    let exact = || list::<f64>(text.trim_end_matches('d').split('@').next().unwrap().trim_matches(['[', ']']));
     let shaped = TensorProto { dims: array.shape().iter().map(|&len| len as i64).collect(), ..Default::default() };
     if text.ends_with(['u', 'i']) {
         let data_type = Some(if text.ends_with('u') { DataType::UINT8 } else { DataType::INT8 });
@@ -83,9 +85,10 @@ fn stored(text: &str) -> TensorProto {
         };
     }
     match text.contains('.') {
+        _ if text.ends_with('d') => TensorProto { data_type: Some(DataType::DOUBLE), double_data: exact(), ..shaped },
         true => TensorProto { data_type: Some(DataType::FLOAT), float_data: array.into_data(), ..shaped },
         false => {
-            let int64_data = array.data().iter().map(|&value| value as i64).collect();
+            let int64_data = exact().into_iter().map(|value| value as i64).collect();
             TensorProto { data_type: Some(DataType::INT64), int64_data, ..shaped }
         }
     }
