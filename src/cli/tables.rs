@@ -123,15 +123,15 @@ pub(super) fn array(table: &Table, columns: &[usize], model: &Model, name: &str)
         return Err(table.at(error.hint("give one sample in each row, and no other columns")));
     }
     let value = |row: usize, column: usize| match input.and_then(TensorInfo::texts) {
-        Some(texts) => table.choice(row, column, texts).map(|place| place as f32),
-        None if imputes && table.is_missing(row, column) => Ok(f32::NAN),
-        None => table.number(row, column).map(|number| number as f32),
+        Some(texts) => table.choice(row, column, texts).map(|place| place as f64),
+        None if imputes && table.is_missing(row, column) => Ok(f64::NAN),
+        None => table.number(row, column),
     };
     let values =
         (0..rows).flat_map(|row| columns.iter().map(move |&column| value(row, column))).collect::<Result<Vec<_>>>()?;
     let plain = if columns.len() == 1 && input.is_none() { Vec::new() } else { vec![columns.len()] };
     let shape = [vec![rows], input.and_then(sample_shape).unwrap_or(plain)].concat();
-    Tensor::new(whole_shape(input, values.len()).unwrap_or(shape), values)
+    Tensor::from_f64(whole_shape(input, values.len()).unwrap_or(shape), values)
 }
 
 /// The declared shape of an input without a batch axis, if it holds `len` values.

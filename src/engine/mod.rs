@@ -24,7 +24,7 @@ pub(crate) use compile::Cost;
 use device::Processor;
 pub use device::{Device, DeviceKind, Precision};
 use promises::Promises;
-pub(crate) use state::State;
+pub(crate) use state::{State, store_array, stored_array};
 
 use crate::error::{Result, ensure, error};
 #[cfg(feature = "cli")]

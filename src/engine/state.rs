@@ -15,13 +15,30 @@ pub(crate) type State = BTreeMap<String, Tensor>;
 const LOSS_SCALE_NAMES: [&str; LOSS_SCALE.len()] =
     ["loss_scale/exponent", "loss_scale/fallen", "loss_scale/was_in_range"];
 
-/// State is kept as float32. A float64 value is the sum of its rounding and two remainders, whose names begin so.
+/// Arrays are stored as float32. A float64 one is the sum of its rounding and two remainders, whose names begin so.
 const REMAINDERS: [&str; 2] = ["float64/second/", "float64/third/"];
 
-/// What rounding to float32 takes from each value.
-fn remainder(tensor: &Tensor) -> Result<Tensor> {
+/// Puts `array` among `stored` under `name`, as float32 parts that keep all its digits.
+pub(crate) fn store_array(stored: &mut State, name: &str, array: &Tensor) -> Result<()> {
     let lost = |(&exact, &rounded): (&f64, &f32)| if rounded.is_finite() { exact - f64::from(rounded) } else { 0.0 };
-    Tensor::from_f64(tensor.shape(), tensor.to_f64().iter().zip(tensor.data()).map(lost).collect::<Vec<_>>())
+    let mut rest = array.clone();
+    for prefix in REMAINDERS.iter().filter(|_| array.is_f64()) {
+        rest = Tensor::from_f64(rest.shape(), Vec::from_iter(rest.to_f64().iter().zip(rest.data()).map(lost)))?;
+        stored.insert(format!("{prefix}{name}"), rest.rounded());
+    }
+    stored.insert(name.into(), array.rounded());
+    Ok(())
+}
+
+/// Undoes [`store_array`]. Fails with `Checkpoint` if there is no such array.
+pub(crate) fn stored_array(stored: &State, name: &str) -> Result<Tensor> {
+    let mut array = stored.get(name).ok_or_else(|| error!(Checkpoint, "it has no `{name}`"))?.clone();
+    for part in REMAINDERS.iter().filter_map(|prefix| stored.get(&format!("{prefix}{name}"))) {
+        ensure!(part.shape() == array.shape(), Checkpoint, "the parts of its `{name}` differ in shape");
+        let sums = Vec::from_iter(array.to_f64().iter().zip(part.data()).map(|(sum, &term)| sum + f64::from(term)));
+        array = Tensor::from_f64(part.shape(), sums)?;
+    }
+    Ok(array)
 }
 
 impl Machine {
@@ -29,13 +46,7 @@ impl Machine {
         let named = self.names.iter().map(|(name, port)| (name.as_str(), *port));
         let mut state = State::new();
         for (name, port) in named.chain(self.loss_scale()) {
-            let value = self.read(port)?;
-            let mut part = value.clone();
-            for prefix in REMAINDERS.iter().filter(|_| value.is_f64()) {
-                part = remainder(&part)?;
-                state.insert(format!("{prefix}{name}"), part.rounded());
-            }
-            state.insert(name.into(), value.rounded());
+            store_array(&mut state, name, &self.read(port)?)?;
         }
         Ok(state)
     }
@@ -46,19 +57,10 @@ impl Machine {
         let offered = self.loss_scale().filter(|(name, _)| state.contains_key(*name));
         let mut writes = Vec::new();
         for (name, port) in needed.chain(offered) {
-            let saved = state.get(name).ok_or_else(|| error!(Checkpoint, "it has no `{name}`"))?;
+            let saved = stored_array(state, name)?;
             let shape = &place(&self.ports, port)?.shape;
             ensure!(saved.shape() == shape, Checkpoint, "its `{name}` has shape {:?}, not {shape:?}", saved.shape());
-            if !self.is_in_doubles() {
-                writes.push((port, saved.clone()));
-                continue;
-            }
-            let mut values = saved.to_f64().into_owned();
-            for remainder in REMAINDERS.iter().filter_map(|prefix| state.get(&format!("{prefix}{name}"))) {
-                ensure!(remainder.shape() == shape, Checkpoint, "the parts of its `{name}` differ in shape");
-                values.iter_mut().zip(remainder.data()).for_each(|(value, &part)| *value += f64::from(part));
-            }
-            writes.push((port, Tensor::from_f64(shape.clone(), values)?));
+            writes.push((port, saved));
         }
         for name in state.keys().filter(|name| !name.starts_with("loss_scale/") && !name.starts_with("float64/")) {
             ensure!(self.names.iter().any(|(own, _)| own == name), Checkpoint, "the job has no `{name}`");

@@ -54,6 +54,16 @@ impl HostState {
         self.numbers.get(name).map(Vec::as_slice).ok_or_else(|| missing(name))
     }
 
+    /// [`set_array`](Self::set_array), for an array that may be float64.
+    pub fn set_exact_array(&mut self, name: &str, array: &Tensor) -> Result<()> {
+        crate::engine::store_array(&mut self.arrays, name, array)
+    }
+
+    pub fn exact_array(&self, name: &str) -> Result<Tensor> {
+        self.array(name)?;
+        crate::engine::stored_array(&self.arrays, name)
+    }
+
     pub fn array(&self, name: &str) -> Result<&Tensor> {
         self.arrays.get(name).ok_or_else(|| missing(name))
     }

@@ -94,7 +94,7 @@ impl Optimization {
         if let Some(Batch { inputs, losses, fates }) = finished.last() {
             let batch = finished.len() - 1;
             for (name, input) in job.wrt.iter().zip(inputs) {
-                host.set_array(format!("batch/{batch}/result/{name}"), input.clone());
+                host.set_exact_array(&format!("batch/{batch}/result/{name}"), input)?;
             }
             host.set_array(format!("batch/{batch}/losses"), Tensor::new([losses.len()], losses.clone())?);
             host.set_numbers(&format!("batch/{batch}/status"), fates.iter().map(|fate| fate.status as u64));
@@ -154,8 +154,8 @@ impl Optimization {
         if ranges.len() > 1 && self.coupled(job, division.grouping).is_some() {
             return Err(misfit("it has fewer samples"));
         }
-        let array = |name: String, shape: Vec<usize>| match host.array(&name)? {
-            array if array.shape() == shape => Ok(array.clone()),
+        let array = |name: String, shape: Vec<usize>| match host.exact_array(&name)? {
+            array if array.shape() == shape => Ok(array),
             array => Err(misfit(format_args!("its `{name}` has shape {:?}, not {shape:?}", array.shape()))),
         };
         let batch = |(batch, samples): (usize, &Range<usize>)| {

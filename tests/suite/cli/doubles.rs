@@ -18,8 +18,11 @@ fn doubles_are_read_computed_and_written_with_all_their_digits() {
     assert_eq!(said.matches("float64, on the CPU").count(), 1, "{said}");
     assert_eq!(folder.report("r.json")["precision"], "f64");
 
-    folder.expect(0, "eval m.onnx --input x=1700000030.5 --out y.csv");
-    assert_eq!(std::fs::read_to_string(folder.path("y.csv")).unwrap(), "y\n1700000030.75\n");
+    std::fs::write(folder.path("x.csv"), "x\n1700000030.5\n").unwrap();
+    for input in ["x=1700000030.5", "x.csv"] {
+        folder.expect(0, &format!("eval m.onnx --input {input} --out y.csv"));
+        assert_eq!(std::fs::read_to_string(folder.path("y.csv")).unwrap(), "y\n1700000030.75\n");
+    }
 
     let [_, said] = folder.expect(0, "eval m.onnx --input x.npy --out y.npy --precision f32");
     assert!(!folder.array("y.npy").is_f64());
