@@ -11,8 +11,8 @@ import ray
 from numpy.typing import ArrayLike
 
 from . import _options
-from ._arrays import Inputs, by_name, class_numbers
-from ._attack import Attacked, Attacker, Tally
+from ._arrays import Inputs, by_name
+from ._attack import Attacked, Attacker, Tally, class_labels
 from ._device import Device, DeviceLike, described
 from ._model import Model
 from ._native import Progress
@@ -38,7 +38,7 @@ class _Worker:
         # Compiled by the first call, so that a refused setting reaches the caller as itself and not as a dead actor.
         return self._model.compile_attack(**self._settings)
 
-    def run(self, first: int, inputs: Inputs, labels: Sequence[int] | None) -> tuple[int, Attacked]:
+    def run(self, first: int, inputs: Inputs, labels: Sequence[int] | Sequence[str] | None) -> tuple[int, Attacked]:
         return first, self._attacker.run(inputs, labels, first=first)
 
 
@@ -108,7 +108,7 @@ class _DataSet:
 
     def __init__(self, model: Model, inputs: Inputs, labels: ArrayLike | None) -> None:
         self._arrays = {name: np.asarray(array) for name, array in by_name(model._model, inputs).items()}
-        self._labels = None if labels is None else class_numbers(labels)
+        self._labels = None if labels is None else class_labels(labels)
         integers = {tensor.name for tensor in model.inputs if not tensor.is_floating}
         rows = {array.shape[:1] for name, array in self._arrays.items() if name not in integers}
         self._whole = {name for name, array in self._arrays.items() if name in integers and array.shape[:1] not in rows}
@@ -125,7 +125,7 @@ class _DataSet:
         cut = slice(first, first + count)
         return {name: array if name in self._whole else array[cut] for name, array in self._arrays.items()}
 
-    def labels(self, first: int, count: int) -> Sequence[int] | None:
+    def labels(self, first: int, count: int) -> Sequence[int] | Sequence[str] | None:
         return None if self._labels is None else self._labels[first : first + count]
 
 

@@ -13,6 +13,8 @@ use crate::graph::{Data, Shared};
 /// Operators that hand a label on as it is.
 const CARRIERS: [&str; 7] = ["Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
 
+const COMPARISONS: [&str; 4] = ["Greater", "GreaterOrEqual", "Less", "LessOrEqual"];
+
 const SVM: &str = "ai.onnx.ml.SVMClassifier";
 
 /// An output that holds each sample's class.
@@ -127,11 +129,15 @@ pub(super) fn adopt(mut network: Network) -> Result<Network> {
 fn is_label(network: &Network, output: &TensorInfo) -> bool {
     let name = output.name.to_lowercase();
     let is_named = ["label", "class", "predict"].iter().any(|word| name.contains(word));
-    let is_listed = || {
-        let is_classifier = |node: &Node| node.op.ends_with("Classifier");
-        way_back(network, &output.name).iter().any(|node| is_classifier(node) || table(network, node).is_some())
-    };
-    !output.is_floating() && (is_named || output.texts.is_some() || is_listed())
+    if output.is_floating() {
+        return false;
+    }
+    let way = way_back(network, &output.name);
+    let is_listed = way.iter().any(|node| node.op.ends_with("Classifier") || table(network, node).is_some());
+    // Several answers of yes or no for one sample are tags, of which any number may hold.
+    let has_several = output.shape().is_some_and(|shape| shape.iter().skip(1).flatten().any(|&len| len > 1));
+    let are_tags = has_several && way.last().is_some_and(|node| COMPARISONS.contains(&node.op.as_str()));
+    (is_named || is_listed || output.texts.is_some()) && !are_tags
 }
 
 /// The nodes that make `label` from one operand each, the last one first. The final one is where the choice is made.
@@ -153,8 +159,9 @@ fn decision(network: &mut Network, label: &str) -> Option<Decision> {
     let way = way_back(network, label);
     let (&chooser, later) = way.split_last()?;
     let chosen = match chooser.op.as_str() {
-        "ArgMax" | "ArgMin" => Stored::From(0),
-        "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" => Stored::Numbers([0, 1].into()),
+        "ArgMax" | "ArgMin" | "TopK" => Stored::From(0),
+        op if COMPARISONS.contains(&op) => Stored::Numbers([0, 1].into()),
+        "Round" if logit(network, chooser.inputs.first()?).is_some() => Stored::Numbers([0, 1].into()),
         "Sign" => Stored::Numbers([-1, 1].into()),
         SVM | "ai.onnx.ml.LinearClassifier" => Stored::listed(chooser, "classlabels")?,
         _ => return None,
@@ -227,35 +234,64 @@ fn add_scores(network: &mut Network, chooser: &Node, label: &str) -> Option<Stri
     let first = chooser.inputs.first()?;
     let mut names = (0..).map(|underscores| format!("{label}{}_scores", "_".repeat(underscores)));
     let scores = names.find(|name| !network.origins.keys().any(|taken| taken.starts_with(name)))?;
-    let part = |name: &str| format!("{scores}/{name}");
-    let mut nodes = Vec::new();
     match chooser.op.as_str() {
-        "ArgMax" => return Some(first.clone()),
-        "ArgMin" => nodes.push(node("Neg", &[first], &scores)),
+        "TopK" if chooser.numbers("largest") == Some(&[0.0]) => network.nodes.push(node("Neg", &[first], &scores)),
+        "ArgMin" => network.nodes.push(node("Neg", &[first], &scores)),
+        "ArgMax" | "TopK" => return Some(first.clone()),
         SVM | "ai.onnx.ml.LinearClassifier" => {
             // These two give their scores as a third result, which the standard does not have.
             let results = &mut network.nodes.iter_mut().find(|node| node.outputs == chooser.outputs)?.outputs;
             results.resize(2, String::new());
             results.push(scores.clone());
         }
-        op => {
-            // The lead of the second class becomes a column, and its negative that of the first.
-            nodes.push(match op {
-                "Sign" => node("Identity", &[first], &part("lead")),
-                "Less" | "LessOrEqual" => node("Sub", &[chooser.inputs.get(1)?, first], &part("lead")),
-                _ => node("Sub", &[first, chooser.inputs.get(1)?], &part("lead")),
-            });
-            let data = Shared::new(Data::Double(vec![-1.0, 1.0]));
-            network.weights.insert(part("shape"), Ok(Weight { shape: vec![2], kind: Kind::Integer, data }));
-            nodes.push(node("Reshape", &[&part("lead"), &part("shape")], &part("second")));
-            nodes.push(node("Neg", &[&part("second")], &part("first")));
-            let mut both = node("Concat", &[&part("first"), &part("second")], &scores);
-            both.attributes.push(("axis".into(), Attribute::Numbers(vec![1.0])));
-            nodes.push(both);
-        }
+        _ => add_two_scores(network, chooser, &scores)?,
     }
-    network.nodes.extend(nodes);
     Some(scores)
+}
+
+/// For a choice between two classes: the lead of the second becomes a column, and its negative that of the first.
+fn add_two_scores(network: &mut Network, chooser: &Node, scores: &str) -> Option<()> {
+    let part = |name: &str| format!("{scores}/{name}");
+    let weight = |network: &mut Network, name: &str, shape, kind, numbers| {
+        network.weights.insert(part(name), Ok(Weight { shape, kind, data: Shared::new(Data::Double(numbers)) }));
+        part(name)
+    };
+    let mut sides = [chooser.inputs.first()?.clone(), chooser.inputs.get(1).cloned().unwrap_or_default()];
+    let threshold = match (chooser.op.as_str(), vector(network, &sides[1]).as_deref()) {
+        ("Sign", _) => Some(0.0),
+        ("Round", _) => Some(0.5),
+        (_, Some(&[threshold])) => Some(threshold),
+        _ => None,
+    };
+    // A probability has no slope where the model is sure, so its logit is compared instead.
+    match (threshold, logit(network, &sides[0])) {
+        (Some(chance), Some(logit)) if chance > 0.0 && chance < 1.0 => {
+            let logit = logit.clone();
+            sides = [logit, weight(network, "threshold", vec![], Kind::Float, vec![(chance / (1.0 - chance)).ln()])];
+        }
+        (Some(threshold), _) => sides[1] = weight(network, "threshold", vec![], Kind::Float, vec![threshold]),
+        (None, _) => {}
+    }
+    if chooser.op.starts_with("Less") {
+        sides.reverse();
+    }
+    let column = weight(network, "shape", vec![2], Kind::Integer, vec![-1.0, 1.0]);
+    let mut both = node("Concat", &[&part("first"), &part("second")], scores);
+    both.attributes.push(("axis".into(), Attribute::Numbers(vec![1.0])));
+    network.nodes.extend([
+        node("Sub", &[&sides[0], &sides[1]], &part("lead")),
+        node("Reshape", &[&part("lead"), &column], &part("second")),
+        node("Neg", &[&part("second")], &part("first")),
+        both,
+    ]);
+    Some(())
+}
+
+/// What `probability` is the sigmoid of.
+fn logit<'n>(network: &'n Network, probability: &str) -> Option<&'n String> {
+    let before = |node: &&'n Node| network.maker(node.inputs.first().filter(|_| CARRIERS.contains(&node.op.as_str()))?);
+    let maker = std::iter::successors(network.maker(probability), before).last()?;
+    maker.inputs.first().filter(|_| maker.op == "Sigmoid")
 }
 
 fn node(op: &str, inputs: &[&String], output: &str) -> Node {

@@ -38,6 +38,10 @@ fn the_class_is_the_models_own_label_however_it_is_made() {
         ("input x ?,2; y = Identity x; i = ArgMax y axis=1; label = Gather [9,-3] i".into(), [9, -3]),
         ("input x ?,2; y = Identity x; i = ArgMin y axis=1; label = Add i 1".into(), [2, 1]),
         (format!("{lead}; s = Sign y; label = Cast s to=7"), [1, -1]),
+        ("input x ?,2; y = Identity x; v,label = TopK y [1]".into(), [0, 1]),
+        // The sigmoid has saturated at both samples.
+        (format!("{lead}; z = Mul y 500.; p = Sigmoid z; b = Greater p 0.9; label = Cast b to=7"), [1, 0]),
+        (format!("{lead}; p = Sigmoid y; r = Round p; label = Cast r to=7"), [1, 0]),
         (format!("{lead}; b = Less y 0.; i = Cast b to=7; label = Mul i 5"), [0, 5]),
     ];
     // The first sample falls within 0.15 and the second within 0.25.
