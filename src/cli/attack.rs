@@ -16,7 +16,7 @@ use super::constraints::{bounds, radius};
 use super::{inputs, terminal};
 use crate::attack::{Attack, Method, Norm, points_path};
 use crate::error::{Result, error};
-use crate::{Classes, Label, Model, Side, Tensor, io};
+use crate::{Classes, Device, Label, Model, Side, Tensor, io};
 use data::{Files, Shard};
 use labels::Labels;
 use results::Results;
@@ -120,7 +120,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let claims = args.claims(&model, &files)?;
     let attack = args.attack(&model, &mut files)?.eight_bit(results.are_pictures());
     let (labels, example) = (args.labels(&model, &mut files)?, files.example()?);
-    let device = common.device.open()?;
+    let device = common.device.open_with(Device::auto, files.needs_doubles()?.as_deref())?;
     let mut attacker = attack.inputs(example).compile(&device)?;
     let labels = labels.map_or_else(|| args.folder_labels(&files, attacker.classes()), |given| Ok(Some(given)))?;
     let mut data = files.select(attacker.fields(), labels, attacker.classes(), args.shard)?;
@@ -135,7 +135,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         &device,
         summary::report(&args, &outcome, attacker.target(), data.first(), began.elapsed()),
     )?;
-    results.write(&mut data, &outcome, &journal)
+    results.write(&mut data, &outcome, &journal, device.precision())
 }
 
 impl Args {

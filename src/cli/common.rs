@@ -131,7 +131,7 @@ impl DeviceArgs {
         self.open_with(|| Ok(Device::auto()?.or_cpu_for(step)), step.graph.needs_doubles())
     }
 
-    fn open_with(&self, auto: impl FnOnce() -> Result<Device>, why_doubles: Option<&str>) -> Result<Device> {
+    pub fn open_with(&self, auto: impl FnOnce() -> Result<Device>, why_doubles: Option<&str>) -> Result<Device> {
         let is_in_doubles = self.precision.map_or(why_doubles.is_some(), |chosen| chosen == PrecisionChoice::F64);
         let device = match self.device {
             _ if is_in_doubles => Device::cpu(),

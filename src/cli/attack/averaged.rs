@@ -83,7 +83,7 @@ pub(super) fn run(args: &Args, began: Instant) -> Result<()> {
     let mut job = attack.inputs(files.whole()?).averaged().universal(flags.universal).jitter(jitter);
     job = flags.patch.into_iter().fold(job, crate::attack::Averaged::patch);
     job = flags.draws.into_iter().fold(job, crate::attack::Averaged::draws);
-    let device = common.device.open()?;
+    let device = common.device.open_for_model(&model)?;
     let Fooled { samples, draws, clean_accuracy, accuracy, target, on_target, input, found } =
         job.run_with(&device, &mut terminal::monitor())?;
 

@@ -13,7 +13,7 @@ use crate::search::Field;
 use crate::tensor::checked_len;
 use crate::{Classes, Label, Model, Tensor, TensorInfo};
 
-type Values<'a> = Box<dyn Iterator<Item = Result<Vec<f32>>> + 'a>;
+type Values<'a> = Box<dyn Iterator<Item = Result<Vec<f64>>> + 'a>;
 
 /// One of several runs of consecutive samples, which differ in length by at most one.
 #[derive(Clone, Copy, PartialEq)]
@@ -215,6 +215,16 @@ impl<'m> Files<'m> {
         Ok(example)
     }
 
+    /// Why the set needs float64, if it does. Large integers may come in any sample.
+    pub fn needs_doubles(&mut self) -> Result<Option<String>> {
+        let model = self.model;
+        let integers =
+            self.columns.iter_mut().filter(|column| model.input(&column.name).is_ok_and(|input| !input.is_floating()));
+        let whole = |column: &mut Column| Ok((column.name.clone(), column.start(column.shape())?));
+        let arrays = integers.map(whole).collect::<Result<Vec<_>>>()?;
+        Ok(model.needs_doubles(arrays.iter().map(|(name, array)| (name.as_str(), array))))
+    }
+
     /// Every input whole, for an attack that holds its samples in memory.
     pub fn whole(mut self) -> Result<Vec<(String, Tensor)>> {
         self.example()?;
@@ -223,7 +233,7 @@ impl<'m> Files<'m> {
             let (shape, count) = (column.shape(), column.samples(model.input(&column.name)?));
             let len = checked_len(&shape)? / count;
             let values = column.values(model, 0, len)?.take(count).collect::<Result<Vec<_>>>()?;
-            Ok((column.name.clone(), Tensor::new(shape, values.concat())?))
+            Ok((column.name.clone(), Tensor::from_f64(shape, values.concat())?))
         };
         self.columns.iter_mut().filter(|column| model.input(&column.name).is_ok()).map(whole).collect()
     }
@@ -269,8 +279,8 @@ impl Column {
     fn start(&mut self, shape: Vec<usize>) -> Result<Tensor> {
         let len = checked_len(&shape)?;
         match &mut self.content {
-            Content::Array(array) => Tensor::new(shape, array.reader()?.read(len)?),
-            Content::Held(array) => Tensor::new(shape, &array.data()[..len]),
+            Content::Array(array) => Tensor::from_f64(shape, array.reader()?.read_as(len, f64::from)?),
+            Content::Held(array) => array.part(shape, 0..len),
             Content::Pictures(_, first) => first.reshape(shape),
         }
     }
@@ -281,18 +291,21 @@ impl Column {
         match &mut self.content {
             // All samples share the only one.
             Content::Array(array) if array.shape.iter().product::<usize>() == len => {
-                Ok(Box::new(std::iter::repeat(array.reader()?.read(len)?).map(Ok)))
+                Ok(Box::new(std::iter::repeat(array.reader()?.read_as(len, f64::from)?).map(Ok)))
             }
             Content::Array(array) => {
                 let mut reader = array.reader()?;
                 (0..first).try_for_each(|_| reader.read(len).map(drop))?;
-                Ok(Box::new(std::iter::repeat_with(move || reader.read(len))))
+                Ok(Box::new(std::iter::repeat_with(move || reader.read_as(len, f64::from))))
             }
             Content::Held(array) => {
-                Ok(Box::new(array.data().chunks(len).cycle().skip(first).map(|sample| Ok(sample.to_vec()))))
+                let starts = (0..array.data().len()).step_by(len).cycle().skip(first);
+                Ok(Box::new(starts.map(move |start| Ok(array.part([len], start..start + len)?.to_f64().into_owned()))))
             }
             Content::Pictures(paths, like) => Ok(Box::new(
-                paths[first..].iter().map(move |path| Ok(inputs::read_like(model, name, path, like)?.into_data())),
+                paths[first..]
+                    .iter()
+                    .map(move |path| Ok(inputs::read_like(model, name, path, like)?.to_f64().into_owned())),
             )),
         }
     }
@@ -346,7 +359,7 @@ impl DataSet for Data<'_> {
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         Ok(Box::new(indices.clone().map(move |index| {
             let values = columns.iter_mut().filter_map(Iterator::next).collect::<Result<Vec<_>>>()?.concat();
-            Ok(Sample { values, label: labels.as_ref().map(|labels| labels[index]) })
+            Ok(Sample::new(values, labels.as_ref().map(|labels| labels[index])))
         })))
     }
 }

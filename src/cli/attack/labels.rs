@@ -32,8 +32,8 @@ impl Labels {
         let array = arrays.iter_mut().find(|array| count == 1 || array.name.as_deref() == Some("label"));
         let array = array.ok_or_else(|| error!(Input, "{} holds no array called `label`", path.display()))?;
         let shape = array.shape.clone();
-        let values = array.reader()?.read(crate::tensor::checked_len(&shape)?)?;
-        Tensor::new(shape, values).map(Self::Array)
+        let values = array.reader()?.read_as(crate::tensor::checked_len(&shape)?, f64::from)?;
+        Tensor::from_f64(shape, values).map(Self::Array)
     }
 
     pub fn len(&self) -> usize {
@@ -52,7 +52,7 @@ impl Labels {
                 return Ok(labels);
             }
         };
-        let class = |(sample, row): (usize, &[f32])| match *row {
+        let class = |(sample, row): (usize, &[f64])| match *row {
             [label] if label.fract() == 0.0 => Ok(Label::from(label as i64)),
             [label] => Err(error!(Input, "the label of sample {sample} is {label}, which is no class number")),
             _ => {
@@ -64,7 +64,7 @@ impl Labels {
         let (shape, len) = (array.shape(), array.data().len());
         let fits = len == samples || matches!(*shape, [rows, classes] if rows == samples && classes > 1);
         ensure!(fits, Shape, "the labels have shape {shape:?}, but there are {samples} samples");
-        array.data().chunks((len / samples.max(1)).max(1)).enumerate().map(class).collect()
+        array.to_f64().chunks((len / samples.max(1)).max(1)).enumerate().map(class).collect()
     }
 }
 

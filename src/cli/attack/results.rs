@@ -12,7 +12,7 @@ use crate::error::{Result, ensure, error};
 use crate::io::{self, ArrayStream};
 use crate::search::Field;
 use crate::tasks::picture::from_batch;
-use crate::{Layout, Model, Tensor};
+use crate::{Layout, Model, Precision, Tensor};
 
 /// The samples on a sheet.
 const SHOWN: usize = 8;
@@ -85,7 +85,7 @@ impl<'a> Results<'a> {
         (0..data.indices().len()).map(|sample| folder.join(file_name(data, sample))).collect()
     }
 
-    pub fn write(&self, data: &mut Data, outcome: &Attacked, journal: &Journal) -> Result<()> {
+    pub fn write(&self, data: &mut Data, outcome: &Attacked, journal: &Journal, precision: Precision) -> Result<()> {
         let samples = outcome.verdicts().len();
         let attacked = data.attacked(samples);
         let (model, field) = (data.model, &attacked[0].0);
@@ -115,7 +115,11 @@ impl<'a> Results<'a> {
                         };
                         values.into_iter().map(Ok).chain(fault)
                     });
-                    ArrayStream { name: field.input.name(), shape, values: io::Values::Single(Box::new(values)) }
+                    let values = match precision {
+                        Precision::F64 => io::Values::Double(Box::new(values.map(|value| value.map(f64::from)))),
+                        _ => io::Values::Single(Box::new(values)),
+                    };
+                    ArrayStream { name: field.input.name(), shape, values }
                 });
                 io::write_streams(&spared(path), streams.collect())
             }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::campaign::{Campaign, HALF_PRECISION_SAFETY, SAFETY};
+use super::digits::Width;
 use super::journal::{Journal, Keep, Layout};
 use super::lattice::Lattice;
 use super::sample::{Arrays, DataSet, SampleDigests, Space, shape_of};
@@ -52,24 +53,28 @@ pub struct Attacker {
     space: Space,
     classes: Classes,
     /// The logits of one sample.
-    width: usize,
+    logits: usize,
     /// How the logits were found.
     remark: Remark,
+    /// Why it runs in float64, or should.
+    notice: Option<String>,
 }
 
 impl Attacker {
     pub(super) fn compile(job: &Attack, example: &[(&str, &Tensor)], device: &Device) -> Result<Self> {
         let model = &job.job.model;
         let graph = Graph::new();
-        let space = Space::new(&job.settings, model, example)?;
-        let (mut classifier, width, remark) = space.classifier(&graph, model, job.settings.class_axis)?;
-        if classifier.y.len() != width {
-            let (name, rows) = (&space.scores, classifier.y.len() / width);
+        let (width, device, notice) = Width::choose(&job.settings, model, example, device);
+        let device = &device;
+        let space = Space::new(&job.settings, model, example, width)?;
+        let (mut classifier, logits, remark) = space.classifier(&graph, model, job.settings.class_axis)?;
+        if classifier.y.len() != logits {
+            let (name, rows) = (&space.scores, classifier.y.len() / logits);
             return Err(error!(Shape, "`{name}` has {rows} rows of scores for one sample, not one score a class")
                 .hint("`optimize` takes any goal within a radius, and an averaged attack lowers the pixel accuracy")
                 .remedy(Remedy::Average));
         }
-        let classes = space.classes(model, width)?;
+        let classes = space.classes(model, logits)?;
         let attack = &job.aim.settled(&job.settings, &classes)?;
         let mut lattice = None;
         if attack.method == Method::Auto {
@@ -97,7 +102,7 @@ impl Attacker {
             vec![compile(attack.method, device)?]
         };
         let attack = Settings { has_black_box: lanes.len() > 1, ..attack.clone() };
-        Ok(Self { lanes, attack, model: model.clone(), device: device.clone(), space, classes, width, remark })
+        Ok(Self { lanes, attack, model: model.clone(), device: device.clone(), space, classes, logits, remark, notice })
     }
 
     /// Attacks the samples along the first axis of `inputs`. `labels` are the numbers of their classes, as a [`Label`] has
@@ -146,7 +151,7 @@ impl Attacker {
             for sample in 0..done {
                 points.extend(journal.point(sample, field.place.clone())?);
             }
-            let points = Tensor::new(shape_of(&field.input, array.shape(), done), points)?;
+            let points = self.space.width.result(shape_of(&field.input, array.shape(), done), points)?;
             outcome.adversarial.0.push((field.input.name().into(), points));
         }
         Ok(outcome)
@@ -178,6 +183,7 @@ impl Attacker {
     ) -> Result<(Attacked, Journal)> {
         self.space.check_samples(data.indices().end)?;
         monitor.begin(data.indices().len());
+        self.notice.iter().for_each(|notice| monitor.notice(notice));
         monitor.remark(&self.remark);
         self.attack.explain_choices(&self.model, &self.space, monitor);
         if self.model.draws_random_numbers() {
@@ -189,7 +195,8 @@ impl Attacker {
         let targets = self.attack.targets_of(data.indices())?;
         let mut journal = self.open(data, keep, monitor)?;
         let Self { lanes, attack, space, device, classes, .. } = self;
-        let safety = if device.precision() == Precision::F32 { SAFETY } else { HALF_PRECISION_SAFETY };
+        let safety =
+            if matches!(device.precision(), Precision::F32 | Precision::F64) { SAFETY } else { HALF_PRECISION_SAFETY };
         let resumed = journal.verdicts.len();
         if resumed > 0 {
             monitor.advance(resumed, None);
@@ -225,13 +232,13 @@ impl Attacker {
         let mut reported_at = Instant::now();
         let layout = Layout {
             samples: indices.len(),
-            classes: self.width,
+            classes: self.logits,
             radii: self.attack.radii.len(),
             point: self.space.len(),
         };
         for (index, sample) in indices.clone().zip(data.read()?) {
             let sample = sample?;
-            self.space.check(&self.model, &sample.values).map_err(|error| error.at(format_args!("sample {index}")))?;
+            self.space.check(&self.model, &sample).map_err(|error| error.at(format_args!("sample {index}")))?;
             digests.iter_mut().for_each(|digests| digests.add(&sample));
             if reported_at.elapsed() >= REPORT_INTERVAL {
                 monitor.advance(0, None);

@@ -24,8 +24,8 @@ pub(super) struct Campaign<'a> {
     safety: f32,
     index: usize,
     origin: Rc<[f32]>,
-    /// See [`Trial::gaps`].
-    gaps: Rc<[f32]>,
+    /// See [`Trial::offsets`].
+    offsets: Rc<[f32]>,
     verdict: Verdict,
     /// The places of the radii that are still to do, the smallest last. What is found within one holds for the rest.
     radii: Vec<usize>,
@@ -69,7 +69,7 @@ impl search::Campaign for Campaign<'_> {
         let probe = PROBE * attack.scale() * elements.sqrt() * if attack.norm == Norm::L1 { 4.0 } else { 1.0 };
         Trial {
             origin: self.origin.clone(),
-            gaps: self.gaps.clone(),
+            offsets: self.offsets.clone(),
             start,
             radius: if attack.smallest && tactic.start == Start::Sample { TINY } else { radius },
             steps: tactic.steps,
@@ -118,7 +118,6 @@ impl<'a> Campaign<'a> {
         let bounds = space.low.iter().zip(&space.high);
         let known = sample.values.iter().map(|&x| if x.is_nan() { 0.0 } else { x });
         let clamped = known.zip(bounds).map(|(x, (&low, &high))| x.clamp(low, high));
-        let gaps = sample.values.iter().filter(|_| space.has_gaps).map(|&x| if x.is_nan() { x } else { 0.0 });
         let origin: Rc<[f32]> = clamped.map(|x| if attack.eight_bit { level(x) } else { x }).collect();
         let mut radii: Vec<_> = (0..attack.radii.len()).collect();
         radii.sort_by(|&a, &b| attack.radii[b].total_cmp(&attack.radii[a]));
@@ -129,7 +128,7 @@ impl<'a> Campaign<'a> {
             index,
             result: origin.to_vec(),
             origin,
-            gaps: gaps.collect(),
+            offsets: space.offsets(&sample).into(),
             verdict: Verdict::new(sample.label, radii.len()),
             radii,
             cascade: Cascade::default(),
@@ -152,7 +151,11 @@ impl<'a> Campaign<'a> {
         }
         let scale = self.attack.scale();
         self.result.iter_mut().for_each(|x| *x /= scale);
-        self.result.iter_mut().zip(self.gaps.iter()).for_each(|(x, gap)| *x += gap);
+        self.result
+            .iter_mut()
+            .zip(self.offsets.iter())
+            .filter(|(_, offset)| offset.is_nan())
+            .for_each(|(x, _)| *x = f32::NAN);
         Some((self.verdict, self.result))
     }
 

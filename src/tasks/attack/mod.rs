@@ -19,6 +19,7 @@ mod averaged;
 mod campaign;
 mod cascade;
 mod contest;
+mod digits;
 mod grid;
 mod jitter;
 mod journal;

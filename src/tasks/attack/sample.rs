@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Settings;
+use super::digits::Width;
 use super::grid::Grid;
 use crate::error::{Remedy, Result, ensure, error};
 use crate::graph::{Graph, Program};
@@ -23,8 +24,16 @@ pub(super) const PROBE: f32 = 0.1;
 pub(crate) struct Sample {
     /// The inputs that differ between samples, one after the other.
     pub values: Vec<f32>,
+    /// The same with all their digits.
+    pub digits: Vec<f64>,
     /// The place of its class.
     pub label: Option<usize>,
+}
+
+impl Sample {
+    pub fn new(digits: Vec<f64>, label: Option<usize>) -> Self {
+        Self { values: digits.iter().map(|&number| number as f32).collect(), digits, label }
+    }
 }
 
 /// A data set that can be read more than once, in order.
@@ -78,13 +87,14 @@ pub(super) struct Space {
     pub grid: Grid,
     pub scores: String,
     /// Whether the model imputes, so that a sample may have missing values. They stay missing.
-    pub has_gaps: bool,
+    has_gaps: bool,
+    pub width: Width,
     /// An input whose first axis is open, and yet is not one of samples.
     unbatched: Option<String>,
 }
 
 impl Space {
-    pub fn new(attack: &Settings, model: &Model, example: &[(&str, &Tensor)]) -> Result<Self> {
+    pub fn new(attack: &Settings, model: &Model, example: &[(&str, &Tensor)], width: Width) -> Result<Self> {
         let scores = model.ranking_scores(attack.scores.as_deref())?;
         let needs = model.needs(&[Pick::parse(scores, |name| model.has_tensor(name))?.name])?;
         let named = attack.wrt.iter().chain(attack.input_bounds.iter().map(|bounds| &bounds.0));
@@ -108,6 +118,7 @@ impl Space {
             grid: Grid::line(0),
             scores: scores.into(),
             has_gaps: false,
+            width,
             unbatched: None,
         };
         for need in needs {
@@ -228,6 +239,23 @@ impl Space {
         Tensor::new([2, self.len()], [0, 1].map(|_| self.near_grey(|| [-PROBE, PROBE][rng.below(2)])).concat())
     }
 
+    /// Whether samples have [`offsets`](Self::offsets).
+    pub fn has_offsets(&self) -> bool {
+        self.has_gaps || self.width.is_double() && self.fields().iter().any(|field| !field.free)
+    }
+
+    /// What is added to a point on its way into the model: NaN where `sample` has a missing value and, in float64, the
+    /// digits that float32 drops from an input that is not attacked.
+    pub fn offsets(&self, sample: &Sample) -> Vec<f32> {
+        let fields = self.fields().iter().filter(|_| self.has_offsets());
+        let offset = |at: usize, is_exact: bool| match sample.values[at] {
+            value if is_exact || value.is_nan() => (sample.digits[at] - f64::from(value)) as f32,
+            _ => 0.0,
+        };
+        let each = fields.flat_map(|field| field.place.clone().map(|at| (at, self.width.is_double() && !field.free)));
+        each.map(|(at, is_exact)| offset(at, is_exact)).collect()
+    }
+
     pub fn grey(&self) -> Vec<f32> {
         self.near_grey(|| 0.0)
     }
@@ -243,8 +271,10 @@ impl Space {
     }
 
     /// Fails unless every value is finite and, but for rounding, within its bounds, or is missing where it may be.
-    pub fn check(&self, model: &Model, values: &[f32]) -> Result<()> {
+    pub fn check(&self, model: &Model, sample: &Sample) -> Result<()> {
+        let values = &sample.values;
         for field in self.fields() {
+            self.width.check(field, &sample.digits[field.place.clone()], &self.free[field.place.clone()])?;
             let name = field.input.name();
             let own = &values[field.place.clone()];
             let has_gaps = self.has_gaps && own.iter().any(|x| x.is_nan()) && model.imputes(&field.input);
@@ -317,6 +347,9 @@ impl<'a> SampleDigests<'a> {
     pub fn add(&mut self, sample: &Sample) {
         for (digest, field) in self.fields.iter_mut().zip(self.space.fields()) {
             digest.floats(&sample.values[field.place.clone()]);
+            if self.space.width.is_double() && !field.free {
+                digest.doubles(&sample.digits[field.place.clone()]);
+            }
         }
         self.labels.number(sample.label.map_or(0, |label| label + 1));
     }
@@ -373,13 +406,15 @@ impl DataSet for Arrays<'_> {
     }
 
     fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<Sample>> + '_>> {
-        Ok(Box::new((0..self.indices.len()).map(|index| {
-            let fields = self.columns.iter().map(|(field, array)| (field.place.len(), array));
-            let values = fields
-                .flat_map(|(len, array)| &array.data()[index * len % array.data().len().max(1)..][..len])
-                .copied()
-                .collect();
-            Ok(Sample { values, label: self.labels.map(|labels| labels[index]) })
+        let this = &*self;
+        Ok(Box::new((0..this.indices.len()).map(move |index| {
+            let mut digits = Vec::new();
+            for (field, array) in &this.columns {
+                let len = field.place.len();
+                let start = index * len % array.data().len().max(1);
+                digits.extend(array.part([len], start..start + len)?.to_f64().iter());
+            }
+            Ok(Sample::new(digits, this.labels.map(|labels| labels[index])))
         })))
     }
 }

@@ -29,8 +29,8 @@ const BISECTIONS: i32 = 12;
 /// One descent on one sample, in the device's units.
 pub(super) struct Trial {
     pub origin: Rc<[f32]>,
-    /// NaN where the sample has a missing value, and else 0. It is empty unless the model imputes.
-    pub gaps: Rc<[f32]>,
+    /// See [`Space::offsets`].
+    pub offsets: Rc<[f32]>,
     pub start: Vec<f32>,
     /// Above 0.
     pub radius: f32,
@@ -76,9 +76,9 @@ pub(super) fn descent<'g>(
     let first_radius = slot.number(|trial| trial.radius);
     let moving_radius = attack.smallest.then(|| slot.step.carry("nearest/radius", first_radius));
     let ball = Ball { center: origin, radius: moving_radius.map_or(first_radius, |radius| *radius) };
-    let gaps = space.has_gaps.then(|| slot.array(space.len(), |trial| &trial.gaps));
-    let sides =
-        bounds(attack, space, origin).map(|side| gaps.map_or(side, |gaps| gaps.non_finite().select(origin, side)));
+    let offsets = space.has_offsets().then(|| slot.array(space.len(), |trial| &trial.offsets));
+    let sides = bounds(attack, space, origin)
+        .map(|side| offsets.map_or(side, |offsets| offsets.non_finite().select(origin, side)));
     let region = attack.norm.region(ball, sides);
     let from = slot.point(space.len(), region);
     // The gradient at the rounded point moves the unrounded one, so that small steps add up.
@@ -91,7 +91,7 @@ pub(super) fn descent<'g>(
         None => from.value,
     };
     let input = if attack.eight_bit { point / 255.0 } else { point };
-    let input = gaps.map_or(input, |gaps| input + gaps);
+    let input = offsets.map_or(input, |offsets| input + offsets);
     let logits = without_minus_infinity(classifier.at(input));
     let Contest { lead, loss, slope } = contest(slot, attack, method, logits);
     let is_wrong = lead.greater(slot.number(|trial| trial.enough));
@@ -120,7 +120,7 @@ pub(super) fn descent<'g>(
         Method::Square => input.graph.full(&input.shape(), 0.0),
         _ => classifier.gradient(input, slope, focus) / f64::from(attack.scale()),
     };
-    let gradient = gaps.map_or(gradient, |gaps| gaps.non_finite().select(0.0, gradient));
+    let gradient = offsets.map_or(gradient, |offsets| offsets.non_finite().select(0.0, gradient));
     let gradient = if method == Method::Auto { made_finite(gradient) } else { gradient };
     // The black-box search passes over a point at which the model gives no number.
     let loss = if method == Method::Square { loss.non_finite().select(f64::from(FAR), loss) } else { loss };

@@ -46,8 +46,9 @@ fn the_class_is_the_models_own_label_however_it_is_made() {
     ];
     // The first sample falls within 0.15 and the second within 0.25.
     let x = rows(&[[0.65, 0.35], [0.25, 0.75]]);
-    for device in devices() {
-        for (text, labels) in &cases {
+    // Each case costs a GPU a compilation, and only the first has kernels of a new kind.
+    for (device, cases) in devices().into_iter().zip([&cases[..], &cases[..1]]) {
+        for (text, labels) in cases {
             let attack = Attack::new(&labelled(text), Norm::Linf, [0.14, 0.16, 0.26]).input("x", x.clone());
             let outcome = attack.labels(*labels).run(&device).unwrap();
             assert_eq!((clean_numbers(&outcome), standing(&outcome)), (labels.to_vec(), vec![2, 1, 0]), "{text}");

@@ -101,3 +101,18 @@ fn normalised_data_is_an_error_but_rounding_is_not() {
     assert!(["sample 1", "-1.7", "bounds 0..1", "normalised"].iter().all(|word| error.contains(word)), "{error}");
     assert_eq!(points(&attacker.run(&data(-3e-8), None, 0).unwrap())[3], 0.0);
 }
+
+#[test]
+fn large_integers_beside_the_attacked_input_keep_their_digits() {
+    // The two times are 30 seconds apart in the first sample and 31 in the second, which float32 cannot tell.
+    let model = crate::model::sketch::model(
+        "input x ?,1; integers start ?,1; integers end ?,1; d = Sub end start; e = Cast d to=1; s = Add e x; y = Sub s 31.",
+    );
+    let times = |seconds: [f64; 2]| Tensor::from_f64([2, 1], seconds.map(|second| 1.7e9 + second)).unwrap();
+    let attack =
+        Attack::new(&model, Norm::Linf, [0.2, 0.4]).input("start", times([1.0, 2.0])).input("end", times([31.0, 33.0]));
+    for device in devices() {
+        let outcome = run(&attack.clone().bounds(-1.0..=1.0), &rows(&[[0.25], [0.25]]), Some(&[0, 1]), &device);
+        assert!(standing(&outcome) == [2, 1] && outcome.adversarial().get("x").unwrap().is_f64());
+    }
+}

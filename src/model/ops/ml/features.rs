@@ -6,6 +6,7 @@ use crate::model::network::Kind;
 use crate::model::ops::Typed;
 use crate::model::ops::call::{Call, missing, size, truncate};
 use crate::model::ops::gather::{places, take};
+use crate::model::ops::math::is_nan;
 
 pub(super) fn extract<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let x = c.operand(0)?;
@@ -31,8 +32,7 @@ pub(super) fn join<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 pub(super) fn impute<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let x = c.operand(0)?;
     let replaced = c.float(if c.kind(0) == Kind::Float { "replaced_value_float" } else { "replaced_value_int64" }, 0.0);
-    let is_nan = x.non_finite() - x.abs().greater(f64::from(f32::MAX));
-    let is_missing = if replaced.is_nan() { is_nan } else { x.equal(replaced) };
+    let is_missing = if replaced.is_nan() { is_nan(x) } else { x.equal(replaced) };
     Ok(is_missing.select(c.vector(&["imputed_value_floats", "imputed_value_int64s"])?, x))
 }
 

@@ -9,11 +9,11 @@ use crate::model::Classes;
 use crate::search::Rng;
 use crate::session::Monitor;
 use crate::tasks::attack::campaign::argmax;
+use crate::tasks::attack::digits::Width;
 use crate::tasks::attack::grid::Grid;
 use crate::tasks::attack::jitter::STILL;
-use crate::tasks::attack::sample::{Arrays, DataSet, Space, shape_of};
+use crate::tasks::attack::sample::{Arrays, DataSet, Sample, Space, shape_of};
 use crate::tasks::attack::{Jitter, Method, Norm};
-use crate::tensor::Tensor;
 
 /// The views in one step, if they differ.
 const VIEWS: usize = 8;
@@ -47,7 +47,10 @@ pub(super) fn search(job: &Averaged, device: &Device, monitor: &mut Monitor) -> 
     let (model, attack) = (&job.attack.job.model, &job.attack.settings);
     let arrays: Vec<_> = job.attack.job.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
     attack.check()?;
-    let space = Space::new(attack, model, &arrays)?;
+    let (width, device, notice) = Width::choose(attack, model, &arrays, device);
+    notice.into_iter().for_each(|notice| monitor.notice(notice));
+    let device = &device;
+    let space = Space::new(attack, model, &arrays, width)?;
     check(job, &space)?;
     let graph = Graph::new();
     let (classifier, classes, remark) = space.classifier(&graph, model, attack.class_axis)?;
@@ -56,8 +59,8 @@ pub(super) fn search(job: &Averaged, device: &Device, monitor: &mut Monitor) -> 
     settled.attack.settings = job.attack.aim.settled(attack, &known)?;
     let (job, attack) = (&settled, &settled.attack.settings);
     let mut data = Arrays::new(&space, &arrays, None, 0)?;
-    let samples: Vec<_> = data.read()?.map(|sample| Ok(sample?.values)).collect::<Result<_>>()?;
-    samples.iter().try_for_each(|sample| space.check(model, sample))?;
+    let checked = |sample: Sample| space.check(model, &sample).map(|()| sample.values);
+    let samples: Vec<_> = data.read()?.map(|sample| checked(sample?)).collect::<Result<_>>()?;
     ensure!(!samples.iter().flatten().any(|x| x.is_nan()), Unsupported, "an averaged attack takes no missing values");
     space.check_samples(samples.len())?;
     attack.targets_of(0..samples.len())?;
@@ -111,7 +114,7 @@ pub(super) fn search(job: &Averaged, device: &Device, monitor: &mut Monitor) -> 
         target,
         on_target,
         input,
-        found: Tensor::new(shape, found)?,
+        found: width.result(shape, found)?,
     })
 }
 
