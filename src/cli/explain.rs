@@ -49,7 +49,7 @@ pub(super) struct Args {
     /// Measure how far the score falls as the top features are removed, beside a random order
     #[arg(long)]
     faithfulness: bool,
-    /// Points of integrated gradients, or noisy copies of SmoothGrad [default: 50]
+    /// Points of integrated gradients, or noisy copies of SmoothGrad [default: 50, and more until integrated gradients add up]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
     /// SmoothGrad's noise, as a share of each sample's range [default: 0.15]
@@ -73,12 +73,9 @@ enum MethodChoice {
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
+    let text = args.inputs.only_text()?;
     let page = args.common.out.as_deref().filter(|out| matches!(&*io::extension(out), "html" | "htm"));
-    ensure!(
-        page.is_none() || args.inputs.text.is_some(),
-        Options,
-        "only the explanation of a --text is written as a page"
-    );
+    ensure!(page.is_none() || text.is_some(), Options, "only the explanation of a --text is written as a page");
     if page.is_some() { args.common.check_writable() } else { args.common.check() }?;
     let mut model = args.model.load()?.with_seed(args.common.seed);
     if let Some(tokens) = model.next_tokens()? {
@@ -87,14 +84,14 @@ pub(super) fn run(args: Args) -> Result<()> {
     let baselines = args.baseline.iter().filter(|baseline| number(baseline).is_none()).map(|file| split(file).1);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?.reads("--baseline", baselines)?;
     let inputs = args.inputs.read(&model)?;
-    let explain = job(&args, &model, &inputs)?;
+    let explain = job(&args, text, &model, &inputs)?;
     let explained = varied(&model, &inputs, &args.wrt);
     let of_layer = matches!(args.method, MethodChoice::GradCam);
     let photos = match &args.common.out {
         Some(out)
             if io::is_picture(out)
                 && explained.is_empty()
-                && (args.inputs.text.is_some() || !model.inner_names(&args.wrt)?.is_empty()) =>
+                && (text.is_some() || !model.inner_names(&args.wrt)?.is_empty()) =>
         {
             return Err(error!(Options, "{}: an inner tensor is no picture; write .npz or .npy", out.display()));
         }
@@ -120,6 +117,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         "classes": explanation.classes,
         "logits": explanation.logits,
         "completeness_errors": explanation.completeness_errors,
+        "points": explanation.points,
         "tokens": explanation.tokens,
         "token_scores": explanation.token_scores,
         "faithfulness": explanation.faithfulness.iter().map(|measure| json!({ "by_attribution": measure.by_attribution, "at_random": measure.at_random })).collect::<Vec<_>>(),
@@ -128,7 +126,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     args.common.write_report("explain", &device, fields)?;
     let summary = summary::describe(&explanation, &model, &inputs, args.top);
     terminal::print(summary.trim_end())?;
-    if let Some(text) = &args.inputs.text {
+    if let Some(text) = text {
         let words = words::Words::new(model.tokenize(text)?, &explanation);
         words.print(args.top)?;
         if let Some(path) = page {
@@ -139,18 +137,14 @@ pub(super) fn run(args: Args) -> Result<()> {
         (Some(out), Some(photos)) => io::write_picture(out, &photos.heat_maps(&explanation, of_layer)?),
         (Some(out), None) => io::write_arrays(out, &explanation.attributions.0),
         (None, _) => {
-            let shown = if args.inputs.text.is_some() {
-                "FILE.html the coloured text"
-            } else {
-                "FILE.png a picture's heat map"
-            };
+            let shown = if text.is_some() { "FILE.html the coloured text" } else { "FILE.png a picture's heat map" };
             terminal::notice(format_args!("--out FILE.npz saves the attributions, and --out {shown}"));
             Ok(())
         }
     }
 }
 
-fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explain> {
+fn job(args: &Args, text: Option<&str>, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explain> {
     let method = match args.method {
         MethodChoice::Saliency => Method::Saliency,
         MethodChoice::Smoothgrad => Method::SmoothGrad,
@@ -161,7 +155,7 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
     explain = explain.inputs(inputs.iter().cloned());
     explain =
         args.class.as_ref().map(|class| model.class(class)).transpose()?.into_iter().fold(explain, Explain::class);
-    explain = args.inputs.text.iter().fold(explain, Explain::text).faithfulness(args.faithfulness);
+    explain = text.into_iter().fold(explain, Explain::text).faithfulness(args.faithfulness);
     explain = args.baseline_token.iter().fold(explain, Explain::baseline_token);
     explain = args.class_axis.into_iter().fold(explain, Explain::class_axis);
     explain = args.tensor.iter().fold(explain, Explain::scores);
@@ -171,7 +165,7 @@ fn job(args: &Args, model: &Model, inputs: &[(String, Tensor)]) -> Result<Explai
     for baseline in &args.baseline {
         let arrays = match number(baseline) {
             Some(value) if !args.wrt.is_empty() => args.wrt.iter().map(|name| (name.clone(), value.into())).collect(),
-            Some(value) if args.inputs.text.is_some() => vec![(model.embeddings()?.into(), value.into())],
+            Some(value) if text.is_some() => vec![(model.embeddings()?.into(), value.into())],
             Some(value) => {
                 varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.into())).collect()
             }

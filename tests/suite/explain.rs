@@ -84,6 +84,24 @@ fn points_that_share_a_step_each_count_once() {
 }
 
 #[test]
+fn integrated_gradients_take_more_points_only_for_samples_that_do_not_add_up() {
+    let net = ModelBuilder::new("steep");
+    net.input("x", [1]).dense(&[1.0], &[0.0]).tanh().output("y");
+    let job = Explain::new(&net.build().unwrap(), Method::IntegratedGradients);
+    // tanh has done all its rising before the first of 50 points on the way to 20,000.
+    let job = job.input("x", tensor(&[3, 1], &[0.5, 2e4, -1.0]));
+    for device in devices() {
+        let explanation = job.run(&device).unwrap();
+        assert_close(values(&explanation.attributions, "x"), &[0.5f32.tanh(), 1.0, -1f32.tanh()], 0.05);
+        assert!(matches!(explanation.points[..], [50, (100..), 50]), "{:?}", explanation.points);
+        let fixed = job.clone().steps(50).run(&device).unwrap();
+        assert!(values(&fixed.attributions, "x")[1] < 0.01 && fixed.points == [50; 3]);
+    }
+    let error = job.input("x", tensor(&[2, 1], &[0.5, 1e12])).run(&Device::cpu()).unwrap_err().to_string();
+    assert!(error.contains("sample 1 sum to 0, but its logit rises by 1"), "{error}");
+}
+
+#[test]
 fn integrated_gradients_warn_when_their_sum_misses_the_rise() {
     let notices = |steps| {
         let job = explain(Method::IntegratedGradients).class(0).baseline("x", tensor(&[2], &[1.0, 0.0])).steps(steps);

@@ -27,7 +27,7 @@ impl<'a> Photos<'a> {
             let batched = model.input(name)?.with_batch_axis(array.shape());
             let Some((shape, layout)) = output::as_pictures(model, name, &batched) else { continue };
             let channels_first = layout == Layout::Nchw;
-            let pictures = match original(files, name)?.filter(|_| model.preprocess().crop.is_none()) {
+            let pictures = match original(files, name)?.filter(|_| !model.crops_pictures()) {
                 Some(photo) => vec![photo],
                 None => from_batch(&array.reshape(shape)?, channels_first)?,
             };

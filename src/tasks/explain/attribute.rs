@@ -7,7 +7,7 @@ use super::cam::Cam;
 use super::feed::{self, Fed};
 use super::quadrature::gauss_legendre;
 use super::subject::Subject;
-use super::{Explain, Explanation, Method};
+use super::{Explain, Explanation, Method, completeness};
 use crate::autodiff::backward;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure, error};
@@ -31,6 +31,8 @@ pub(super) struct Batch<'a> {
     pub subject: &'a Subject<'a>,
     pub cam: Option<Cam<'a>>,
     pub steps: usize,
+    /// Whether the samples have been through once, and have had their progress and their notices.
+    pub is_retry: bool,
     /// The number of the first sample, which seeds its noise.
     pub first: usize,
     pub feed: Vec<Fed<'a>>,
@@ -67,6 +69,17 @@ impl Batch<'_> {
         Ok(part)
     }
 
+    /// These of the samples.
+    pub fn only(&self, samples: &[usize]) -> Result<Self> {
+        let mut part = self.clone();
+        let arrays = part.feed.iter_mut().map(|fed| &mut fed.array).chain(&mut part.baselines);
+        for array in arrays.filter(|array| array.shape().first().is_some_and(|&samples| samples > 1)) {
+            let rows = samples.iter().map(|&sample| feed::rows(array, sample, 1)).collect::<Result<Vec<_>>>()?;
+            *array = feed::joined(&rows)?;
+        }
+        Ok(part)
+    }
+
     pub fn bytes(&self, device: &Device) -> Result<u64> {
         self.bytes_with(1, device)
     }
@@ -98,7 +111,19 @@ impl Batch<'_> {
     }
 
     /// The explanation, unless the monitor stops it first.
-    pub fn run(&self, device: &Device, monitor: &mut Monitor) -> Result<Option<Explanation>> {
+    pub fn run(&self, independent: bool, device: &Device, monitor: &mut Monitor) -> Result<Option<Explanation>> {
+        let mut explanation = self.attribute(device, monitor)?;
+        if let Some(first_try) = explanation.take_if(|_| self.explain.steps.is_none()) {
+            explanation = completeness::completed(self, first_try, independent, device, monitor)?;
+        }
+        if let Some(explanation) = explanation.as_mut().filter(|_| self.explain.faithfulness) {
+            explanation.faithfulness = super::faithfulness::measure(self, explanation, device)?;
+        }
+        Ok(explanation)
+    }
+
+    /// The attributions from exactly `steps` gradients, unless the monitor stops it first.
+    pub fn attribute(&self, device: &Device, monitor: &mut Monitor) -> Result<Option<Explanation>> {
         let logits = self.logits(false, device)?;
         let known = logits.shape()[1];
         let best = |row: &[f32]| (0..known).fold(0, |best, class| if row[class] > row[best] { class } else { best });
@@ -118,17 +143,18 @@ impl Batch<'_> {
             }
             let taken = pace.chunk(remaining.div_ceil(points), |steps| machine.run(steps))?;
             let taken = remaining.min(taken * points);
-            monitor.advance(taken, None);
+            monitor.advance(if self.is_retry { 0 } else { taken }, None);
             remaining -= taken;
         }
         let mut explanation = Explanation { logits: chosen(&logits), ..Explanation::default() };
         for (name, port, depends) in step.sums {
             let array = machine.read(port)?;
             ensure!(array.data().iter().all(|x| x.is_finite()), NonFinite, "the gradient at `{name}` is not finite");
-            if !depends && self.first == 0 {
+            let is_first = self.first == 0 && !self.is_retry;
+            if !depends && is_first {
                 let scores = self.subject.pick.text;
                 monitor.notice(format_args!("`{scores}` does not depend on `{name}`, which gets zeros"));
-            } else if self.first == 0 && array.data().iter().all(|&credit| credit == 0.0) {
+            } else if is_first && array.data().iter().all(|&credit| credit == 0.0) {
                 monitor.notice(format_args!("the attribution of `{name}` is 0 everywhere, so it explains nothing"));
             }
             explanation.attributions.0.push((name, array));
@@ -137,11 +163,9 @@ impl Batch<'_> {
         if self.explain.method == Method::IntegratedGradients {
             explanation.baseline_logits = chosen(&self.logits(true, device)?);
             explanation.completeness_errors = completeness_errors(&explanation);
+            explanation.points = vec![self.steps; classes.len()];
         }
         explanation.classes = classes;
-        if self.explain.faithfulness {
-            explanation.faithfulness = super::faithfulness::measure(self, &explanation, device)?;
-        }
         Ok(Some(explanation))
     }
 

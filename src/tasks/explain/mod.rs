@@ -2,6 +2,7 @@
 
 mod attribute;
 mod cam;
+mod completeness;
 mod faithfulness;
 mod feed;
 mod jacobian;
@@ -91,6 +92,8 @@ pub struct Explanation {
     /// For integrated gradients, each sample's sum of attributions minus the rise of its logit from the baseline.
     /// More steps bring it toward 0. Else empty.
     pub completeness_errors: Vec<f32>,
+    /// For integrated gradients, the points that each sample took. Else empty.
+    pub points: Vec<usize>,
     /// For a text, its tokens. Else empty.
     pub tokens: Vec<String>,
     /// For a text, the sum of each token's attributions. Else empty.
@@ -158,6 +161,9 @@ impl Explain {
     }
 
     /// The Gauss-Legendre points of integrated gradients, or the noisy copies of SmoothGrad. The default is 50.
+    ///
+    /// Without this call, a sample whose integrated gradients miss the logit's rise by more than 5% gets twice the
+    /// points, until they do not. It is an error if 10,000 are not enough.
     pub fn steps(self, steps: usize) -> Self {
         Self { steps: Some(steps), ..self }
     }
@@ -208,28 +214,38 @@ impl Explain {
         let baselines = self.checked_baselines(&feed)?;
         let cam = (self.method == Method::GradCam).then(|| Cam::find(model, &feed, wanted[0], self.layer.as_deref()));
         let cam = cam.transpose()?;
-        let whole = Batch { explain: self, model, subject: &subject, cam, steps, first: 0, feed, baselines };
+        let whole =
+            Batch { explain: self, model, subject: &subject, cam, steps, is_retry: false, first: 0, feed, baselines };
 
         let samples = whole.samples().filter(|_| independent);
         let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };
         part(0, 1)?.remarks()?.iter().for_each(|remark| monitor.remark(remark));
         part(0, 1)?.check_memory(device)?;
+        let independent = samples.is_some();
         let samples = samples.unwrap_or(1);
         let together = Budget::of(device).at_most(BATCH_BYTES).batch_size(samples, |len| part(0, len)?.bytes(device));
         let mut parts = Vec::new();
         monitor.begin(samples.div_ceil(together) * steps);
         for first in (0..samples).step_by(together) {
-            parts.extend(part(first, together.min(samples - first))?.run(device, monitor)?);
+            parts.extend(part(first, together.min(samples - first))?.run(independent, device, monitor)?);
             if monitor.interrupted() {
                 break;
             }
         }
         let explanation = Explanation::joined(parts)?;
-        let incomplete = explanation.incomplete_samples();
-        if incomplete > 0 {
+        let incomplete = explanation.incomplete_samples(0.1, device).len();
+        let extended = explanation.points.iter().filter(|&&points| points > steps);
+        if let Some(most) = extended.clone().max() {
+            let count = extended.count();
+            monitor.notice(format_args!(
+                "{count} of {} samples took more than {steps} points to add up, at most {most}",
+                explanation.points.len()
+            ));
+        }
+        if incomplete > 0 && self.steps.is_some() {
             monitor.notice(format_args!(
                 "the attributions of {incomplete} of {} samples miss the logit's rise by more than a tenth, so do not \
-                 rely on them: take more than {steps} steps, or a baseline that is nearer to real inputs",
+                 rely on them; leave the steps open, and each sample gets as many as it needs",
                 explanation.logits.len()
             ));
         }
@@ -268,16 +284,6 @@ impl Explain {
 }
 
 impl Explanation {
-    /// The samples whose completeness error is more than a tenth of their rise, and more than rounding explains.
-    fn incomplete_samples(&self) -> usize {
-        let is_incomplete = |&sample: &usize| {
-            let (logit, baseline) = (self.logits[sample], self.baseline_logits[sample]);
-            let rounding = 1e-4 * (logit.abs() + baseline.abs());
-            self.completeness_errors[sample].abs() > 0.1 * (logit - baseline).abs() + rounding
-        };
-        (0..self.completeness_errors.len()).filter(is_incomplete).count()
-    }
-
     fn joined(parts: Vec<Self>) -> Result<Self> {
         let mut whole = Self::default();
         for (index, (name, _)) in parts.iter().take(1).flat_map(|part| part.attributions.iter()).enumerate() {
@@ -290,6 +296,7 @@ impl Explanation {
             whole.faithfulness.extend(part.faithfulness);
             whole.baseline_logits.extend(part.baseline_logits);
             whole.completeness_errors.extend(part.completeness_errors);
+            whole.points.extend(part.points);
         }
         Ok(whole)
     }
