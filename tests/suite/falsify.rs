@@ -181,6 +181,8 @@ fn version_two_names_elements_of_tensors() {
         |condition: &str| format!("{network} (assert (<= 0 In[0,0] 1)) (assert (== In[0, 1] 3)) (assert {condition})");
     let x = find(&identity(2), &with("(>= (+ Out[0,0] Out[0,1]) 3.9)"), &Device::cpu()).inputs;
     assert!(x[0] >= 0.9 && x[1] == 3.0, "{x:?}");
+    let answer = find(&identity(2), &with("(>= Out[0,0] 1)"), &Device::cpu());
+    assert_eq!(answer.to_string(), "sat\nIn float32 [1,2]\n1\n3\nOut Real [1,2]\n1\n3");
     assert!(!glance(&identity(2), &with("(!= Out[0,1] 3)"), &Device::cpu()).violated);
     assert!(with("(>= Out[0,2] 0)").parse::<Property>().unwrap_err().to_string().contains("no element [0, 2]"));
 }

@@ -27,6 +27,8 @@ pub(super) enum Formula {
 pub(super) struct Statement {
     pub inputs: usize,
     pub outputs: usize,
+    /// The tensors of version 2.0.
+    pub declarations: Vec<super::tensors::Declaration>,
     /// The distinct left sides of the conditions that are no bounds of one input.
     pub sums: Vec<Sum>,
     pub formula: Formula,

@@ -30,6 +30,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use property::Property;
+use tensors::Declaration;
 
 use crate::engine::Device;
 use crate::error::Result;
@@ -74,7 +75,8 @@ impl Falsify {
     }
 }
 
-/// The point that came closest to the unsafe set. It prints in VNN-COMP's result format.
+/// The point that came closest to the unsafe set. It prints in VNN-COMP's result format, which for a property in
+/// VNN-LIB 2.0 gives each declared tensor.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Answer {
@@ -91,6 +93,7 @@ pub struct Answer {
     pub starts: usize,
     /// The descents that met a NaN or an infinity, and ended there.
     pub retired: usize,
+    declarations: Vec<Declaration>,
 }
 
 impl fmt::Display for Answer {
@@ -99,9 +102,20 @@ impl fmt::Display for Answer {
             return f.write_str("unknown");
         }
         // An input has float64's digits, so that a checker reads the same number in either width.
-        let inputs = self.inputs.iter().map(|&x| f64::from(x)).enumerate().map(|value| ('X', value));
-        let outputs = self.outputs.iter().copied().enumerate().map(|value| ('Y', value));
+        let mut inputs = self.inputs.iter().map(|&x| f64::from(x));
+        let mut outputs = self.outputs.iter().copied();
         f.write_str("sat")?;
+        for Declaration { name, element_type, shape, is_input } in &self.declarations {
+            let axes: Vec<_> = shape.iter().map(usize::to_string).collect();
+            write!(f, "\n{name} {element_type} [{}]", axes.join(","))?;
+            let values: &mut dyn Iterator<Item = f64> = if *is_input { &mut inputs } else { &mut outputs };
+            values.take(shape.iter().product()).try_for_each(|value| write!(f, "\n{value}"))?;
+        }
+        if !self.declarations.is_empty() {
+            return Ok(());
+        }
+        let inputs = inputs.enumerate().map(|value| ('X', value));
+        let outputs = outputs.enumerate().map(|value| ('Y', value));
         for (line, (letter, (index, value))) in inputs.chain(outputs).enumerate() {
             write!(f, "\n{}({letter}_{index} {value})", if line == 0 { '(' } else { ' ' })?;
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::formula::{Formula, Statement, Sum};
+use super::tensors::Declaration;
 use crate::error::{Error, Result, ensure, error};
 
 /// Bytes in a property.
@@ -29,6 +30,8 @@ pub(super) const FAR: f32 = 1e37;
 pub struct Property {
     inputs: usize,
     outputs: usize,
+    /// The tensors of a property in version 2.0. Else empty.
+    pub(super) declarations: Vec<Declaration>,
     /// The distinct left sides of the conditions that are no bounds of one input.
     pub(super) sums: Vec<Sum>,
     pub(super) formula: Formula,
@@ -70,7 +73,7 @@ impl Property {
         self.outputs
     }
 
-    fn new(Statement { inputs, outputs, sums, formula }: Statement) -> Result<Self> {
+    fn new(Statement { inputs, outputs, declarations, sums, formula }: Statement) -> Result<Self> {
         ensure!(inputs > 0, Goal, "the property declares no input such as X_0");
         let bounded = formula.bounded();
         for (input, side) in (0..inputs).flat_map(|input| [(input, 0), (input, 1)]) {
@@ -79,7 +82,7 @@ impl Property {
                     .hint("every box must bound every input on both sides"));
             }
         }
-        Ok(Self { inputs, outputs, sums, formula })
+        Ok(Self { inputs, outputs, declarations, sums, formula })
     }
 
     /// How far the outputs are from making `formula` true. It is at most 0 exactly where the formula holds.

@@ -40,8 +40,15 @@ pub(super) fn search(job: &Falsify, device: &Device, monitor: &mut Monitor) -> R
     let network = network.blurred(&starts.corners()?, device)?;
     let size = Size { work: WORK, most: SLOTS, elements: property.inputs() + property.sums.len() };
     let mut slots = Slots::compile(&graph, size, device, |slot| descent(slot, network, property))?;
-    let answer =
-        Answer { violated: false, margin: f64::INFINITY, inputs: vec![], outputs: vec![], starts: 0, retired: 0 };
+    let answer = Answer {
+        violated: false,
+        margin: f64::INFINITY,
+        inputs: vec![],
+        outputs: vec![],
+        starts: 0,
+        retired: 0,
+        declarations: Vec::new(),
+    };
     let mut judge = Judge { network, property, answer, judged: Vec::new(), looks_since_found: 0 };
 
     let mut parents = Vec::new();
@@ -79,7 +86,7 @@ pub(super) fn search(job: &Falsify, device: &Device, monitor: &mut Monitor) -> R
     if retired > 0 {
         monitor.notice(format_args!("the outputs or the gradient were not finite for {retired} of {starts} starts"));
     }
-    Ok(judge.answer)
+    Ok(Answer { declarations: property.declarations.clone(), ..judge.answer })
 }
 
 /// The model as a property sees it: from every input to every output, flattened in the model's order.
@@ -131,7 +138,14 @@ impl Judge<'_, '_> {
             }
             let margin = margin(&outputs);
             if margin < self.answer.margin {
-                self.answer = Answer { violated: margin <= 0.0, margin, inputs: best.point, outputs, ..self.answer };
+                self.answer = Answer {
+                    violated: margin <= 0.0,
+                    margin,
+                    inputs: best.point,
+                    outputs,
+                    declarations: Vec::new(),
+                    ..self.answer
+                };
             }
             self.judged[slot] = best.merit;
         }

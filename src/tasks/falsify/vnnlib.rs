@@ -71,7 +71,9 @@ pub(super) fn parse(text: &str) -> Result<Statement> {
     while !parser.peek().is_empty() {
         assertions.extend(parser.command()?);
     }
-    let (mut inputs, mut outputs) = parser.tensors.map_or((0, 0), |tensors| (tensors.inputs, tensors.outputs));
+    let tensors = parser.tensors.unwrap_or_default();
+    let mut inputs = tensors.inputs;
+    let mut outputs = tensors.outputs;
     for variable in parser.declared {
         let (letter, index, count) = match variable {
             Variable::Input(index) => ('X', index, &mut inputs),
@@ -87,7 +89,7 @@ pub(super) fn parse(text: &str) -> Result<Statement> {
         Variable::Input(index) => (outputs + index, weight),
     };
     let sums = parser.sums.into_iter().map(|sum| sum.into_iter().map(placed).collect::<Sum>()).collect();
-    Ok(Statement { inputs, outputs, sums, formula: Formula::All(assertions) })
+    Ok(Statement { inputs, outputs, declarations: tensors.declarations, sums, formula: Formula::All(assertions) })
 }
 
 impl<'a> Parser<'a> {
@@ -202,12 +204,14 @@ impl<'a> Parser<'a> {
                 other => return Err(parser.unexpected(other, "`declare-input` or `declare-output`")),
             };
             let name = parser.next()?;
-            match parser.next()? {
-                "Real" | "real" | "float16" | "float32" | "float64" | "bfloat16" => {}
+            let element_type = match parser.next()? {
+                word @ ("Real" | "real" | "float16" | "float32" | "float64" | "bfloat16") => word,
                 other => return Err(parser.unexpected(other, "`Real` or a floating-point type")),
-            }
+            };
             let shape = parser.indices()?;
-            tensors.declare(name, is_input, shape).map_err(|error| error.at(format_args!("line {}", parser.line)))?;
+            tensors
+                .declare(name, element_type, is_input, shape)
+                .map_err(|error| error.at(format_args!("line {}", parser.line)))?;
             parser.expect(")")
         })?;
         self.tensors = Some(tensors);
