@@ -43,12 +43,21 @@ impl<'j, 'm> Stages<'j, 'm> {
     /// Starts from `outset`, or from where the checkpoint left off.
     pub fn open(monitor: &'j mut Monitor<'m>, checkpoint: Checkpoint, outset: Outset) -> Result<Self> {
         let Outset { pictures, batch, sizes, steps } = outset;
-        let mut stages = Self { monitor, checkpoint, steps, next: 0, batch, pictures, losses: Vec::new() };
+        let mut stages =
+            Self { monitor, checkpoint, steps, next: 0, batch, pictures: pictures.clone(), losses: Vec::new() };
         if stages.checkpoint.resumed {
             stages.recall(sizes).map_err(|error| stages.checkpoint.refusal(error))?;
-        } else {
-            stages.remember()?;
         }
+        if stages.checkpoint.unconfirmed_from.is_some() {
+            // A finished stage's start is gone, so nothing can show that its pictures are this job's.
+            if stages.next > 0 || stages.checkpoint.machine.as_ref().is_none_or(|machine| machine.losses.is_empty()) {
+                stages.checkpoint.machine = None;
+            }
+            stages.next = 0;
+            stages.losses.clear();
+            stages.pictures = pictures;
+        }
+        stages.remember()?;
         Ok(stages)
     }
 
@@ -79,6 +88,9 @@ impl<'j, 'm> Stages<'j, 'm> {
         mut pause: impl FnMut(&Machine, usize) -> Result<()>,
     ) -> Result<()> {
         let before = self.next * self.steps;
+        if let Some(saved) = self.checkpoint.machine.as_ref().filter(|_| self.checkpoint.unconfirmed_from.is_some()) {
+            self.checkpoint.confirm(&saved.losses, stepper)?;
+        }
         stepper.drive(0, &mut self.checkpoint, self.monitor)?;
         while stepper.taken() < self.steps && !self.monitor.interrupted() {
             let until = stepper.taken().saturating_add(every - (before + stepper.taken()) % every);

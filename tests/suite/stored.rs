@@ -99,7 +99,11 @@ fn assert_resumes(job: &Job, version: u32, folder: &Path, device: &Device) {
 
     let (Saved::At(stop) | Saved::InBatchesAt(stop) | Saved::InHalfAt(stop) | Saved::Finished(stop)) = job.saved;
     let finished = job.saved == Saved::Finished(stop);
+    let starts_anew = ["dream-finished", "dream-batches", "dream-octaves", "style-sizes"].contains(&name);
     match stored_points {
+        // The marked point lies outside the bounds, and a file that does not name its job is not believed.
+        Some(_) if version == 1 => assert_close(&resumed.points, &unbroken.points, tolerance, name),
+        None if version == 1 && starts_anew => assert!(reports.contains(&1), "{name}: {reports:?}"),
         Some(stored) => {
             let (kept, found) = resumed.points.split_at(stored.len());
             assert!(kept == stored && found.is_empty() == finished, "{name} has stored {} values", stored.len());
@@ -146,6 +150,7 @@ fn stored_checkpoints_that_do_not_fit_are_refused_and_left_alone() {
         ("adam", Task::Optimize(adam().optimizer(Sgd::new(0.05).momentum(0.9)))),
         ("adam", Task::Optimize(adam().bounds("x", 0.0..=2.0))),
         ("adam", Task::Optimize(adam().keep_best(true))),
+        ("adam", Task::Optimize(adam().input("x", zeros(&[1, 3, 8, 8])))),
         ("adam", Task::Attack(attack())),
         ("adam", Task::Dream(dream())),
         ("lbfgs-pair", Task::Optimize(lbfgs(1))),
@@ -156,6 +161,7 @@ fn stored_checkpoints_that_do_not_fit_are_refused_and_left_alone() {
         ("attack", Task::Optimize(adam())),
         ("attack-fgsm-l2", Task::Attack(attack().input("x", zeros(&[2, 2])).labels([0, 1]))),
         ("dream", Task::Dream(dream().size(9))),
+        ("dream", Task::Dream(dream().channels([2]))),
         ("dream", Task::Dream(dream().channels([1, 2]))),
         ("dream", Task::Dream(dream().photo(zeros(&[8, 8, 3])))),
         ("dream", Task::Style(jobs::style().unwrap().optimizer(Adam::new(0.02)).steps(4))),

@@ -2,6 +2,7 @@
 
 mod file;
 mod lock;
+mod replay;
 mod state;
 pub(crate) mod version_1;
 
@@ -29,6 +30,9 @@ pub(crate) struct Checkpoint {
     target: Option<Target>,
     /// Whether the job goes on from a file.
     pub resumed: bool,
+    /// If that file does not name its job, the device that it names. The task must then judge what it holds again, or
+    /// do that work anew.
+    pub unconfirmed_from: Option<String>,
     /// The task's own state: as it was saved when the job resumes, else empty. Each save stores it as it then is.
     pub host: HostState,
     /// The machine that was running, until a stepper takes it over.
@@ -71,8 +75,9 @@ impl Checkpoint {
         if !target.path.exists() {
             return Ok(Self { target: Some(target), ..Self::default() });
         }
-        let Saved { host, machine } = target.load(migrate, monitor).map_err(|error| left_alone(&target.path, error))?;
-        Ok(Self { target: Some(target), resumed: true, host, machine })
+        let (Saved { host, machine }, unconfirmed_from) =
+            target.load(migrate, monitor).map_err(|error| left_alone(&target.path, error))?;
+        Ok(Self { target: Some(target), resumed: true, unconfirmed_from, host, machine })
     }
 
     /// Whether the caller asked for a checkpoint.
@@ -106,7 +111,12 @@ impl Checkpoint {
 }
 
 impl Target {
-    fn load(&self, migrate: impl FnOnce(version_1::Unnamed) -> Result<Saved>, monitor: &mut Monitor) -> Result<Saved> {
+    /// What the file holds, and [`Checkpoint::unconfirmed_from`].
+    fn load(
+        &self,
+        migrate: impl FnOnce(version_1::Unnamed) -> Result<Saved>,
+        monitor: &mut Monitor,
+    ) -> Result<(Saved, Option<String>)> {
         let (saved_on, contents) = file::read(&self.path)?;
         let confirmed = matches!(contents, Contents::Named { .. });
         let saved = match contents {
@@ -118,13 +128,13 @@ impl Target {
         if !confirmed {
             monitor.notice(
                 "it has format version 1, so its job could not be confirmed: \
-                 the result is right only if the model, inputs and options are those that it was saved with",
+                 what it holds counts only as far as this job gives it again",
             );
         }
         if saved_on != self.device {
             monitor.notice(format_args!("it was saved on {saved_on}, so the last bits of the result may differ"));
         }
-        Ok(saved)
+        Ok((saved, (!confirmed).then_some(saved_on)))
     }
 }
 

@@ -1,14 +1,15 @@
 //! Gives names to the state in files of version 1, which stored it by position.
 //!
 //! The orders here are those of the release that wrote such files, and never follow later changes to a step. Their
-//! fingerprint hashed that release's graphs and cannot be worked out again, so a file is taken if its shapes fit and
-//! the settings that it happens to hold are the job's.
+//! fingerprint hashed that release's graphs and cannot be worked out again, so a file opens if its shapes fit and
+//! the settings that it happens to hold are the job's. Its work counts only once this job has given it again.
 
 use std::iter::Peekable;
 use std::ops::Range;
 use std::vec;
 
 use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{Values, damaged};
 use super::{HostState, MachineState, Saved, another_job, misfit};
@@ -101,18 +102,23 @@ impl Unnamed {
 
     /// The numbers were the points' checksum and then, for each finished sample: whether it was retired, its label,
     /// its clean class and its class within each radius.
-    pub fn attack(self, radii: usize) -> Result<Saved> {
-        let Some((&checksum, verdicts)) = self.numbers.split_first() else { return Err(other_state()) };
+    ///
+    /// No sample counts as finished. Only another attack can show that one withstands this model, and those that fall
+    /// are the quickest to attack again.
+    pub fn attack(self, samples: usize, radii: usize) -> Result<Saved> {
+        let Some((_, verdicts)) = self.numbers.split_first() else { return Err(other_state()) };
         let verdicts = verdicts.chunks_exact(3 + radii);
         if !verdicts.remainder().is_empty() || !self.host.is_empty() || !self.machine.is_empty() {
             return Err(other_state());
         }
-        let mut host = HostState::default();
-        host.set_numbers("points_checksum", [checksum]);
-        for (place, name) in ["retired", "label", "clean"].into_iter().enumerate() {
-            host.set_numbers(name, verdicts.clone().map(|verdict| verdict[place]));
+        if verdicts.len() > samples {
+            return Err(misfit(format_args!("it has finished {} samples, of {samples}", verdicts.len())));
         }
-        host.set_numbers("attacked", verdicts.flat_map(|verdict| &verdict[3..]).copied());
+        let mut host = HostState::default();
+        host.set_numbers("points_checksum", [xxh3_64(&[])]);
+        for name in ["retired", "label", "clean", "attacked"] {
+            host.set_numbers(name, []);
+        }
         Ok(Saved { host, machine: None })
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Optimization;
 use super::constraints::Constraints;
 use super::outcome::Batch;
+use super::run::Run;
 use super::step::{Grouping, Settings};
 use crate::engine::Device;
 use crate::error::{Result, error};
@@ -30,7 +31,30 @@ impl Division {
 
 impl Optimization {
     pub(super) fn open_checkpoint(&self, job: &Lowered, device: &Device, monitor: &mut Monitor) -> Result<Checkpoint> {
-        Checkpoint::open(monitor, device, || self.identity(job), |file| file.optimize(&self.in_version_1(job)))
+        let migrate = |file: version_1::Unnamed| file.optimize(&self.in_version_1(job));
+        let mut checkpoint = Checkpoint::open(monitor, device, || self.identity(job), migrate)?;
+        if checkpoint.unconfirmed_from.is_some() {
+            self.confirm(job, &checkpoint, device)?;
+            // A batch that took no step has no loss to be known by, and no work to lose.
+            checkpoint.machine.take_if(|machine| machine.losses.is_empty());
+        }
+        Ok(checkpoint)
+    }
+
+    /// Refuses a file that does not name its job, unless each of its batches began as this job's does.
+    fn confirm(&self, job: &Lowered, checkpoint: &Checkpoint, device: &Device) -> Result<()> {
+        let mut silent = Monitor::new();
+        let refusal = |error| checkpoint.refusal(error);
+        let division = self.saved_division(job, Grouping::Whole, checkpoint, &mut silent).map_err(refusal)?;
+        let Some(division) = division else { return Ok(()) };
+        let ranges = job.batches(division.batch_size, &mut silent);
+        let finished = self.finished_batches(job, division, &ranges, checkpoint).map_err(refusal)?;
+        let running = checkpoint.machine.iter().map(|machine| &machine.losses);
+        for (losses, range) in finished.iter().map(|batch| &batch.losses).chain(running).zip(ranges) {
+            let mut run = Run::new(&job.batch(range)?.0, &self.settings, division.grouping, device)?;
+            checkpoint.confirm(losses, &mut run.stepper)?;
+        }
+        Ok(())
     }
 
     /// The steps are no part of it, so that a run can be extended.

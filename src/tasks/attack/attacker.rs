@@ -257,7 +257,8 @@ impl Attacker {
             identity.optional("points_kept", Some(keep.samples).filter(|&kept| kept < indices.len()));
             identity
         };
-        let checkpoint = Checkpoint::open(monitor, &self.device, identify, |file| file.attack(layout.radii))?;
+        let checkpoint =
+            Checkpoint::open(monitor, &self.device, identify, |file| file.attack(layout.samples, layout.radii))?;
         Journal::open(checkpoint, monitor.checkpoint_path(), keep, layout)
     }
 }
