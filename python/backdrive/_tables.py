@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Protocol, TypeAlias, cast, runtime_checkable
 
 import numpy as np
@@ -49,17 +50,23 @@ def _text(cell: object) -> str:
 
 
 def variable_cells(variables: Rows) -> Cells | str | os.PathLike[str]:
-    """The same, where a mapping has for each variable `(min, max)`, `(min, max, kind)` or a list of texts."""
+    """The same, where a mapping has for each variable `(min, max)`, `(min, max, kind)` or the values to choose from."""
     if not isinstance(variables, Mapping):
         return cells(variables)
     rows = []
     for name, values in variables.items():
         if all(isinstance(value, str) for value in values) and not isinstance(values, str):
             rows.append([name, "", "", "|".join(values) + "|"])
+        elif isinstance(values, list | set | frozenset) and all(isinstance(value, Real) for value in values):
+            if isinstance(values, list) and len(values) == 2:
+                low, high = values
+                raise ValueError(f"the variable `{name}` may be a range, ({low}, {high}), or a choice, {{{low}, {high}}}")
+            rows.append([name, "", "", "|".join(str(float(value)) for value in sorted(values)) + "|"])
         elif isinstance(values, tuple) and (len(values) == 2 or (len(values) == 3 and isinstance(values[2], str))):
             rows.append([name, *map(_text, values), ""][:4])
         else:
-            raise ValueError(f"the variable `{name}` must be (min, max), (min, max, kind) or a list of texts")
+            forms = "(min, max), (min, max, kind), a list of texts or a set of numbers"
+            raise ValueError(f"the variable `{name}` must be {forms}")
     return ["name", "min", "max", "kind"], rows
 
 
@@ -68,11 +75,13 @@ class Designed:
     """The result of `Model.design`.
 
     Attributes:
-        designs: For each design, its variables, outputs and goals by name. The best comes first.
+        designs: For each design, its variables, outputs and goals by name. The best comes first. For a row of `near`
+            with no answer, each is None.
         active: For each design, the limits that it lies on and the conditions that it only just meets.
         starts: The fresh starts.
         reached_best: With one goal, how many of them led to a design as good as the best.
         frame: The designs as a data frame of the kind that the variables or rows were given in, if they were.
+        missed: For each design, nothing; for a row with no answer, the conditions that the closest design misses.
     """
 
     designs: list[dict[str, Any]]
@@ -80,13 +89,16 @@ class Designed:
     starts: int
     reached_best: int | None
     frame: Any
+    missed: list[list[str]] = field(default_factory=list)
 
 
 def designed(fields: Mapping[str, Any], given: Iterable[object]) -> Designed:
     """The result from the extension module's fields."""
     names = [name for part in fields["names"] for name in part]
-    designs = [dict(zip(names, [*x, *y, *goals], strict=True)) for x, y, goals, _ in fields["designs"]]
+    designs = [
+        dict.fromkeys(names) if missed else dict(zip(names, [*x, *y, *goals], strict=True))
+        for (x, y, goals), missed in zip(fields["designs"], fields["missed"], strict=True)
+    ]
     library = next((type(table).__module__.partition(".")[0] for table in given if isinstance(table, Frame)), None)
     frame = sys.modules[library].DataFrame(designs) if library in ("pandas", "polars") else None
-    active = [design[3] for design in fields["designs"]]
-    return Designed(designs, active, fields["starts"], fields["reached_best"], frame)
+    return Designed(designs, fields["active"], fields["starts"], fields["reached_best"], frame, fields["missed"])

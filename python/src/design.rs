@@ -56,12 +56,14 @@ pub fn design<'py>(
     };
     let row = |design: &Found| {
         let settings = design.settings.iter().map(setting).collect::<PyResult<Vec<Py<PyAny>>>>()?;
-        Ok((settings, design.outputs.clone(), design.goals.clone(), design.active.clone()))
+        Ok((settings, design.outputs.clone(), design.goals.clone()))
     };
     fields!(
         py,
         names: (&designed.variables, &designed.outputs, &designed.goals),
         designs: designed.designs.iter().map(row).collect::<PyResult<Vec<_>>>()?,
+        active: designed.designs.iter().map(|design| design.active.clone()).collect::<Vec<_>>(),
+        missed: designed.designs.iter().map(|design| design.missed.clone()).collect::<Vec<_>>(),
         starts: designed.starts,
         reached_best: designed.reached_best,
     )

@@ -44,3 +44,19 @@ def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
     assert model.eval(data[["b", "a"]])["variable"].ravel() == pytest.approx([0, 1, 10], abs=1e-5)
     plain = backdrive.from_sklearn(LinearRegression().fit(data.to_numpy(), [0, 1, 10]))
     assert plain.grad("sum(variable)", [[0, 0]])["X"].ravel() == pytest.approx([1, 10])
+
+
+def test_a_variable_called_distance_and_a_row_with_no_answer(linear):
+    rows = [{"distance": 0.9, "b": 0.1}, {"distance": 0.0, "b": 0.1}]
+    with pytest.warns(backdrive.Notice, match="1 of 2 rows have no answer"):
+        found = linear.design({"distance": (0, 1), "b": (0, 1)}, near=rows, fix="distance", subject_to="distance + b >= 1.5")
+    assert [found.designs[0][name] for name in ("distance", "b", "distance_")] == pytest.approx([0.9, 0.6, 0.5], 1e-5)
+    assert set(found.designs[1].values()) == {None}
+    assert found.missed == [[], ["distance + b >= 1.5: missed by 5.0000e-1"]]
+
+
+def test_a_set_of_numbers_is_a_choice_and_a_list_of_two_is_unclear(linear):
+    found = linear.design({"a": {0.1, 0.7}, "b": [1, 2, 4]}, maximize="a + b", subject_to="a + b < 4.7", top=1)
+    assert [found.designs[0]["a"], found.designs[0]["b"]] == [0.1, 4]
+    with pytest.raises(ValueError, match="may be a range"):
+        linear.design({"a": [0, 1], "b": (0, 1)}, maximize="a")

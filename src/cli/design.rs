@@ -31,7 +31,7 @@ pub(super) struct Args {
     /// A goal to lower
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     minimize: Vec<String>,
-    /// Two expressions joined by <=, >= or ==; repeat it for more
+    /// Two expressions joined by <, <=, >, >= or ==; repeat it for more
     #[arg(long, value_name = "CONDITION", allow_hyphen_values = true)]
     subject_to: Vec<String>,
     /// In place of a goal: for each of these rows, the nearest design that meets the conditions
@@ -82,7 +82,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         Some(_) => {
             designed.designs.iter().zip(1..).try_for_each(|(design, row)| print_changes(&designed, design, row))?
         }
-        None => print_table(&table)?,
+        None => print_table(&table, designed.variables.len())?,
     }
     let seconds = began.elapsed().as_secs_f64();
     let reached =
@@ -126,11 +126,13 @@ fn brief(cell: &str) -> String {
     cell.parse().map_or(cell.into(), number)
 }
 
-fn print_table(table: &Table) -> Result<()> {
+/// The first `variables` columns keep all their digits, since a design that is rounded may miss its conditions.
+fn print_table(table: &Table, variables: usize) -> Result<()> {
     let active = table.header().len() - 1;
     let heading = ["design".to_owned()].into_iter().chain(table.header()[..active].iter().cloned());
     let row = |(cells, rank): (&Vec<String>, usize)| {
-        [rank.to_string()].into_iter().chain(cells[..active].iter().map(|cell| brief(cell))).collect()
+        let results = cells[variables..active].iter().map(|cell| brief(cell));
+        [rank.to_string()].into_iter().chain(cells[..variables].iter().cloned()).chain(results).collect()
     };
     let mut lines: Vec<Vec<String>> =
         [heading.collect()].into_iter().chain(table.rows().iter().zip(1..).map(row)).collect();
@@ -152,6 +154,9 @@ fn print_table(table: &Table) -> Result<()> {
 }
 
 fn print_changes(designed: &Designed, design: &Found, row: usize) -> Result<()> {
+    if !design.missed.is_empty() {
+        return terminal::print(format_args!("row {row}: no answer; {}", design.missed.join("; ")));
+    }
     let outputs =
         designed.outputs.iter().zip(&design.outputs).map(|(name, &value)| format!(", {name} {}", number(value as f32)));
     let distance = if design.changes.is_empty() {
@@ -161,8 +166,7 @@ fn print_changes(designed: &Designed, design: &Found, row: usize) -> Result<()> 
     };
     terminal::print(format_args!("row {row}: {distance}{}", outputs.collect::<String>()))?;
     design.changes.iter().try_for_each(|(at, before)| {
-        let [before, after] = [before, &design.settings[*at]].map(|setting| brief(&setting.to_string()));
-        terminal::print(format_args!("  {}: {before} -> {after}", designed.variables[*at]))
+        terminal::print(format_args!("  {}: {before} -> {}", designed.variables[*at], design.settings[*at]))
     })
 }
 
@@ -173,7 +177,13 @@ fn report(designed: &Designed, seconds: f64) -> serde_json::Value {
     };
     let design = |design: &Found| {
         let settings: Vec<_> = design.settings.iter().map(setting).collect();
-        json!({ "variables": settings, "outputs": design.outputs, "goals": design.goals, "active": design.active })
+        json!({
+            "variables": settings,
+            "outputs": design.outputs,
+            "goals": design.goals,
+            "active": design.active,
+            "missed": design.missed,
+        })
     };
     json!({
         "variables": designed.variables,

@@ -1,6 +1,10 @@
 //! A parsed goal, and its lowering to graph nodes.
 
+mod condition;
+
 use std::collections::{HashMap, HashSet};
+
+pub(crate) use condition::Relation;
 
 use super::Remark;
 use super::functions::{Argument, Site};
@@ -8,7 +12,7 @@ use super::index::index;
 use super::labels::Labels;
 use super::scores::ValuesAtStart;
 use super::signatures::Function;
-use super::syntax::{Kind, Operator, Term, parse};
+use super::syntax::{Kind, Term, parse};
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Value};
 use crate::model::{Model, Stored};
@@ -40,13 +44,6 @@ pub(crate) struct Scope<'a, 'g> {
     /// The model's outputs. Convolutions on the way there tell the layout of the tensors that they read.
     pub later: &'a [Value<'g>],
     pub start: Option<ValuesAtStart<'a, 'g>>,
-}
-
-pub(crate) struct Condition<'g> {
-    /// At most 0 where an inequality holds, and 0 where an equality does.
-    pub excess: Value<'g>,
-    pub right: Value<'g>,
-    pub is_equality: bool,
 }
 
 impl Goal {
@@ -105,33 +102,6 @@ impl Goal {
             return Err(error.hint(format_args!("reduce it, as in sum({})", excerpt(self.text.trim()))));
         }
         Ok(value.reshape(&[]))
-    }
-
-    /// The goal as a condition: two numbers joined by `<=`, `>=` or `==`.
-    pub fn lower_condition<'g>(&self, scope: &Scope<'_, 'g>) -> Result<Condition<'g>> {
-        let last = self.terms.len() - 1;
-        let Kind::Binary(sign @ (Operator::LessOrEqual | Operator::GreaterOrEqual | Operator::Equal)) =
-            self.terms[last].kind
-        else {
-            return Err(error!(Goal, "a condition is two expressions joined by `<=`, `>=` or `==`"));
-        };
-        let side = |term: usize| {
-            let value = self.evaluate(term, scope)?.0;
-            match value.len() {
-                1 => Ok(value.reshape(&[])),
-                _ => Err(error!(
-                    Goal,
-                    "`{}` has shape {:?}, but must be one number",
-                    excerpt(self.text_of(term)),
-                    value.shape()
-                )
-                .hint("to bound all its elements, take their `max` or `min`")),
-            }
-        };
-        let left = side(self.terms[last - 1].first - 1)?;
-        let right = side(last - 1)?;
-        let excess = if sign == Operator::GreaterOrEqual { right - left } else { left - right };
-        Ok(Condition { excess, right, is_equality: sign == Operator::Equal })
     }
 
     /// Checks the labels that are made of numbers and of the arrays that `given` knows.

@@ -13,7 +13,7 @@ mod signatures;
 mod syntax;
 
 pub(crate) use classes::one_hot;
-pub(crate) use goal::{Goal, Scope};
+pub(crate) use goal::{Goal, Relation, Scope};
 pub(crate) use pick::Pick;
 pub(crate) use pictures::{channel_axis, channels_by_convolution, channels_last, gram, tv};
 pub(crate) use scores::{Clues, Scores, values_at};

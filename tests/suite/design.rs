@@ -1,5 +1,8 @@
 //! Inverse design, on problems whose answers are worked by hand.
 
+mod conditions;
+mod kinds;
+
 use backdrive::design::{Design, Designed, Found, Setting, Variable};
 use backdrive::{Device, ErrorKind, Model, ModelBuilder, Monitor, Table};
 
@@ -84,6 +87,58 @@ fn a_front_that_no_weighted_sum_reaches_is_covered_evenly() {
 }
 
 #[test]
+fn an_optimum_next_to_a_limit_is_not_moved_onto_it() {
+    let design = Design::new(&linear(&[4.0]), [Variable::real("dose", 0.0..=1e5)]).minimize("1 / dose + y");
+    for designed in on_each_device(&design) {
+        assert_near(&[numbers(&designed.designs[0])[0], designed.designs[0].goals[0]], &[0.5, 4.0], 1e-3);
+    }
+}
+
+#[test]
+fn a_range_that_is_tiny_beside_its_size_is_searched() {
+    let variables = [Variable::real("a", 0.0..=1.0), Variable::real("t", 1e9..=1e9 + 1.0)];
+    let design = Design::new(&linear(&[1.0, 0.0]), variables).maximize("y - (t - 1000000000.25) ^ 2");
+    assert!((numbers(&design.run(&Device::cpu()).unwrap().designs[0])[1] - 1_000_000_000.25).abs() < 1e-3);
+}
+
+#[test]
+fn a_front_of_whole_and_real_numbers_reaches_both_ends() {
+    // The last end trades a thousand of the first goal for a twentieth of the second.
+    let variables = [Variable::integer("n", 0..=1000), Variable::integer("k", 0..=1), Variable::real("r", 0.0..=1.0)];
+    let design = Design::new(&linear(&[1.0, 1000.0, 1.0]), variables).minimize("y").maximize("n + 0.05 * k + r");
+    for designed in on_each_device(&design.subject_to("n + r <= 900.5").top(4)) {
+        let [first, _, _, last] = &designed.designs[..] else { panic!("{designed:?}") };
+        assert_eq!(numbers(first), [0.0; 3]);
+        assert_near(&last.goals, &[1900.5, 900.55], 1e-6);
+    }
+}
+
+#[test]
+fn a_row_with_no_answer_keeps_its_place() {
+    let variables = [Variable::integer("age", 0..=100), Variable::real("distance", 0.0..=1.0)];
+    let near = |rows: &[[&str; 2]]| {
+        let design = Design::new(&linear(&[0.01, 1.0]), variables.clone()).subject_to("y >= 1.2").fix("age");
+        design.near(Table::new(["age", "distance"], rows.to_vec()).unwrap()).run(&Device::cpu())
+    };
+    let table = near(&[["60", "0.1"], ["10", "0.1"], ["50", "0.75"]]).unwrap().table().unwrap();
+    assert_eq!(table.header(), ["age", "distance", "y", "distance_", "active", "missed"]);
+    assert_near(&[table.rows()[0][1].parse().unwrap()], &[0.6], 1e-5);
+    assert_eq!(table.rows()[1], ["", "", "", "", "", "y >= 1.2: missed by 1.0000e-1"]);
+    assert_eq!([&table.rows()[2][1], &table.rows()[2][5]], ["0.75", ""]);
+    assert_eq!(near(&[["10", "0.1"]]).unwrap_err().kind(), ErrorKind::Infeasible);
+}
+
+#[test]
+fn a_variable_that_no_condition_reads_keeps_its_value() {
+    let variables = [Variable::real("debt", 0.0..=1e6), Variable::real("income", 0.0..=1e6)];
+    let rows = Table::new(["debt", "income"], [["500", "20000"]]).unwrap();
+    let design = Design::new(&linear(&[1.0, 1.0]), variables).subject_to("income >= 20100").near(rows);
+    for designed in on_each_device(&design) {
+        assert_eq!(numbers(&designed.designs[0]), [500.0, 20100.0]);
+    }
+}
+
+#[test]
 fn the_nearest_design_changes_only_what_pays_most() {
     let variables = [Variable::real("a", 0.0..=1.0), Variable::real("b", 0.0..=10.0), Variable::real("c", 0.0..=1.0)];
     let rows = [["7", "0.1", "1", "0.123456789"], ["8", "0.1", "9.9", "0.9"], ["9", "0", "0", "0"]];
@@ -123,7 +178,9 @@ fn what_cannot_be_solved_is_refused_with_its_cause() {
             ErrorKind::Infeasible,
             "y  >= 2.25: missed by 2.5000e-1",
         ),
-        (plain.clone().subject_to("a < 1"), ErrorKind::Goal, "`<=`, `>=` or `==`"),
+        (plain.clone().subject_to("a != 1"), ErrorKind::Goal, "`<`, `<=`, `>`, `>=` or `==`"),
+        (plain.clone().subject_to("a > a"), ErrorKind::Infeasible, "a > a: its sides are equal"),
+        (plain.clone().subject_to("1e-6 * (a + 5) <= 1e-6"), ErrorKind::Infeasible, "missed by 4.0000e-6"),
         (plain.clone().subject_to("x <= 1"), ErrorKind::Goal, "[1, 2]"),
         (plain.clone().minimize("aa"), ErrorKind::UnknownTensor, "did you mean `a`"),
         (plain.clone().minimize("log(a - 5)"), ErrorKind::NonFinite, "finite"),

@@ -1,6 +1,6 @@
 //! What one descent tries for, and how the designs that descents reach are ranked.
 
-use super::problem::Problem;
+use super::problem::{Problem, TIE};
 use super::space::{Bounds, Space};
 
 /// A shortfall beyond this share of its condition's spread outweighs any gain in a goal…
@@ -28,7 +28,7 @@ pub(super) struct Aim {
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub point: Vec<f32>,
-    /// Those of [`Problem::function`].
+    /// Those of [`Problem::searched`].
     pub results: Vec<f32>,
     /// The number of the start that it descends from.
     pub start: usize,
@@ -37,21 +37,18 @@ pub(super) struct Candidate {
 impl Aim {
     /// The lower, the better. The step on the device keeps its best point by the same measure.
     pub fn merit(&self, problem: &Problem, space: &Space, candidate: &Candidate) -> f64 {
-        let shortfalls = problem.shortfalls(&candidate.results).zip(&self.condition_units);
-        let shortfall: f64 = shortfalls.map(|(shortfall, &unit)| shortfall / f64::from(unit)).sum();
-        self.cost(problem, space, &candidate.point, &candidate.results)
-            + MILD * shortfall
-            + STEEP * (shortfall - SLACK).max(0.0)
-    }
-
-    /// The merit of a design that meets the conditions.
-    pub fn cost<T: Copy + Into<f64>>(&self, problem: &Problem, space: &Space, point: &[T], results: &[T]) -> f64 {
-        let scaled =
-            |goal: usize| (results[goal].into() - f64::from(self.references[goal])) / f64::from(self.goal_units[goal]);
+        let Candidate { point, results, .. } = candidate;
+        let shortfall = |condition: usize| match problem.is_tied(results, condition) {
+            true => TIE,
+            false => problem.shortfall(results, condition) / f64::from(self.condition_units[condition]),
+        };
+        let shortfall: f64 = problem.conditions().map(shortfall).sum();
+        let scaled = |goal: usize| f64::from((results[goal] - self.references[goal]) / self.goal_units[goal]);
         let worst = problem.goals.clone().map(scaled).reduce(f64::max).unwrap_or(0.0);
-        let sum: f64 = problem.goals.clone().map(|goal| results[goal].into() / f64::from(self.goal_units[goal])).sum();
+        let sum: f64 = problem.goals.clone().map(|goal| f64::from(results[goal] / self.goal_units[goal])).sum();
         let changes = space.axes.iter().zip(point.iter().zip(&self.row));
-        worst + TIE_BREAK * sum + changes.map(|(axis, (&x, &given))| axis.distance(x.into(), given.into())).sum::<f64>()
+        let distance: f64 = changes.map(|(axis, (&x, &given))| axis.distance(x.into(), given.into())).sum();
+        worst + TIE_BREAK * sum + distance + MILD * shortfall + STEEP * (shortfall - SLACK).max(0.0)
     }
 
     /// The best of the `pool` that are at least `apart` from each other, best first.

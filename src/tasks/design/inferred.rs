@@ -2,47 +2,63 @@
 
 use std::collections::BTreeSet;
 
+use super::dummies::{self, Flag};
+use super::space::takes_columns;
 use super::variable::{Kind, Variable};
 use crate::error::{Result, ensure, error};
+use crate::limits;
+use crate::model::{Model, TensorInfo};
 use crate::session::Monitor;
 use crate::table::{Table, excerpt, find};
 
-/// A variable for each column that is none of the `outputs`. A notice says which kinds were chosen.
-pub(super) fn from_data(table: &Table, outputs: &[String], monitor: &mut Monitor) -> Result<Vec<Variable>> {
+/// What pandas, R and spreadsheets write among numbers for one that is missing.
+const GAPS: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "<na>", "null"];
+
+/// A variable for each column that the model takes. A notice says which kinds were chosen.
+pub(super) fn from_data(
+    table: &Table,
+    model: &Model,
+    outputs: &[String],
+    monitor: &mut Monitor,
+) -> Result<Vec<Variable>> {
     if table.header().is_empty() || table.rows().is_empty() {
         return Err(table.at(error!(Input, "a table of data needs a header that names the variables, and rows")));
     }
-    ensure!(
-        table.width() <= super::VARIABLES + outputs.len(),
-        Limit,
-        "the columns are past the limit of {}",
-        super::VARIABLES
-    );
-    let rows = 0..table.rows().len();
+    let columns = taken_columns(table, model, outputs, monitor)?;
+    ensure!(columns.len() <= super::VARIABLES, Limit, "the columns are past the limit of {}", super::VARIABLES);
     let mut variables = Vec::new();
-    let mut columns: Vec<Vec<f64>> = Vec::new();
-    for (column, name) in table.header().iter().enumerate() {
-        if find(name, outputs.iter().map(String::as_str))?.is_some() {
+    let mut flags = Vec::new();
+    for (at, (column, input)) in columns.into_iter().enumerate() {
+        let name = &table.header()[column];
+        let rows = 0..table.rows().len();
+        let is_gap = |row: usize| GAPS.iter().any(|gap| gap.eq_ignore_ascii_case(&table.rows()[row][column]));
+        // Digits are texts where the model takes texts. Elsewhere a stray text among numbers is an error.
+        let takes_texts = input.is_some_and(|input| input.texts().is_some());
+        if takes_texts || !rows.clone().any(|row| table.is_number(row, column) && !is_gap(row)) {
+            let is_known = |text: &String| input.and_then(TensorInfo::texts).is_some_and(|known| known.contains(text));
+            let cells = rows.map(|row| (&table.rows()[row][column], is_gap(row)));
+            let texts = cells.filter(|&(text, is_gap)| !text.is_empty() && (!is_gap || is_known(text)));
+            variables.push(Variable::choice(name, BTreeSet::from_iter(texts.map(|(text, _)| text))));
             continue;
         }
-        // A stray text among numbers is an error, and does not make them choices.
-        if rows.clone().any(|row| table.is_number(row, column)) {
-            let numbers = rows.clone().map(|row| table.number(row, column)).collect::<Result<Vec<_>>>()?;
-            let limits = [f64::min, f64::max].map(|extreme| numbers.iter().copied().fold(numbers[0], extreme));
-            let is_whole =
-                numbers.iter().all(|number| number.fract() == 0.0 && number.abs() <= crate::limits::EXACT as f64);
-            variables.push(Variable {
-                name: name.clone(),
-                limits,
-                kind: if is_whole { Kind::Integer } else { Kind::Real },
-            });
-            columns.push(numbers);
-        } else {
-            variables.push(Variable::choice(name, BTreeSet::from_iter(table.rows().iter().map(|row| &row[column]))));
-            columns.push(Vec::new());
+        let cells = rows.map(|row| (!is_gap(row)).then(|| table.number(row, column)).transpose());
+        let cells = cells.collect::<Result<Vec<_>>>()?;
+        let numbers = || cells.iter().flatten().copied();
+        let limits = [numbers().fold(f64::INFINITY, f64::min), numbers().fold(f64::NEG_INFINITY, f64::max)];
+        let is_whole = numbers().all(|number| number.fract() == 0.0 && number.abs() <= limits::EXACT as f64);
+        if is_whole && limits[0] == 0.0 && limits[1] <= 1.0 {
+            flags.push(Flag { at, name, is_set: cells.iter().map(|&cell| cell == Some(1.0)).collect() });
         }
+        variables.push(Variable {
+            name: name.clone(),
+            limits,
+            kind: if is_whole { Kind::Integer } else { Kind::Real },
+        });
     }
-    group_one_hot(&mut variables, &columns);
+    for group in dummies::groups(&flags) {
+        let kind = Kind::OneHot { group: group.members[0].name.into(), may_be_empty: !group.is_complete() };
+        group.members.iter().for_each(|member| variables[member.at].kind = kind.clone());
+    }
     let described: Vec<_> = variables.iter().filter_map(describe).collect();
     let kinds = if described.is_empty() {
         "all are real".into()
@@ -53,30 +69,42 @@ pub(super) fn from_data(table: &Table, outputs: &[String], monitor: &mut Monitor
     Ok(variables)
 }
 
-/// Makes a group of each run of columns that have exactly one 1 in every row, and 0 elsewhere.
-fn group_one_hot(variables: &mut [Variable], columns: &[Vec<f64>]) {
-    let mut start = 0;
-    while start < variables.len() {
-        let flags = variables[start..]
-            .iter()
-            .take_while(|variable| variable.kind == Kind::Integer && variable.limits == [0.0, 1.0]);
-        let mut sums = vec![0.0; columns[start].len()];
-        let completes = |(_, column): (&Variable, &Vec<f64>)| {
-            sums.iter_mut().zip(column).for_each(|(sum, flag)| *sum += flag);
-            sums.iter().all(|&sum| sum == 1.0)
-        };
-        let len = flags.zip(&columns[start..]).position(completes).map_or(0, |last| last + 1);
-        let group = variables[start].name.clone();
-        variables[start..start + len].iter_mut().for_each(|variable| variable.kind = Kind::OneHot(group.clone()));
-        start += len.max(1);
+/// The columns that become variables, each with the input that it fills if that is known already.
+fn taken_columns<'m>(
+    table: &Table,
+    model: &'m Model,
+    outputs: &[String],
+    monitor: &mut Monitor,
+) -> Result<Vec<(usize, Option<&'m TensorInfo>)>> {
+    let inputs = model.inputs();
+    let mut named = Vec::new();
+    for input in inputs.iter().filter(|_| takes_columns(model)) {
+        named.extend(table.column(input.name())?.map(|column| (column, input)));
     }
+    let mut taken = Vec::new();
+    let mut spare = Vec::new();
+    for (column, name) in table.header().iter().enumerate() {
+        if let Some(&(_, input)) = named.iter().find(|named| named.0 == column) {
+            taken.push((column, Some(input)));
+        } else if find(name, outputs.iter().map(String::as_str))?.is_none() {
+            match named.is_empty() {
+                true => taken.push((column, inputs.first().filter(|_| inputs.len() == 1))),
+                false => spare.push(name.as_str()),
+            }
+        }
+    }
+    if !spare.is_empty() {
+        monitor.notice(format_args!("these columns are no inputs, and are left aside: {}", excerpt(&spare.join(", "))));
+    }
+    Ok(taken)
 }
 
 fn describe(variable: &Variable) -> Option<String> {
     let kind = match &variable.kind {
         Kind::Real => return None,
         Kind::Integer => "an integer".into(),
-        Kind::OneHot(group) => format!("one-hot in the group of `{group}`"),
+        Kind::OneHot { group, may_be_empty: false } => format!("one-hot in the group of `{group}`"),
+        Kind::OneHot { group, may_be_empty: true } => format!("at-most-one in the group of `{group}`"),
         Kind::Choice(texts) => format!("one of {}", excerpt(&texts.join("|"))),
     };
     Some(format!("`{}` is {kind}", variable.name))

@@ -1,6 +1,7 @@
 //! Inverse design and counterfactuals: the best values of named variables, under conditions.
 //!
-//! The search descends from many starts at once. What it finds is checked in float64, but never proven to be the best.
+//! The search descends from many starts at once. What it finds is refined and judged in float64, but never proven to be
+//! the best.
 //!
 //! ```
 //! use backdrive::design::{Design, Variable};
@@ -19,14 +20,23 @@
 //! ```
 
 mod aim;
-mod check;
+mod axis;
+mod brief;
+mod categories;
+mod dummies;
+mod front;
 mod inferred;
+mod judge;
+mod linear;
+mod nearest;
 mod outcome;
 mod problem;
+mod refine;
 mod search;
 mod select;
 mod space;
 mod step;
+mod tangent;
 mod variable;
 
 pub use outcome::{Designed, Found, Setting};
@@ -113,14 +123,18 @@ impl Design {
         self
     }
 
-    /// Adds a condition: two expressions joined by `<=`, `>=` or `==`. It holds to 1e-5 × max(1, |right side|).
+    /// Adds a condition: two expressions joined by `<`, `<=`, `>`, `>=` or `==`.
+    ///
+    /// An inequality holds exactly in float64, with room for float32's rounding wherever there is any. An equality
+    /// holds to 1e-5 of the sum of its terms' sizes.
     pub fn subject_to(mut self, condition: impl Into<String>) -> Self {
         self.conditions.push(condition.into());
         self
     }
 
     /// In place of a goal: finds for each row the nearest design that meets the conditions. Distance is the sum of
-    /// each variable's change over its range.
+    /// each variable's change over its range. A row with no answer keeps its place, and says what it
+    /// [`missed`](Found::missed).
     pub fn near(self, rows: Table) -> Self {
         Self { near: Some(rows), ..self }
     }
@@ -146,7 +160,7 @@ impl Design {
         Self { seed, ..self }
     }
 
-    /// Searches. If no design meets the conditions, the error is [`Infeasible`](crate::ErrorKind::Infeasible).
+    /// Searches. If no design meets the conditions, for any row, the error is [`Infeasible`](crate::ErrorKind::Infeasible).
     pub fn run(&self, device: &Device) -> Result<Designed> {
         self.run_with(device, &mut Monitor::new())
     }
@@ -157,7 +171,7 @@ impl Design {
         let variables = match &self.variables {
             Variables::Listed(variables) => variables.clone(),
             Variables::InTable(table) if variable::lists_variables(table)? => variable::listed_in(table)?,
-            Variables::InTable(table) => inferred::from_data(table, &self.outputs, monitor)?,
+            Variables::InTable(table) => inferred::from_data(table, &self.model, &self.outputs, monitor)?,
         };
         ensure!(variables.len() <= VARIABLES, Limit, "{} variables are past the limit of {VARIABLES}", variables.len());
         select::solve(self, &variables, device, monitor)

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use super::Design;
-use super::aim::Aim;
-use super::check::Checked;
+use super::axis::{Axis, Nature};
+use super::brief::Brief;
+use super::judge::Judged;
 use super::problem::Problem;
-use super::space::{Axis, Nature, Space};
+use super::space::Space;
 use crate::error::Result;
 use crate::table::Table;
 
@@ -17,9 +18,9 @@ const ACTIVE: f64 = 1e-3;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Setting {
-    /// That of a real, integer or one-hot variable.
+    /// That of a real, integer or one-hot variable, or of a choice among numbers.
     Number(f64),
-    /// That of a choice.
+    /// That of a choice among texts.
     Text(String),
 }
 
@@ -32,8 +33,8 @@ impl fmt::Display for Setting {
     }
 }
 
-/// One design. Its numbers come from the float64 interpreter.
-#[derive(Clone, Debug, PartialEq)]
+/// One design. Its numbers come from the float64 interpreter, at exactly these settings.
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Found {
     /// In the order of [`Designed::variables`].
@@ -46,6 +47,9 @@ pub struct Found {
     pub active: Vec<String>,
     /// For a design near a row: the place of each variable that differs, with its value in the row.
     pub changes: Vec<(usize, Setting)>,
+    /// For a row with no answer: each condition that the closest design misses, with the amount. All the other fields
+    /// are then empty.
+    pub missed: Vec<String>,
 }
 
 /// The result of a [`Design`]. After an interruption it has what was found so far, which may be nothing.
@@ -54,9 +58,9 @@ pub struct Found {
 pub struct Designed {
     /// The names of the variables.
     pub variables: Vec<String>,
-    /// The names of the outputs.
+    /// The names of the outputs. Those that come from the model get a `_` added where a variable has the same.
     pub outputs: Vec<String>,
-    /// The goals as they were written, or `distance`.
+    /// The goals as they were written, or `distance`, with a `_` added where a variable or an output has that name.
     pub goals: Vec<String>,
     /// The best first; along a front, from the first goal's best on; or one for each given row.
     pub designs: Vec<Found>,
@@ -64,54 +68,66 @@ pub struct Designed {
     pub starts: usize,
     /// With at most one goal and no rows: how many of them led to a design as good as the best.
     pub reached_best: Option<usize>,
+    is_near: bool,
 }
 
 impl Designed {
     pub(super) fn empty(design: &Design, problem: &Problem, space: &Space) -> Self {
-        let goals = design.goals.iter().map(|goal| goal.0.trim().to_owned());
-        Self {
-            variables: space.axes.iter().map(|axis| axis.name.clone()).collect(),
-            outputs: problem.output_names.clone(),
-            goals: goals.chain(design.near.as_ref().map(|_| "distance".into())).collect(),
-            designs: Vec::new(),
-            starts: 0,
-            reached_best: None,
-        }
+        let variables: Vec<_> = space.axes.iter().map(|axis| axis.name.clone()).collect();
+        let outputs: Vec<_> = problem.output_names.iter().map(|name| unused(name, &variables)).collect();
+        let goals = match design.near {
+            Some(_) => vec![unused("distance", &[&variables[..], &outputs].concat())],
+            None => design.goals.iter().map(|goal| goal.0.trim().to_owned()).collect(),
+        };
+        let is_near = design.near.is_some();
+        Self { variables, outputs, goals, designs: Vec::new(), starts: 0, reached_best: None, is_near }
     }
 
-    /// A row for each design, with a column for each variable, output and goal, and one for what is active.
+    /// A row for each design, with a column for each variable, output and goal, and one for what is `active`.
     /// A goal that is just the name of a variable or an output has no column of its own.
+    ///
+    /// Designs near rows have a last column, `missed`. A row with no answer has nothing in the others.
     pub fn table(&self) -> Result<Table> {
         let mut header: Vec<_> = self.variables.iter().chain(&self.outputs).cloned().collect();
-        let is_distance = self.reached_best.is_none() && self.goals.len() == 1;
-        let own: Vec<usize> =
-            (0..self.goals.len()).filter(|&goal| is_distance || !header.contains(&self.goals[goal])).collect();
-        for name in own.iter().map(|&goal| self.goals[goal].as_str()).chain(["active"]) {
-            let mut name = name.to_owned();
-            while header.contains(&name) {
-                name.push('_');
-            }
-            header.push(name);
+        let own: Vec<usize> = (0..self.goals.len()).filter(|&goal| !header.contains(&self.goals[goal])).collect();
+        let remarks = ["active"].into_iter().chain(self.is_near.then_some("missed"));
+        for name in own.iter().map(|&goal| self.goals[goal].as_str()).chain(remarks) {
+            header.push(unused(name, &header));
         }
+        let width = header.len();
         let row = |design: &Found| {
+            if !design.missed.is_empty() {
+                return [vec![String::new(); width - 1], vec![design.missed.join("; ")]].concat();
+            }
             let numbers = design.outputs.iter().chain(own.iter().map(|&goal| &design.goals[goal]));
             let cells = design.settings.iter().map(Setting::to_string).chain(numbers.map(f64::to_string));
-            cells.chain([design.active.join("; ")]).collect::<Vec<_>>()
+            cells.chain([design.active.join("; ")]).chain(self.is_near.then(String::new)).collect()
         };
         Table::new(header, self.designs.iter().map(row))
     }
 }
 
+/// `name`, with as many `_` added as make it none of those that are `taken`.
+fn unused(name: &str, taken: &[String]) -> String {
+    let mut name = name.to_owned();
+    while taken.contains(&name) {
+        name.push('_');
+    }
+    name
+}
+
 impl Found {
-    pub(super) fn new(
-        design: &Design,
-        problem: &Problem,
-        space: &Space,
-        aim: &Aim,
-        checked: &Checked,
-        row: &[f64],
-    ) -> Self {
-        let Checked { point, results } = checked;
+    /// A row with no answer. If it has `missed` nothing, no design had finite conditions.
+    pub(super) fn unanswered(mut missed: Vec<String>) -> Self {
+        if missed.is_empty() {
+            missed.push("no design that was tried has finite conditions".into());
+        }
+        Self { missed, ..Self::default() }
+    }
+
+    pub(super) fn new(design: &Design, problem: &Problem, brief: &Brief, judged: &Judged) -> Self {
+        let Brief { space, aim, row, .. } = *brief;
+        let Judged { point, results, .. } = judged;
         let values = || space.axes.iter().zip(point.iter().copied());
         let on_limit = |(axis, x): (&Axis, f64)| {
             let is_ordered = matches!(axis.nature, Nature::Real | Nature::Integer { .. }) && axis.range() > 0.0;
@@ -120,29 +136,20 @@ impl Found {
         };
         let is_tight = |&condition: &usize| {
             let excess = results[problem.excesses.start + condition];
-            problem.equalities[condition] || excess.abs() <= ACTIVE * f64::from(aim.condition_units[condition])
+            problem.is_equality(condition) || excess.abs() <= ACTIVE * f64::from(aim.condition_units[condition])
         };
         let tight =
             (0..design.conditions.len()).filter(is_tight).map(|condition| design.conditions[condition].trim().into());
         let goals = problem.goals.clone().zip(&design.goals).map(|(result, (_, sign))| sign * results[result]);
-        let distance = values().zip(row).map(|((axis, x), &given)| axis.distance(x, given)).reduce(|a, b| a + b);
+        let distance = (!row.is_empty()).then(|| brief.distance(point));
         let changed = (0..row.len()).filter(|&at| row[at] != point[at]);
         Self {
-            settings: values().map(|(axis, x)| setting(axis, x)).collect(),
+            settings: values().map(|(axis, x)| axis.setting(x)).collect(),
             outputs: results[problem.outputs.clone()].to_vec(),
             goals: goals.chain(distance).collect(),
             active: values().filter_map(on_limit).chain(tight).collect(),
-            changes: changed.map(|at| (at, setting(&space.axes[at], row[at]))).collect(),
+            changes: changed.map(|at| (at, space.axes[at].setting(row[at]))).collect(),
+            missed: Vec::new(),
         }
     }
-}
-
-fn setting(axis: &Axis, x: f64) -> Setting {
-    let text = if let Nature::Choice(choices) = &axis.nature {
-        choices.iter().find(|choice| f64::from(choice.1) == x)
-    } else {
-        None
-    };
-    // Adding 0 turns −0 into 0.
-    text.map_or(Setting::Number(x + 0.0), |choice| Setting::Text(choice.0.clone()))
 }

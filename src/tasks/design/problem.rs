@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::Design;
-use super::space::{Nature, Space};
+use super::space::Space;
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Value};
 use crate::model::{Model, suggestion};
-use crate::objective::{Goal, Scope};
+use crate::objective::{Goal, Relation, Scope};
 use crate::search::Function;
 use crate::session::Monitor;
 use crate::table::{excerpt, repeated};
@@ -16,16 +16,24 @@ use crate::table::{excerpt, repeated};
 /// Without names for them, the outputs are shown only if they are this few.
 const SHOWN: usize = 32;
 
+/// Where a strict inequality's sides are equal, the search counts it as missed by this share of its spread.
+pub(super) const TIE: f64 = 1e-2;
+
 pub(super) struct Problem<'g> {
-    /// Its result has the four parts below.
+    /// From a design as it is written to the four parts below.
     pub function: Function<'g>,
+    /// From a design as the search holds it to the first two parts.
+    pub searched: Function<'g>,
     /// Each with the sign that makes it one to minimise.
     pub goals: Range<usize>,
     /// By how much each condition fails: at most 0 where an inequality holds, and 0 where an equality does.
     pub excesses: Range<usize>,
-    pub right_sides: Range<usize>,
+    /// The sum of the magnitudes of each condition's terms.
+    pub sizes: Range<usize>,
     pub outputs: Range<usize>,
-    pub equalities: Vec<bool>,
+    pub relations: Vec<Relation>,
+    /// For each condition, whether it reads anything but the variables.
+    pub reads_model: Vec<bool>,
     pub output_names: Vec<String>,
 }
 
@@ -73,10 +81,16 @@ impl<'g> Problem<'g> {
             results.push(goal.lower(&scope).map_err(within(text))? * *sign);
             goal.remarks().iter().for_each(|remark| monitor.remark(remark));
         }
+        let is_variable = |name: &&str| own[..space.axes.len()].contains(name);
+        let reads_model = conditions.iter().map(|condition| !condition.names().iter().all(is_variable)).collect();
         let lower = |(condition, text): (&Goal, &String)| condition.lower_condition(&scope).map_err(within(text));
         let conditions = conditions.iter().zip(&design.conditions).map(lower).collect::<Result<Vec<_>>>()?;
         results.extend(conditions.iter().map(|condition| condition.excess));
-        results.extend(conditions.iter().map(|condition| condition.right));
+        let shifted = graph.input(&x.shape());
+        let origins = space.axes.iter().map(|axis| axis.origin).collect();
+        let searched =
+            Function::new(shifted, &graph.substitute(&results, &[(x, shifted + graph.exact(&x.shape(), origins))]))?;
+        results.extend(conditions.iter().map(|condition| condition.size));
         let output_names = match (named, len) {
             (0, 1) => vec![result.into()],
             (0, ..=SHOWN) => (0..len).map(|index| format!("{result}[{index}]")).collect(),
@@ -87,23 +101,38 @@ impl<'g> Problem<'g> {
         let [first, second, third] = [0, 1, 2].map(|parts| goals.len() + parts * conditions.len());
         Ok(Self {
             function: Function::new(x, &results)?,
+            searched,
             goals: 0..first,
             excesses: first..second,
-            right_sides: second..third,
+            sizes: second..third,
             outputs: third..third + output_names.len(),
-            equalities: conditions.iter().map(|condition| condition.is_equality).collect(),
+            relations: conditions.iter().map(|condition| condition.relation).collect(),
+            reads_model,
             output_names,
         })
     }
 
-    /// By how much each condition fails for these `results`, which is 0 where it holds and infinite for NaN.
-    pub fn shortfalls<'a, T: Copy + Into<f64>>(&'a self, results: &'a [T]) -> impl Iterator<Item = f64> + 'a {
-        let shortfall = |(&excess, &is_equality): (&T, &bool)| match excess.into() {
+    /// By how much a condition fails for these `results`, which is 0 where it holds and infinite for NaN.
+    pub fn shortfall<T: Copy + Into<f64>>(&self, results: &[T], condition: usize) -> f64 {
+        match results[self.excesses.start + condition].into() {
             excess if excess.is_nan() => f64::INFINITY,
-            excess if is_equality => excess.abs(),
+            excess if self.is_equality(condition) => excess.abs(),
             excess => excess.max(0.0),
-        };
-        results[self.excesses.clone()].iter().zip(&self.equalities).map(shortfall)
+        }
+    }
+
+    /// Whether a condition is strict, and its sides are equal for these `results`.
+    pub fn is_tied<T: Copy + Into<f64>>(&self, results: &[T], condition: usize) -> bool {
+        self.relations[condition] == Relation::Below && results[self.excesses.start + condition].into() == 0.0
+    }
+
+    pub fn is_equality(&self, condition: usize) -> bool {
+        self.relations[condition] == Relation::Equal
+    }
+
+    /// The numbers of the conditions.
+    pub fn conditions(&self) -> Range<usize> {
+        0..self.relations.len()
     }
 }
 
@@ -111,7 +140,7 @@ impl<'g> Problem<'g> {
 fn tensors_in(goal: &Goal, own: &[&str], model: &Model, space: &Space) -> Result<Vec<String>> {
     let mut tensors = Vec::new();
     for name in goal.names() {
-        let is_text = space.axes.iter().any(|axis| axis.name == name && matches!(axis.nature, Nature::Choice(_)));
+        let is_text = space.axes.iter().any(|axis| axis.name == name && axis.is_text());
         ensure!(!is_text, Goal, "`{name}` is a text, and has no value to compute with");
         if own.contains(&name) {
             continue;

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::aim::{Aim, Candidate};
+use super::axis::Nature;
 use super::problem::Problem;
-use super::space::{Bounds, Nature, Space};
+use super::space::{Bounds, Space};
 use super::step::{Trial, descent};
 use crate::engine::Device;
 use crate::error::Result;
@@ -51,9 +52,9 @@ pub(super) struct Search<'a, 'g> {
 
 impl<'a, 'g> Search<'a, 'g> {
     pub fn compile(problem: &'a Problem<'g>, space: &'a Space, is_near: bool, device: &Device) -> Result<Self> {
-        let size = Size { work: WORK, most: SLOTS, elements: space.axes.len() + problem.function.y.len() };
+        let size = Size { work: WORK, most: SLOTS, elements: space.axes.len() + problem.searched.y.len() };
         let slots =
-            Slots::compile(problem.function.x.graph, size, device, |slot| descent(slot, problem, space, is_near))?;
+            Slots::compile(problem.searched.x.graph, size, device, |slot| descent(slot, problem, space, is_near))?;
         Ok(Self { problem, space, slots })
     }
 
@@ -201,8 +202,8 @@ fn towards_random(space: &Space, bounds: &Bounds, from: &[f32], rng: &mut Rng) -
     let mut point = space.random(bounds, rng);
     for ((x, &from), axis) in point.iter_mut().zip(from).zip(&space.axes) {
         *x = match axis.nature {
-            Nature::Choice(_) if rng.uniform() < reach => *x,
-            Nature::Choice(_) => from,
+            Nature::Choice { .. } if rng.uniform() < reach => *x,
+            Nature::Choice { .. } => from,
             _ => from + reach * (*x - from),
         };
     }

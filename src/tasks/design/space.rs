@@ -2,58 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::axis::{Axis, Nature};
+use super::categories;
 use super::variable::{Kind, Variable};
 use crate::error::{Result, ensure, error};
 use crate::model::{Model, TensorInfo};
 use crate::search::{Rng, Signature};
 use crate::session::Monitor;
-use crate::table::{excerpt, find, one_of, repeated};
+use crate::table::{excerpt, find, repeated};
 
-/// A real variable with fewer float32 values than this between its limits gets a notice.
-const FEW_VALUES: f64 = 1e4;
-
-pub(super) struct Axis {
-    pub name: String,
-    pub limits: [f64; 2],
-    pub nature: Nature,
-}
-
-pub(super) enum Nature {
-    Real,
-    /// Only one that the model takes as a float can be relaxed.
-    Integer {
-        relaxes: bool,
-    },
-    OneHot,
-    /// Each text with the number that the model takes for it.
-    Choice(Vec<(String, f32)>),
-}
-
-impl Axis {
-    pub fn range(&self) -> f64 {
-        self.limits[1] - self.limits[0]
-    }
-
-    /// How far apart two values are, as a share of the range. Two texts are as far apart as can be.
-    pub fn distance(&self, a: f64, b: f64) -> f64 {
-        match self.nature {
-            Nature::Choice(_) => f64::from(a != b),
-            _ if self.range() == 0.0 => 0.0,
-            _ => (a - b).abs() / self.range(),
-        }
-    }
-
-    pub fn is_real(&self) -> bool {
-        matches!(self.nature, Nature::Real)
-    }
-
-    /// Whether a descent may move it through values that it cannot take.
-    pub fn relaxes(&self) -> bool {
-        matches!(self.nature, Nature::Integer { relaxes: true } | Nature::OneHot)
-    }
-}
-
-/// The lowest and the highest value of each variable.
+/// The lowest and the highest value of each variable, as the search holds them.
 #[derive(Clone)]
 pub(super) struct Bounds {
     pub low: Vec<f32>,
@@ -75,7 +33,13 @@ impl Bounds {
 enum Decision {
     Integer(usize),
     Choice(usize, Vec<f32>),
-    Group(Vec<usize>),
+    Group(Group),
+}
+
+/// Variables that are 0 or 1, of which no two are 1.
+pub(super) struct Group {
+    pub members: Vec<usize>,
+    pub may_be_empty: bool,
 }
 
 pub(super) struct Space {
@@ -88,56 +52,60 @@ impl Space {
     pub fn new(model: &Model, variables: &[Variable], monitor: &mut Monitor) -> Result<Self> {
         let signature = signature(model, variables)?;
         let inputs = signature.fields.iter().flat_map(|field| field.place.clone().map(|_| &field.input));
-        let mut space = Self { axes: Vec::new(), signature: signature.clone(), decisions: Vec::new() };
-        let mut groups: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-        for (index, (variable, input)) in variables.iter().zip(inputs).enumerate() {
-            let axis =
-                axis(variable, input).map_err(|error| error.at(format_args!("the variable `{}`", variable.name)))?;
+        let axis = |(variable, input): (&Variable, _)| {
+            Axis::new(variable, input).map_err(|error| error.at(format_args!("the variable `{}`", variable.name)))
+        };
+        let mut axes = variables.iter().zip(inputs).map(axis).collect::<Result<Vec<_>>>()?;
+        categories::narrow(&mut axes, model, &signature, monitor)?;
+
+        let mut decisions = Vec::new();
+        let mut groups: BTreeMap<&str, Group> = BTreeMap::new();
+        for (index, (axis, variable)) in axes.iter().zip(variables).enumerate() {
             match (&axis.nature, &variable.kind) {
-                (_, Kind::OneHot(group)) => groups.entry(group).or_default().push(index),
-                (Nature::Integer { .. }, _) => space.decisions.push(Decision::Integer(index)),
-                (Nature::Choice(texts), _) => {
-                    space.decisions.push(Decision::Choice(index, texts.iter().map(|text| text.1).collect()))
+                (_, &Kind::OneHot { group: ref name, may_be_empty }) => {
+                    let group = groups.entry(name).or_insert(Group { members: Vec::new(), may_be_empty });
+                    let is_alike = group.may_be_empty == may_be_empty;
+                    ensure!(is_alike, Input, "the group `{name}` is both one-hot and at-most-one; make it one of them");
+                    group.members.push(index);
                 }
+                (Nature::Integer { .. }, _) => decisions.push(Decision::Integer(index)),
+                (Nature::Choice { options, .. }, _) => decisions
+                    .push(Decision::Choice(index, options.iter().map(|option| axis.searched(option.1)).collect())),
                 _ => {}
             }
-            let spacing = axis.limits[1].max(-axis.limits[0]) * f64::from(f32::EPSILON);
-            if axis.is_real() && axis.range() > 0.0 && axis.range() < FEW_VALUES * spacing {
-                monitor.notice(format_args!(
-                    "the search is in float32, which tells only about {:.0} values of `{}` apart; \
-                     subtract its offset before the model",
-                    (axis.range() / spacing).max(1.0),
-                    axis.name
-                ));
-            }
-            space.axes.push(axis);
         }
-        for (group, members) in groups {
-            let count = |side: usize| members.iter().filter(|&&member| space.axes[member].limits[side] == 1.0).count();
-            ensure!(count(0) <= 1 && count(1) >= 1, Input, "the limits leave the one-hot group `{group}` no single 1");
-            space.decisions.push(Decision::Group(members));
+        for (name, group) in groups {
+            let count = |side: usize| group.members.iter().filter(|&&member| axes[member].limits[side] == 1.0).count();
+            let has_room = count(0) <= 1 && (count(1) >= 1 || group.may_be_empty);
+            ensure!(has_room, Input, "the limits leave the one-hot group `{name}` no single 1");
+            decisions.push(Decision::Group(group));
         }
-        Ok(space)
+        Ok(Self { axes, signature, decisions })
     }
 
     pub fn bounds(&self) -> Bounds {
-        let side = |side: usize| self.axes.iter().map(|axis| axis.limits[side] as f32).collect();
+        let side = |side: usize| self.axes.iter().map(|axis| axis.searched(axis.limits[side])).collect();
         Bounds { low: side(0), high: side(1) }
+    }
+
+    /// A design as the search holds it.
+    pub fn searched(&self, point: &[f64]) -> Vec<f32> {
+        self.axes.iter().zip(point).map(|(axis, &value)| axis.searched(value)).collect()
     }
 
     pub fn is_discrete(&self) -> bool {
         !self.decisions.is_empty()
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = &[usize]> {
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.decisions
             .iter()
-            .filter_map(|decision| if let Decision::Group(members) = decision { Some(&members[..]) } else { None })
+            .filter_map(|decision| if let Decision::Group(group) = decision { Some(group) } else { None })
     }
 
     /// Whether two designs differ in a discrete decision, or by more than `apart` of some range.
     pub fn differ(&self, a: &[f32], b: &[f32], apart: f64) -> bool {
-        let is_wide = |axis: &Axis| axis.is_real() || axis.range() > 1.0 / apart;
+        let is_wide = |axis: &Axis| axis.is_real() || axis.options().is_empty() && axis.range() > 1.0 / apart;
         (self.axes.iter().zip(a.iter().zip(b)))
             .any(|(axis, (&a, &b))| if is_wide(axis) { axis.distance(a.into(), b.into()) > apart } else { a != b })
     }
@@ -174,9 +142,11 @@ impl Space {
             match decision {
                 &Decision::Integer(at) => point[at] = point[at].round().clamp(bounds.low[at], bounds.high[at]),
                 Decision::Choice(..) => {}
-                Decision::Group(members) => {
-                    let hot = open(members, bounds).into_iter().max_by(|&a, &b| point[a].total_cmp(&point[b]));
-                    members.iter().for_each(|&member| point[member] = f32::from(Some(member) == hot));
+                Decision::Group(group) => {
+                    let rest = 1.0 - group.members.iter().map(|&member| point[member]).sum::<f32>();
+                    let share = |hot: &Option<usize>| hot.map_or(rest, |member| point[member]);
+                    let hot = group.open(bounds).into_iter().max_by(|a, b| share(a).total_cmp(&share(b)));
+                    group.set(&mut point, hot.flatten());
                 }
             }
         }
@@ -193,50 +163,36 @@ impl Decision {
             Self::Choice(at, values) => {
                 point[*at] = values[rng.below(values.len())].clamp(bounds.low[*at], bounds.high[*at])
             }
-            Self::Group(members) => {
-                let open = open(members, bounds);
-                let hot = open.get(rng.below(open.len().max(1))).copied();
-                members.iter().for_each(|&member| point[member] = f32::from(Some(member) == hot));
+            Self::Group(group) => {
+                let open = group.open(bounds);
+                group.set(point, open.get(rng.below(open.len().max(1))).copied().flatten());
             }
         }
     }
 }
 
-/// The members of a group that may be its 1.
-fn open(members: &[usize], bounds: &Bounds) -> Vec<usize> {
-    let forced = members.iter().find(|&&member| bounds.low[member] > 0.0);
-    forced.map_or_else(
-        || members.iter().copied().filter(|&member| bounds.high[member] > 0.0).collect(),
-        |&only| vec![only],
-    )
+impl Group {
+    /// The members that may be its 1, and `None` if it may be all 0.
+    pub fn open(&self, bounds: &Bounds) -> Vec<Option<usize>> {
+        if let Some(&forced) = self.members.iter().find(|&&member| bounds.low[member] > 0.0) {
+            return vec![Some(forced)];
+        }
+        let allowed = self.members.iter().copied().filter(|&member| bounds.high[member] > 0.0);
+        allowed.map(Some).chain(self.may_be_empty.then_some(None)).collect()
+    }
+
+    pub fn set<T: From<bool>>(&self, point: &mut [T], hot: Option<usize>) {
+        self.members.iter().for_each(|&member| point[member] = T::from(Some(member) == hot));
+    }
 }
 
-fn axis(variable: &Variable, input: &TensorInfo) -> Result<Axis> {
-    let mut limits = variable.checked_limits()?;
-    let name = input.name();
-    let nature = match (&variable.kind, input.texts()) {
-        (Kind::Choice(texts), Some(known)) => {
-            ensure!(!texts.is_empty(), Input, "it has no texts to choose from");
-            let places = texts.iter().map(|text| one_of(text, known)).collect::<Result<Vec<_>>>()?;
-            limits = [0.0, known.len() as f64];
-            Nature::Choice(places.into_iter().map(|place| (known[place].clone(), place as f32)).collect())
-        }
-        (Kind::Choice(_), None) => {
-            return Err(error!(Input, "it is a choice of texts, but the input `{name}` takes numbers")
-                .hint("list each text's column as `one-hot GROUP`, or put the encoder into the model"));
-        }
-        (_, Some(known)) => {
-            return Err(error!(Input, "the input `{name}` takes texts")
-                .hint(format_args!("its kind may be {}", excerpt(&known.join("|")))));
-        }
-        (Kind::Integer, _) => Nature::Integer { relaxes: input.is_floating() },
-        _ if !input.is_floating() => {
-            return Err(error!(Input, "the input `{name}` takes integers").hint("make its kind `integer`"));
-        }
-        (Kind::Real, _) => Nature::Real,
-        (Kind::OneHot(_), _) => Nature::OneHot,
+/// Whether each of the model's inputs takes one value for a sample.
+pub(super) fn takes_columns(model: &Model) -> bool {
+    let is_column = |input: &TensorInfo| match (input.shape(), model.inputs().len()) {
+        (None | Some([None] | [_, None]), 1) => false,
+        _ => model.usual_shape(input).is_none_or(|shape| shape.iter().all(|&len| len == 1)),
     };
-    Ok(Axis { name: variable.name.clone(), limits, nature })
+    model.inputs().iter().all(is_column)
 }
 
 /// The model's inputs, in the order of the variables that fill them.
@@ -251,7 +207,7 @@ fn signature(model: &Model, variables: &[Variable]) -> Result<Signature> {
         _ => model.usual_shape(input).unwrap_or(vec![1, 1]),
     };
     let mut inputs: Vec<_> = model.inputs().iter().collect();
-    if inputs.len() > 1 && inputs.iter().all(|input| shape_of(input).iter().all(|&len| len == 1)) {
+    if inputs.len() > 1 && takes_columns(model) {
         let columns = || model.inputs().iter().map(TensorInfo::name);
         let listed = || format!("it has an input for each column: `{}`", columns().collect::<Vec<_>>().join("`, `"));
         let named = |name| {

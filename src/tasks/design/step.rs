@@ -3,10 +3,12 @@
 use std::rc::Rc;
 
 use super::aim::{Aim, MILD, SLACK, STEEP, TIE_BREAK};
-use super::problem::Problem;
-use super::space::{Axis, Bounds, Nature, Space};
+use super::axis::Axis;
+use super::problem::{Problem, TIE};
+use super::space::{Bounds, Space};
 use crate::autodiff::backward;
 use crate::graph::{Table, Value};
+use crate::objective::Relation;
 use crate::search::{self, Adam, Descent, Region, Slot};
 
 /// The share of its first length that a step has at the end of a trial.
@@ -47,12 +49,12 @@ pub(super) fn descent<'g>(
     is_near: bool,
 ) -> Descent<'g> {
     let len = space.axes.len();
-    let graph = problem.function.x.graph;
+    let graph = problem.searched.x.graph;
     let region =
         Region::between(slot.array(len, |trial| &trial.bounds.low), slot.array(len, |trial| &trial.bounds.high));
     let from = slot.point(len, region);
     let point = with_groups_summing_to_1(from.value, space);
-    let results = problem.function.at(point);
+    let results = problem.searched.at(point);
     let rate = slot.number(|trial| trial.rate) * (slot.step.age() / (slot.steps + 1.0) * COOLING.ln()).exp();
     let ranges = graph.exact(&[len], space.axes.iter().map(|axis| axis.range()).collect());
 
@@ -68,7 +70,7 @@ pub(super) fn descent<'g>(
         smooth_cost = ((scaled / rate).softmax(1).detach() * scaled).sum(&[1]) + tie_break;
     }
     if is_near {
-        let is_measured = |axis: &&Axis| axis.range() > 0.0 && !matches!(axis.nature, Nature::Choice(_));
+        let is_measured = |axis: &&Axis| axis.range() > 0.0 && !axis.is_category();
         let weights =
             space.axes.iter().map(|axis| Some(axis).filter(is_measured).map_or(0.0, |axis| axis.range().recip()));
         cost = ((point - slot.array(len, |trial| &trial.aim.row)).abs() * graph.exact(&[len], weights.collect()))
@@ -106,30 +108,38 @@ fn conditions<'g>(
     }
     let excesses =
         results.narrow(1, problem.excesses.start, count) / slot.array(count, |trial| &trial.aim.condition_units);
-    let equalities =
-        graph.exact(&[count], problem.equalities.iter().map(|&is_equality| f64::from(is_equality)).collect());
+    let those_with = |wanted: Relation| {
+        graph.exact(&[count], problem.relations.iter().map(|&relation| f64::from(relation == wanted)).collect())
+    };
+    let equalities = those_with(Relation::Equal);
     let one_sided = |x: Value<'g>| equalities.select(x, x.relu());
     let multipliers = slot.step.zeros("design/multipliers", &excesses.shape());
     let force = STIFFNESS / rate * excesses;
     slot.step.set(multipliers, one_sided(*multipliers + MULTIPLIER_RATE * force));
-    let shortfall = one_sided(excesses).abs().sum(&[1]);
+    let ties = those_with(Relation::Below) * excesses.equal(0.0);
+    let shortfall = (one_sided(excesses).abs() + TIE * ties).sum(&[1]);
     (
         (one_sided(*multipliers + force).detach() * excesses).sum(&[1]),
         MILD * shortfall + STEEP * (shortfall - SLACK).relu(),
     )
 }
 
-/// Divides the members of each one-hot group by their sum, which relaxes the group to a mixture.
+/// Divides the members of each one-hot group by their sum, which relaxes the group to a mixture. A group that may
+/// be all 0 keeps a sum below 1.
 fn with_groups_summing_to_1<'g>(x: Value<'g>, space: &Space) -> Value<'g> {
     let len = space.axes.len();
     let mut group_of = vec![None; len];
-    for (group, members) in space.groups().enumerate() {
-        members.iter().for_each(|&member| group_of[member] = Some(group));
+    let mut least_sums = vec![0.0; len];
+    for (number, group) in space.groups().enumerate() {
+        for &member in &group.members {
+            group_of[member] = Some(number);
+            least_sums[member] = f64::from(group.may_be_empty);
+        }
     }
     if group_of.iter().all(Option::is_none) {
         return x;
     }
     let membership = Table::gather(space.groups().count(), group_of);
     let sums = x.resample(1, membership.transposed()).resample(1, membership);
-    x / sums.greater(0.0).select(sums, 1.0)
+    x / sums.greater(x.graph.exact(&[len], least_sums)).select(sums, 1.0)
 }

@@ -6,6 +6,9 @@ use crate::error::{Result, ensure, error};
 use crate::limits;
 use crate::table::{Table, excerpt};
 
+/// The limits of a choice for which none are given.
+const UNLIMITED: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
+
 /// One of the model's input features, with the values that it may take. Equal limits freeze it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Variable {
@@ -18,8 +21,11 @@ pub struct Variable {
 pub(super) enum Kind {
     Real,
     Integer,
-    /// With the name of its group.
-    OneHot(String),
+    OneHot {
+        group: String,
+        may_be_empty: bool,
+    },
+    /// The model's input decides whether these are texts or numbers.
     Choice(Vec<String>),
 }
 
@@ -36,15 +42,25 @@ impl Variable {
 
     /// 0 or 1, with exactly one 1 among the variables of `group`.
     pub fn one_hot(name: impl Into<String>, group: impl Into<String>) -> Self {
-        Self { name: name.into(), limits: [0.0, 1.0], kind: Kind::OneHot(group.into()) }
+        Self { name: name.into(), limits: [0.0, 1.0], kind: Kind::OneHot { group: group.into(), may_be_empty: false } }
+    }
+
+    /// 0 or 1, with at most one 1 among the variables of `group`: dummies whose first level was dropped.
+    pub fn at_most_one(name: impl Into<String>, group: impl Into<String>) -> Self {
+        Self { name: name.into(), limits: [0.0, 1.0], kind: Kind::OneHot { group: group.into(), may_be_empty: true } }
+    }
+
+    /// One of these numbers.
+    pub fn among(name: impl Into<String>, numbers: impl IntoIterator<Item = f64>) -> Self {
+        Self::choice(name, numbers.into_iter().map(|number| number.to_string()))
     }
 
     /// One of these texts, for an input that the model encodes itself.
     pub fn choice(name: impl Into<String>, texts: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { name: name.into(), limits: [0.0; 2], kind: Kind::Choice(texts.into_iter().map(Into::into).collect()) }
+        Self { name: name.into(), limits: UNLIMITED, kind: Kind::Choice(texts.into_iter().map(Into::into).collect()) }
     }
 
-    /// The limits of the values that it can really take.
+    /// The limits of the values that it can really take, unless it is a choice.
     pub(super) fn checked_limits(&self) -> Result<[f64; 2]> {
         let [low, high] = self.limits;
         ensure!(
@@ -56,7 +72,7 @@ impl Variable {
         let [least, most] = match self.kind {
             Kind::Real | Kind::Choice(_) => return Ok(self.limits),
             Kind::Integer => [low.ceil(), high.floor()],
-            Kind::OneHot(_) => [low.ceil().max(0.0), high.floor().min(1.0)],
+            Kind::OneHot { .. } => [low.ceil().max(0.0), high.floor().min(1.0)],
         };
         ensure!(least <= most, Input, "none of its values lies between {low} and {high}");
         ensure!(
@@ -92,17 +108,17 @@ pub(super) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
         let text = kind.map_or("", |kind| &cells[kind]);
         let unknown = || {
             error!(Input, "`{}` is no kind", excerpt(text))
-                .hint("write real, integer, one-hot GROUP or texts such as a|b")
+                .hint("write real, integer, one-hot GROUP, at-most-one GROUP, or a choice such as a|b or 10|20")
         };
         let kind = kind_of(text).ok_or_else(|| table.at_row(unknown(), row))?;
-        let limit = |column: usize, usual: f64| match kind {
-            Kind::Choice(_) => Ok(0.0),
-            Kind::OneHot(_) if cells[column].is_empty() => Ok(usual),
+        let limit = |column: usize, side: usize| match kind {
+            Kind::Choice(_) if !table.is_number(row, column) => Ok(UNLIMITED[side]),
+            Kind::OneHot { .. } if cells[column].is_empty() => Ok(side as f64),
             _ => table.number(row, column),
         };
         match cells[name].is_empty() {
             true => Err(table.at_row(error!(Input, "the variable has no name"), row)),
-            false => Ok(Variable { name: cells[name].clone(), limits: [limit(min, 0.0)?, limit(max, 1.0)?], kind }),
+            false => Ok(Variable { name: cells[name].clone(), limits: [limit(min, 0)?, limit(max, 1)?], kind }),
         }
     };
     table.rows().iter().enumerate().map(variable).collect()
@@ -117,7 +133,9 @@ fn kind_of(text: &str) -> Option<Kind> {
     match &text.to_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
         [] | ["real"] => Some(Kind::Real),
         ["integer"] => Some(Kind::Integer),
-        ["one-hot", group @ ..] if !group.is_empty() => Some(Kind::OneHot(group.join(" "))),
+        [word @ ("one-hot" | "at-most-one"), group @ ..] if !group.is_empty() => {
+            Some(Kind::OneHot { group: group.join(" "), may_be_empty: *word == "at-most-one" })
+        }
         _ => None,
     }
 }

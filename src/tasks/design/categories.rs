@@ -1,0 +1,95 @@
+//! Finds the features that are numbers, but that the model takes for the codes of categories.
+//!
+//! Every encoder, whatever its operators, comes down to comparing a feature with constants. A value between two codes
+//! is then no category at all, and a search must not pick it.
+
+use std::collections::BTreeMap;
+
+use super::axis::{Axis, Nature};
+use crate::error::Result;
+use crate::graph::{Func, Graph, Op, Value, ids};
+use crate::model::Model;
+use crate::reference;
+use crate::search::Signature;
+use crate::session::Monitor;
+use crate::table::excerpt;
+
+/// Makes a choice among its codes of each variable that the model reads in no other way.
+pub(super) fn narrow(axes: &mut [Axis], model: &Model, signature: &Signature, monitor: &mut Monitor) -> Result<()> {
+    let graph = Graph::new();
+    let wanted = model.outputs().iter().filter(|output| output.is_floating()).map(|output| output.name());
+    let (x, results) = signature.lower(&graph, model, &Vec::from_iter(wanted.take(1)))?;
+    let nodes = graph.reachable(&ids(&results)).into_iter().map(|id| graph.value(id));
+    let comparisons: Vec<_> = nodes.filter(|node| matches!(node.op(), Op::Map(Func::Equal))).collect();
+    let codes = codes_by_feature(x, &comparisons);
+    if codes.is_empty() {
+        return Ok(());
+    }
+
+    let usual = |(at, axis): (usize, &Axis)| codes.get(&at).map_or(axis.limits[1], |codes| codes[0]);
+    let point: Vec<f64> = axes.iter().enumerate().map(usual).collect();
+    let outcomes = reference::evaluate(&comparisons, &[(x, point.clone())])?;
+    // The result's bits while every comparison keeps its outcome.
+    let result_at = |point: Vec<f64>| {
+        let given: Vec<_> = comparisons.iter().copied().zip(outcomes.clone()).chain([(x, point)]).collect();
+        let result = reference::evaluate(&results, &given).ok()?.concat();
+        Some(Vec::from_iter(result.into_iter().map(f64::to_bits)))
+    };
+    let usual_result = result_at(point.clone());
+    for (&at, codes) in &codes {
+        let mut moved = point.clone();
+        moved[at] = codes[codes.len() - 1];
+        if result_at(moved) == usual_result {
+            narrow_to(&mut axes[at], codes, monitor)?;
+        }
+    }
+    Ok(())
+}
+
+/// For each feature that is compared with several constants, those constants in order.
+fn codes_by_feature(x: Value, comparisons: &[Value]) -> BTreeMap<usize, Vec<f64>> {
+    // An element that equals a feature at two such points is that feature, and the first point tells which.
+    const MARKS: [f64; 2] = [1000.0, 5000.0];
+    let marked = MARKS.map(|first| Vec::from_iter((0..x.len()).map(|at| first + at as f64)));
+    let mut codes: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+    for comparison in comparisons {
+        let (constants, varying): (Vec<_>, Vec<_>) =
+            comparison.operands().into_iter().partition(|operand| operand.is_constant());
+        let (&[constants], &[varying]) = (&constants[..], &varying[..]) else { continue };
+        // What fails at the marks lies behind another encoder, and so is no feature.
+        let seen = marked.each_ref().map(|point| reference::evaluate(&[varying, constants], &[(x, point.clone())]));
+        let [Ok(first), Ok(second)] = seen else { continue };
+        for ((&a, &b), &code) in first[0].iter().zip(&second[0]).zip(&first[1]) {
+            let at = (a - MARKS[0]) as usize;
+            if marked[0].get(at) == Some(&a) && marked[1][at] == b && code.is_finite() {
+                codes.entry(at).or_default().push(code);
+            }
+        }
+    }
+    for codes in codes.values_mut() {
+        codes.sort_by(f64::total_cmp);
+        codes.dedup();
+    }
+    // One constant is a mark for missing values, or a plain test.
+    codes.retain(|_, codes| codes.len() > 1);
+    codes
+}
+
+fn narrow_to(axis: &mut Axis, codes: &[f64], monitor: &mut Monitor) -> Result<()> {
+    match &mut axis.nature {
+        // What the user lists stands, since a category that the model does not know may be meant.
+        Nature::Choice { is_ordered, .. } => *is_ordered = false,
+        Nature::OneHot => {}
+        Nature::Real | Nature::Integer { .. } if axis.limits[0] == axis.limits[1] => {}
+        Nature::Real | Nature::Integer { .. } => {
+            let name = axis.name.clone();
+            *axis = Axis::among(&name, codes, axis.limits, false).map_err(|error| {
+                error.at(format_args!("the variable `{name}`, which the model takes for a category"))
+            })?;
+            let options: Vec<_> = axis.options().iter().map(|option| option.0.to_string()).collect();
+            let options = excerpt(&options.join("|"));
+            monitor.notice(format_args!("the model takes `{name}` for a category, so it is one of {options}"));
+        }
+    }
+    Ok(())
+}

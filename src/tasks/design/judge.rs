@@ -1,0 +1,176 @@
+//! Judges a design at the values that are written: by the float64 interpreter, and by how far an engine strays from it.
+
+use std::cell::RefCell;
+
+use super::brief::Brief;
+use super::problem::Problem;
+use crate::autodiff::backward;
+use crate::engine::{Device, Machine};
+use crate::error::Result;
+use crate::graph::{Port, Program, Value};
+use crate::passes::batch;
+use crate::reference;
+use crate::search::Rng;
+
+/// An equality holds to this share of the sum of its terms' sizes.
+const EQUALITY: f64 = 1e-5;
+
+/// `y == 0` has no term but the one that should vanish. So an equality also holds within this share of what the
+/// variables contribute to it, which is as near as float64 comes.
+const VANISHED: f64 = 1e-13;
+
+/// The points near a design at which an engine's rounding is sampled, and how far they lie, in units of the ranges.
+const PROBES: usize = 8;
+const SCATTER: f64 = 1e-4;
+
+/// Another engine adds in another order, so it is allowed this many times the largest error that was seen.
+const SAFETY: f64 = 3.0;
+
+/// An engine whose goal differs by more than this share of the goal's spread is on the other side of a jump.
+const JUMP: f64 = 1e-3;
+
+/// A design with the results of [`Problem::function`].
+#[derive(Clone)]
+pub(super) struct Judged {
+    pub point: Vec<f64>,
+    pub results: Vec<f64>,
+    /// The numbers of the conditions that it misses.
+    pub missed: Vec<usize>,
+    has_finite_goals: bool,
+}
+
+impl Judged {
+    /// Whether it may be given as an answer.
+    pub fn holds(&self) -> bool {
+        self.missed.is_empty() && self.has_finite_goals
+    }
+}
+
+/// For each variable, the slope of each goal and each excess.
+pub(super) type Slopes = Vec<Vec<f64>>;
+
+pub(super) struct Judge<'a, 'g> {
+    pub problem: &'a Problem<'g>,
+    /// `[variables, goals and excesses]`
+    jacobian: Option<Value<'g>>,
+    /// Computes the goals and excesses of `PROBES` designs as a user's engine would.
+    engine: RefCell<Machine>,
+    points: Port,
+    results: Port,
+}
+
+impl<'a, 'g> Judge<'a, 'g> {
+    pub fn new(problem: &'a Problem<'g>) -> Result<Self> {
+        let x = problem.function.x;
+        let graph = x.graph;
+        let count = problem.excesses.end;
+        let y = problem.function.y.narrow(0, 0, count);
+        let seed = graph.input(&[count]);
+        let identity = graph.range(count).reshape(&[count, 1]).equal(graph.range(count));
+        let jacobian = backward(y, seed, &[x])[0]
+            .map(|gradient| batch(&[gradient], &[(seed, identity)])[0].broadcast(&[count, x.len()]).swap_axes(0, 1));
+
+        let mut program = Program::new(graph);
+        let points = program.zeros(&[PROBES, x.len()]);
+        let results = program.output(problem.function.at(points).narrow(1, 0, count));
+        let engine = RefCell::new(Machine::compile(&program, &Device::cpu())?);
+        Ok(Self { problem, jacobian, engine, points: points.port(), results })
+    }
+
+    pub fn judge(&self, point: Vec<f64>) -> Result<Judged> {
+        let problem = self.problem;
+        let results = self.results_at(&point)?;
+        let fails = |&condition: &usize| {
+            let size = results[problem.sizes.start + condition];
+            let tolerance = if problem.is_equality(condition) && size.is_finite() { EQUALITY * size } else { 0.0 };
+            problem.shortfall(&results, condition) > tolerance || problem.is_tied(&results, condition)
+        };
+        let mut missed: Vec<usize> = problem.conditions().filter(fails).collect();
+        let has_one_term = |&condition: &usize| {
+            let size = results[problem.sizes.start + condition];
+            problem.is_equality(condition) && problem.shortfall(&results, condition) >= 0.5 * size
+        };
+        if missed.iter().any(has_one_term) {
+            let slopes = self.slopes(&point)?;
+            missed.retain(|condition| {
+                let result = problem.excesses.start + condition;
+                let parts = slopes.iter().zip(&point).map(|(slopes, x)| (slopes[result] * x).abs());
+                let contributed: f64 = parts.filter(|part| part.is_finite()).sum();
+                !has_one_term(condition) || problem.shortfall(&results, *condition) > VANISHED * contributed
+            });
+        }
+        let has_finite_goals = results[problem.goals.clone()].iter().all(|goal| goal.is_finite());
+        Ok(Judged { point, results, missed, has_finite_goals })
+    }
+
+    pub fn results_at(&self, point: &[f64]) -> Result<Vec<f64>> {
+        let function = self.problem.function;
+        Ok(reference::evaluate(&[function.y], &[(function.x, point.to_vec())])?.remove(0))
+    }
+
+    pub fn slopes(&self, point: &[f64]) -> Result<Slopes> {
+        let count = self.problem.excesses.end;
+        let Some(jacobian) = self.jacobian else { return Ok(vec![vec![0.0; count]; point.len()]) };
+        let slopes = reference::evaluate(&[jacobian], &[(self.problem.function.x, point.to_vec())])?.remove(0);
+        Ok(slopes.chunks(count).map(<[f64]>::to_vec).collect())
+    }
+
+    /// For each goal and excess, the most by which an engine's rounding is likely to change it near `design`.
+    pub fn rounding(&self, brief: &Brief, design: &Judged) -> Result<Vec<f64>> {
+        let problem = self.problem;
+        let probes = probes(brief, design, |at| SCATTER * brief.space.axes[at].range());
+        let mut errors = vec![0.0f64; problem.excesses.end];
+        for (probe, rounded) in probes.iter().zip(self.by_the_engine(&probes)?) {
+            let differences = self.results_at(probe)?.into_iter().zip(rounded).map(|(a, b)| (a - b).abs());
+            for (error, difference) in errors.iter_mut().zip(differences).filter(|pair| pair.1.is_finite()) {
+                *error = error.max(SAFETY * difference);
+            }
+        }
+        // A few probes may all happen to round well.
+        let sizes = &design.results[problem.sizes.clone()];
+        for (error, size) in errors[problem.excesses.clone()].iter_mut().zip(sizes).filter(|pair| pair.1.is_finite()) {
+            *error += f64::from(f32::EPSILON) * size;
+        }
+        Ok(errors)
+    }
+
+    /// Whether an engine too finds what the interpreter claims of the model at `design`, even a last bit away from it.
+    /// Slopes and room cannot show that where the model jumps.
+    pub fn is_confirmed(&self, brief: &Brief, design: &Judged, rounding: &[f64]) -> Result<bool> {
+        let problem = self.problem;
+        let probes = probes(brief, design, |at| f64::from(f32::EPSILON) * design.point[at].abs());
+        let agrees = |results: &Vec<f64>| {
+            let keeps_goal = |goal: usize| {
+                results[goal] - design.results[goal] <= rounding[goal] + JUMP * f64::from(brief.aim.goal_units[goal])
+            };
+            let keeps_condition = |condition: usize| {
+                let holds = problem.shortfall(results, condition) == 0.0 && !problem.is_tied(results, condition);
+                holds || problem.is_equality(condition) || !problem.reads_model[condition]
+            };
+            problem.goals.clone().all(keeps_goal) && problem.conditions().all(keeps_condition)
+        };
+        Ok(self.by_the_engine(&probes)?.iter().all(agrees))
+    }
+
+    fn by_the_engine(&self, points: &[Vec<f64>]) -> Result<Vec<Vec<f64>>> {
+        let mut engine = self.engine.borrow_mut();
+        engine.write(self.points, &Vec::from_iter(points.iter().flatten().map(|&x| x as f32)))?;
+        engine.run(1)?;
+        let results = engine.read(self.results)?;
+        let rows = results.data().chunks(self.problem.excesses.end);
+        Ok(rows.map(|row| row.iter().map(|&result| result.into()).collect()).collect())
+    }
+}
+
+/// `design`, and then copies in which each loose variable has moved by up to its `reach`.
+fn probes(brief: &Brief, design: &Judged, reach: impl Fn(usize) -> f64) -> Vec<Vec<f64>> {
+    let mut rng = Rng::new(&[]);
+    let mut probes = vec![design.point.clone(); PROBES];
+    for probe in &mut probes[1..] {
+        for (at, x) in probe.iter_mut().enumerate().filter(|(at, x)| brief.is_loose(*at, **x)) {
+            let [low, high] = brief.space.axes[at].limits;
+            *x = (*x + reach(at) * f64::from(2.0 * rng.uniform() - 1.0)).clamp(low, high);
+        }
+    }
+    probes
+}

@@ -1,0 +1,175 @@
+//! Takes a design from where the search left it to the best one nearby that meets the conditions in float64.
+//!
+//! This is sequential linear programming: each move is the best by the tangent, is corrected back onto the conditions,
+//! and is kept only if the interpreter finds it better. So a limit is reached exactly where that pays, and only there.
+
+mod correct;
+mod written;
+
+use super::brief::Brief;
+use super::judge::{Judge, Judged};
+use super::tangent::{Tangent, Target};
+use crate::error::Result;
+
+/// How far a variable may go in the first step of a descent, as a share of its range.
+const FIRST_REACH: f64 = 2e-3;
+
+/// A descent ends once no variable may go farther than this, or a step promises less than this share of the cost.
+const LAST_REACH: f64 = 1e-13;
+const LEAST_GAIN: f64 = 1e-10;
+
+/// The steps of a brief descent and of a thorough one.
+const FEW_STEPS: usize = 6;
+const MANY_STEPS: usize = 120;
+
+/// How far leaps go, as shares of the ranges. The first solves a linear problem outright.
+const LEAPS: [f64; 3] = [1.0, 0.1, 0.005];
+
+/// The most leaps that gain, and the most attempts at one.
+const GAINING_LEAPS: usize = 6;
+const ATTEMPTS: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effort {
+    /// A few short steps, which leave the design where the search found it.
+    Brief,
+    /// A descent to the end, and leaps that may change any variable.
+    Thorough,
+}
+
+pub(super) struct Refiner<'a, 'g> {
+    judge: &'a Judge<'a, 'g>,
+    brief: &'a Brief<'a>,
+    /// The designs so far that meet the conditions, each better than the one before.
+    trail: Vec<Judged>,
+}
+
+/// The design as it is to be written. If none near `point` meets the conditions, it is `point` itself.
+pub(super) fn refined(judge: &Judge, brief: &Brief, point: Vec<f64>, effort: Effort) -> Result<Judged> {
+    let start = judge.judge(point)?;
+    let mut refiner = Refiner { judge, brief, trail: Vec::new() };
+    refiner.trail.extend(refiner.corrected(start.clone(), None)?);
+    if effort == Effort::Thorough {
+        refiner.leap(&start)?;
+    }
+    refiner.descend(effort)?;
+    Ok(refiner.written()?.unwrap_or(start))
+}
+
+impl Refiner<'_, '_> {
+    /// Adds `design` to the trail if it is the best so far.
+    fn keep(&mut self, design: Option<Judged>) -> bool {
+        let record = self.trail.last().map_or(f64::INFINITY, |best| self.brief.cost(best));
+        let better = design.filter(|design| self.brief.cost(design) < record);
+        better.map(|design| self.trail.push(design)).is_some()
+    }
+
+    /// The least gain that is worth a move from `design`.
+    fn least_gain(&self, design: &Judged) -> f64 {
+        if design.holds() { LEAST_GAIN * self.brief.cost(design).abs().min(1.0) } else { f64::NEG_INFINITY }
+    }
+
+    /// Every inequality at most on its limit, and every equality on it.
+    fn plain_targets(&self) -> Vec<Target> {
+        let problem = self.judge.problem;
+        let target = |condition| [if problem.is_equality(condition) { 0.0 } else { f64::NEG_INFINITY }, 0.0];
+        problem.conditions().map(target).collect()
+    }
+
+    /// Moves the real variables within a trust region. Each has its own reach, which shrinks when it turns back and
+    /// grows while it goes on, since the scale on which a variable matters may be far below its range.
+    fn descend(&mut self, effort: Effort) -> Result<()> {
+        let axes = &self.brief.space.axes;
+        let (steps, farthest) = if effort == Effort::Thorough { (MANY_STEPS, 1.0) } else { (FEW_STEPS, FIRST_REACH) };
+        let mut reach: Vec<f64> = axes.iter().map(|axis| if axis.is_real() { FIRST_REACH } else { 0.0 }).collect();
+        let mut last_moves = vec![0.0; axes.len()];
+        let Some(mut design) = self.trail.last().cloned() else { return Ok(()) };
+        let mut tangent = Tangent::new(self.judge, self.brief, &design)?;
+        for _ in 0..steps {
+            // An equality that holds may stay as it is, for whole numbers may bring it no nearer.
+            let excesses = &design.results[self.judge.problem.excesses.clone()];
+            let widened = |(target, &excess): (Target, &f64)| [target[0].min(excess), target[1].max(excess)];
+            let targets: Vec<_> = self.plain_targets().into_iter().zip(excesses).map(widened).collect();
+            let Some(point) = tangent.best(&design, &targets, &reach, self.least_gain(&design)) else { break };
+            let moves: Vec<f64> = point.iter().zip(&design.point).map(|(to, from)| to - from).collect();
+            if self.keep(self.corrected(self.judge.judge(point)?, Some(&tangent))?) {
+                for at in 0..axes.len() {
+                    if moves[at] * last_moves[at] < 0.0 {
+                        reach[at] /= 2.0;
+                    } else if moves[at].abs() > 0.99 * reach[at] * axes[at].range() {
+                        reach[at] = (1.5 * reach[at]).min(farthest);
+                    }
+                }
+                last_moves = moves;
+                design = self.trail[self.trail.len() - 1].clone();
+                tangent = Tangent::new(self.judge, self.brief, &design)?;
+            } else {
+                reach.iter_mut().for_each(|reach| *reach /= 4.0);
+            }
+            if reach.iter().all(|&reach| reach < LAST_REACH) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Long moves of all variables, from the best design so far or, if none meets the conditions, from `start`.
+    fn leap(&mut self, start: &Judged) -> Result<()> {
+        for _ in 0..GAINING_LEAPS {
+            let design = self.trail.last().unwrap_or(start).clone();
+            if !design.results[self.judge.problem.excesses.clone()].iter().all(|&excess| excess < f64::INFINITY) {
+                break;
+            }
+            let tangent = Tangent::for_a_leap(self.judge, self.brief, &design)?;
+            let mut has_gained = false;
+            for reach in LEAPS {
+                has_gained = has_gained || self.keep(self.landing(&tangent, &design, reach)?);
+            }
+            if !has_gained {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where one leap ends, if that meets the conditions.
+    fn landing(&self, tangent: &Tangent, design: &Judged, reach: f64) -> Result<Option<Judged>> {
+        /// Shares of a condition's size: what rounded weights may leave of an equality of whole numbers, and the least
+        /// step back from a limit that the programme does not take for rounding.
+        const BAND: f64 = 1e-6;
+        const STEP_BACK: f64 = 1e-8;
+        let problem = self.judge.problem;
+        let reach = vec![reach; design.point.len()];
+        let mut targets = self.plain_targets();
+        for condition in problem.conditions().filter(|&condition| problem.is_equality(condition)) {
+            let result = problem.excesses.start + condition;
+            if tangent.steepest(result) == 0.0 {
+                let band = BAND * design.results[problem.sizes.start + condition];
+                targets[condition] = [-band, band];
+            }
+        }
+        for _ in 0..ATTEMPTS {
+            let Some(point) = tangent.best(design, &targets, &reach, self.least_gain(design)) else { break };
+            let landed = self.judge.judge(point)?;
+            if let Some(corrected) = self.corrected(landed.clone(), None)? {
+                return Ok(Some(corrected));
+            }
+            // Whole numbers may land on a strict limit, or a last bit beyond any, where no correction helps.
+            let mut inequalities =
+                landed.missed.iter().filter(|&&condition| !problem.is_equality(condition)).peekable();
+            if inequalities.peek().is_none() {
+                break;
+            }
+            for &condition in inequalities {
+                let shortfall = problem.shortfall(&landed.results, condition);
+                let size = landed.results[problem.sizes.start + condition];
+                let spread = f64::from(self.brief.aim.condition_units[condition]);
+                if !(shortfall + size).is_finite() {
+                    return Ok(None);
+                }
+                targets[condition][1] -= shortfall + STEP_BACK * size.max(spread);
+            }
+        }
+        Ok(None)
+    }
+}

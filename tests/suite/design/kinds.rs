@@ -1,0 +1,60 @@
+//! Choices among numbers, groups that may be empty, and what a table of data is taken for.
+
+use backdrive::design::{Design, Variable};
+use backdrive::{Device, Model, Table};
+
+use super::{linear, numbers, on_each_device};
+use crate::model::sketch;
+
+/// y = dose + 3, 1 or 2 for the plants 10, 20 and 30. Any other plant adds nothing.
+fn plants() -> Model {
+    sketch::model(
+        "input dose ?,1; integers plant ?,1; hot = ai.onnx.ml.OneHotEncoder plant cats_int64s=10,20,30; \
+         flat = Flatten hot; y = Gemm flat [3.,1.,2.]@3,1 dose",
+    )
+}
+
+fn best(design: Design) -> Vec<f64> {
+    numbers(&design.run(&Device::cpu()).unwrap().designs[0])
+}
+
+#[test]
+fn a_choice_among_numbers_keeps_their_digits_and_their_order() {
+    let variables = [Variable::among("gauge", [0.1, 0.7, 0.4, 2.3]), Variable::real("b", 0.0..=1.0)];
+    let design = Design::new(&linear(&[1.0, 0.0]), variables);
+    for designed in on_each_device(&design.clone().maximize("y").subject_to("gauge < 2.3")) {
+        assert_eq!(numbers(&designed.designs[0])[0], 0.7);
+    }
+    let row = Table::new(["gauge", "b"], [["0.10", "0.5"]]).unwrap();
+    assert_eq!(best(design.subject_to("y >= 0.2").near(row)), [0.4, 0.5]);
+}
+
+#[test]
+fn a_number_that_the_model_encodes_is_one_of_its_categories() {
+    let listed = Design::new(&plants(), [Variable::real("dose", 0.25..=0.75), Variable::integer("plant", 10..=30)]);
+    assert_eq!(best(listed.minimize("y")), [0.25, 20.0]);
+    // The data also has gaps, and a column that the model does not take.
+    let rows = [["a", "0.25", "10"], ["b", "", "20"], ["c", "NaN", "NA"], ["d", "0.75", "30"]];
+    let data = Table::new(["id", "dose", "plant"], rows).unwrap();
+    assert_eq!(best(Design::from_table(&plants(), data).minimize("y")), [0.25, 20.0]);
+}
+
+#[test]
+fn a_number_that_the_model_also_computes_with_is_no_category() {
+    let model = sketch::model("input x ?,1; e = Equal x [1.,2.]; f = Cast e to=1; s = ReduceSum f; y = Add s x");
+    assert_eq!(best(Design::new(&model, [Variable::integer("n", 0..=9)]).maximize("y")), [9.0]);
+}
+
+#[test]
+fn dummies_without_their_first_level_are_never_both_set() {
+    let model = linear(&[2.0, 1.0, 1.0]);
+    let flags =
+        [Variable::at_most_one("green", "c"), Variable::at_most_one("blue", "c"), Variable::integer("n", 0..=1)];
+    // In so few rows, the last column excludes the others by chance.
+    let rows = [["1", "0", "0"], ["0", "1", "0"], ["0", "0", "1"], ["0", "0", "0"]];
+    let data = Table::new(["colour_green", "colour_blue", "member"], rows).unwrap();
+    for design in [Design::new(&model, flags), Design::from_table(&model, data)] {
+        assert_eq!(best(design.clone().maximize("y")), [1.0, 0.0, 1.0]);
+        assert_eq!(best(design.minimize("y")), [0.0; 3]);
+    }
+}
