@@ -1,6 +1,6 @@
 //! `backdrive design`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::json;
@@ -100,16 +100,16 @@ pub(super) fn run(args: Args) -> Result<()> {
             y_label: &designed.goals[1],
             lines: vec![("", points)],
         }
-        .write(path)?;
+        .write(&terminal::spared(path))?;
     }
     common.write_report("design", &device, report(&designed, seconds))?;
     // A run that was stopped before its first design must not replace an earlier result with nothing.
-    common.out.iter().filter(|_| !designed.designs.is_empty()).try_for_each(|path| table.write(path))
+    common.out.iter().filter(|_| !designed.designs.is_empty()).try_for_each(|path| table.write(terminal::spared(path)))
 }
 
 impl Args {
     fn design(&self, model: &Model) -> Result<Design> {
-        let mut design = Design::from_table(model, Table::read(&self.variables)?).seed(self.common.seed);
+        let mut design = Design::from_table(model, read(&self.variables)?).seed(self.common.seed);
         design = design.outputs(self.outputs.iter().map(|name| name.trim()));
         design = self.maximize.iter().fold(design, Design::maximize);
         design = self.minimize.iter().fold(design, Design::minimize);
@@ -117,8 +117,14 @@ impl Args {
         design = self.fix.iter().map(|name| name.trim()).fold(design, Design::fix);
         design = self.top.into_iter().fold(design, Design::top);
         design = self.starts.into_iter().fold(design, Design::starts);
-        Ok(self.near.as_ref().map(Table::read).transpose()?.into_iter().fold(design, Design::near))
+        Ok(self.near.as_deref().map(read).transpose()?.into_iter().fold(design, Design::near))
     }
+}
+
+fn read(path: &Path) -> Result<Table> {
+    let table = Table::read(path)?;
+    table.remarks().iter().for_each(terminal::notice);
+    Ok(table)
 }
 
 /// A cell with no more digits than a reader wants.

@@ -130,12 +130,14 @@ pub(super) fn run(args: Args) -> Result<()> {
         let words = words::Words::new(model.tokenize(text)?, &explanation);
         words.print(args.top)?;
         if let Some(path) = page {
-            return io::write_bytes(path, words.page(&summary)?.as_bytes());
+            return io::write_bytes(&terminal::spared(path), words.page(&summary)?.as_bytes());
         }
     }
     match (&args.common.out, photos) {
-        (Some(out), Some(photos)) => io::write_picture(out, &photos.heat_maps(&explanation, of_layer)?),
-        (Some(out), None) => io::write_arrays(out, &explanation.attributions.0),
+        (Some(out), Some(photos)) => {
+            io::write_picture(&terminal::spared(out), &photos.heat_maps(&explanation, of_layer)?)
+        }
+        (Some(out), None) => io::write_arrays(&terminal::spared(out), &explanation.attributions.0),
         (None, _) => {
             let shown = if text.is_some() { "FILE.html the coloured text" } else { "FILE.png a picture's heat map" };
             terminal::notice(format_args!("--out FILE.npz saves the attributions, and --out {shown}"));

@@ -61,5 +61,5 @@ pub(super) fn run(Args { model, property, timeout, common }: Args) -> Result<()>
     });
     terminal::print(&answer)?;
     common.write_report("falsify", &device, report)?;
-    common.out.iter().try_for_each(|path| io::write_bytes(path, format!("{answer}\n").as_bytes()))
+    common.out.iter().try_for_each(|path| io::write_bytes(&terminal::spared(path), format!("{answer}\n").as_bytes()))
 }

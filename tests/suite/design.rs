@@ -95,6 +95,20 @@ fn an_optimum_next_to_a_limit_is_not_moved_onto_it() {
 }
 
 #[test]
+fn an_answer_far_below_the_ranges_is_found() {
+    let plain = Design::new(&linear(&[1.0, 2.0]), [Variable::real("a", 0.0..=1e6), Variable::real("b", 0.0..=1e6)]);
+    // By Lagrange's multipliers, each of the two terms of `y` takes half of its limit.
+    let cases = [
+        (plain.clone().maximize("a * b").subject_to("y <= 1e-2"), [5e-3, 2.5e-3]),
+        (plain.clone().maximize("log(a) + log(b)").subject_to("y <= 10"), [5.0, 2.5]),
+        (plain.maximize("a * exp(-a) + b / 1e6"), [1.0, 1e6]),
+    ];
+    for (design, want) in cases {
+        assert_near(&numbers(&design.run(&Device::cpu()).unwrap().designs[0]), &want, 1e-2);
+    }
+}
+
+#[test]
 fn a_range_that_is_tiny_beside_its_size_is_searched() {
     let variables = [Variable::real("a", 0.0..=1.0), Variable::real("t", 1e9..=1e9 + 1.0)];
     let design = Design::new(&linear(&[1.0, 0.0]), variables).maximize("y - (t - 1000000000.25) ^ 2");

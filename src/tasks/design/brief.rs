@@ -33,6 +33,8 @@ pub(super) struct Brief<'a> {
     pub scores: Vec<Score>,
     /// Empty unless the design should be near a row.
     pub row: &'a [f64],
+    /// For each variable, the share of its range that the design was found within.
+    pub scales: Vec<f64>,
 }
 
 impl<'a> Brief<'a> {
@@ -50,13 +52,13 @@ impl<'a> Brief<'a> {
             &[unit] => vec![Score { weights: vec![f64::from(unit).recip()], offset: 0.0 }],
             _ => goals.clone().map(score).collect(),
         };
-        Self { space, aim, scores, row }
+        Self { space, aim, scores, row, scales: vec![1.0; space.axes.len()] }
     }
 
     /// For the end of a front at which the goal `first` is lowest.
     pub fn for_an_end(space: &'a Space, aim: &'a Aim, first: usize) -> Self {
         let weight = |goal: usize| if goal == first { 1.0 } else { AT_AN_END } / f64::from(aim.goal_units[goal]);
-        Self { space, aim, scores: vec![Score { weights: vec![weight(0), weight(1)], offset: 0.0 }], row: &[] }
+        Self { scores: vec![Score { weights: vec![weight(0), weight(1)], offset: 0.0 }], ..Self::new(space, aim, &[]) }
     }
 
     /// The lower, the better.

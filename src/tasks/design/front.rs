@@ -26,15 +26,17 @@ impl Solver<'_, '_> {
         let space = self.search.space;
         let starts = self.design.starts.unwrap_or(STARTS);
         let top = self.design.top.unwrap_or(20);
-        let end_aims = [1, 0].map(|ignored| {
-            let mut aim = self.aim.clone();
-            aim.references[ignored] += FAR * aim.goal_units[ignored];
-            aim
-        });
+        let end_aims = [0, 1].map(|goal| for_an_end(self.aim.clone(), goal));
         let mut quest = [self.quest(end_aims.to_vec(), 0)];
         self.search.start(&mut quest, starts.div_ceil(2), monitor)?;
         self.search.improve(&mut quest, starts.div_ceil(4), PARENTS, monitor)?;
-        let mut designs = self.ends(&end_aims, &quest[0], monitor)?;
+        let mut designs = Vec::new();
+        for (goal, aim) in end_aims.iter().enumerate() {
+            let brief = Brief::for_an_end(space, aim, goal);
+            let mut settled = self.settled(&brief, &quest[0], PARENTS)?;
+            self.magnify(&brief, |aim| for_an_end(aim, goal), &mut settled, monitor)?;
+            designs.extend(self.required(settled, monitor)?.into_iter().next());
+        }
         let [first, last] = &designs[..] else { return Ok(()) };
 
         let between = |share: f64| {
@@ -61,7 +63,9 @@ impl Solver<'_, '_> {
         let [quest] = quest;
 
         // The directions between the ends may have led farther than the search for the ends did.
-        designs.extend(self.ends(&end_aims, &quest, monitor).unwrap_or_default());
+        for (goal, aim) in end_aims.iter().enumerate() {
+            designs.extend(self.settled(&Brief::for_an_end(space, aim, goal), &quest, PARENTS)?.met.into_iter().next());
+        }
         for aim in &wanted {
             let middle = self.along(aim, &quest)?;
             if top == 1 && middle.is_some() {
@@ -84,16 +88,6 @@ impl Solver<'_, '_> {
         Ok(())
     }
 
-    /// The best design for each goal. It is empty if the search was stopped before it found any.
-    fn ends(&self, aims: &[Aim; 2], quest: &Quest, monitor: &Monitor) -> Result<Vec<Judged>> {
-        let mut ends = Vec::new();
-        for (goal, aim) in aims.iter().enumerate() {
-            let brief = Brief::for_an_end(self.search.space, aim, goal);
-            ends.extend(self.required(self.settled(&brief, quest, PARENTS)?, monitor)?.into_iter().next());
-        }
-        Ok(ends)
-    }
-
     /// The best design in one direction, if it meets the conditions.
     fn along(&self, aim: &Aim, quest: &Quest) -> Result<Option<Judged>> {
         let space = self.search.space;
@@ -101,6 +95,12 @@ impl Solver<'_, '_> {
         let Some(&best) = aim.best(self.search.problem, space, &quest.pool, 1, 0.0).first() else { return Ok(None) };
         Ok(Some(refined(&self.judge, &brief, brief.meant(&best.point), Effort::Thorough)?).filter(Judged::holds))
     }
+}
+
+/// `aim`, for the end at which `goal` is lowest.
+fn for_an_end(mut aim: Aim, goal: usize) -> Aim {
+    aim.references[1 - goal] += FAR * aim.goal_units[1 - goal];
+    aim
 }
 
 /// The designs that no other beats in both goals, from the first goal's best to the second's.

@@ -19,9 +19,10 @@ const EQUALITY: f64 = 1e-5;
 /// variables contribute to it, which is as near as float64 comes.
 const VANISHED: f64 = 1e-13;
 
-/// The points near a design at which an engine's rounding is sampled, and how far they lie, in units of the ranges.
+/// The points near a design at which an engine's rounding is sampled, and how far they lie: this share of each
+/// value, or its square of the range if that is less.
 const PROBES: usize = 8;
-const SCATTER: f64 = 1e-4;
+const SCATTER: f64 = 1e-2;
 
 /// Another engine adds in another order, so it is allowed this many times the largest error that was seen.
 const SAFETY: f64 = 3.0;
@@ -118,7 +119,8 @@ impl<'a, 'g> Judge<'a, 'g> {
     /// For each goal and excess, the most by which an engine's rounding is likely to change it near `design`.
     pub fn rounding(&self, brief: &Brief, design: &Judged) -> Result<Vec<f64>> {
         let problem = self.problem;
-        let probes = probes(brief, design, |at| SCATTER * brief.space.axes[at].range());
+        let probes =
+            probes(brief, design, |at| SCATTER * design.point[at].abs().min(SCATTER * brief.space.axes[at].range()));
         let mut errors = vec![0.0f64; problem.excesses.end];
         for (probe, rounded) in probes.iter().zip(self.by_the_engine(&probes)?) {
             let differences = self.results_at(probe)?.into_iter().zip(rounded).map(|(a, b)| (a - b).abs());

@@ -28,6 +28,7 @@ mod front;
 mod inferred;
 mod judge;
 mod linear;
+mod magnify;
 mod nearest;
 mod outcome;
 mod problem;

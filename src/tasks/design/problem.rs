@@ -46,8 +46,10 @@ impl<'g> Problem<'g> {
         };
         let texts: Vec<&str> =
             design.goals.iter().map(|goal| &goal.0).chain(&design.conditions).map(String::as_str).collect();
-        let mut parsed =
-            texts.iter().map(|text| Goal::parse(text).map_err(within(text))).collect::<Result<Vec<_>>>()?;
+        let mut parsed = texts
+            .iter()
+            .map(|text| Goal::parse(text).map(|goal| goal.with_classes_of(model)).map_err(within(text)))
+            .collect::<Result<Vec<_>>>()?;
         let own: Vec<&str> =
             space.axes.iter().map(|axis| &axis.name).chain(&design.outputs).map(String::as_str).collect();
         if let Some(name) = repeated(own.iter().copied()) {

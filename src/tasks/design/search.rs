@@ -18,9 +18,6 @@ const SLOTS: usize = 256;
 
 const STEPS: usize = 150;
 
-/// The random designs from which the spread of the goals and conditions is judged.
-const SURVEYED: usize = 256;
-
 // No one step size suits every model, so each descent draws its own from these ranges.
 const FRESH_RATE: [f32; 2] = [0.03, 0.3];
 const MOVE_RATE: [f32; 2] = [0.005, 0.1];
@@ -58,37 +55,48 @@ impl<'a, 'g> Search<'a, 'g> {
         Ok(Self { problem, space, slots })
     }
 
-    /// An aim within the variables' own limits, whose units are the spreads over random designs.
-    pub fn survey(&mut self, rng: &mut Rng, is_near: bool, monitor: &mut Monitor) -> Result<Aim> {
+    /// An aim within each of the `boxes`, whose units are the spreads over `count` random designs in it.
+    pub fn survey(
+        &mut self,
+        boxes: Vec<Bounds>,
+        count: usize,
+        rng: &mut Rng,
+        is_near: bool,
+        monitor: &mut Monitor,
+    ) -> Result<Vec<Aim>> {
         let Self { problem, space, .. } = *self;
-        let bounds = space.bounds();
-        let mut aim = Aim {
+        let plain = |bounds: Bounds| Aim {
             row: if is_near { bounds.low.clone() } else { Vec::new() },
             bounds,
             references: vec![0.0; problem.goals.len()],
             goal_units: vec![1.0; problem.goals.len()],
             condition_units: vec![1.0; problem.excesses.len()],
         };
-        let plain = Rc::new(aim.clone());
-        let looks =
-            (0..SURVEYED).map(|_| Attempt { steps: 0, ..Attempt::new(space, &plain, space.random(&aim.bounds, rng)) });
-        let seen: Vec<_> =
-            self.run(looks.collect(), monitor)?.into_iter().filter_map(|attempt| attempt.reached).collect();
-        // The middle, and the width of the middle four fifths, of each result.
-        let spread = |result: usize| {
-            let mut values: Vec<_> =
-                seen.iter().map(|best| best.outputs[result]).filter(|value| value.is_finite()).collect();
-            values.sort_by(f32::total_cmp);
-            let at = |tenths: usize| values.get(values.len() * tenths / 10).copied().unwrap_or(0.0);
-            (at(5), at(9) - at(1))
-        };
-        let unit = |width: f32| if width.is_normal() { width } else { 1.0 };
-        (aim.references, aim.goal_units) =
-            problem.goals.clone().map(spread).map(|(middle, width)| (middle, unit(width))).unzip();
-        // A probability may be next to 0 nearly everywhere, and is then as far from its limit as it ever moves.
-        aim.condition_units =
-            problem.excesses.clone().map(spread).map(|(middle, width)| unit(width.max(middle.abs()))).collect();
-        Ok(aim)
+        let mut aims: Vec<Aim> = boxes.into_iter().map(plain).collect();
+        let mut looks = Vec::new();
+        for (quest, aim) in aims.iter().cloned().map(Rc::new).enumerate() {
+            let look = |_| Attempt { steps: 0, quest, ..Attempt::new(space, &aim, space.random(&aim.bounds, rng)) };
+            looks.extend((0..count).map(look));
+        }
+        let looks = self.run(looks, monitor)?;
+        for (number, aim) in aims.iter_mut().enumerate() {
+            let seen = looks.iter().filter(|look| look.quest == number).filter_map(|look| look.reached.as_ref());
+            // The middle, and the width of the middle four fifths, of each result.
+            let spread = |result: usize| {
+                let mut values: Vec<_> =
+                    seen.clone().map(|best| best.outputs[result]).filter(|value| value.is_finite()).collect();
+                values.sort_by(f32::total_cmp);
+                let at = |tenths: usize| values.get(values.len() * tenths / 10).copied().unwrap_or(0.0);
+                (at(5), at(9) - at(1))
+            };
+            let unit = |width: f32| if width.is_normal() { width } else { 1.0 };
+            (aim.references, aim.goal_units) =
+                problem.goals.clone().map(spread).map(|(middle, width)| (middle, unit(width))).unzip();
+            // A probability may be next to 0 nearly everywhere, and is then as far from its limit as it ever moves.
+            aim.condition_units =
+                problem.excesses.clone().map(spread).map(|(middle, width)| unit(width.max(middle.abs()))).collect();
+        }
+        Ok(aims)
     }
 
     /// Descends from `count` fresh starts for each aim. Half of those for a row begin at it.

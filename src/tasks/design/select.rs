@@ -24,6 +24,9 @@ pub(super) const STARTS: usize = 512;
 /// The best designs that moves start from, beside as many as are asked for.
 pub(super) const PARENTS: usize = 8;
 
+/// The random designs from which the spread of the goals and conditions is judged.
+const SURVEYED: usize = 256;
+
 /// A start has reached the best design if it came within this share of the goal's spread.
 const AS_GOOD: f64 = 1e-3;
 
@@ -40,7 +43,8 @@ pub(super) fn solve(
     let fixed = design.fixed.iter().map(|name| place_of(name, &space)).collect::<Result<Vec<_>>>()?;
     let mut search = Search::compile(&problem, &space, rows.is_some(), device)?;
     monitor.begin(0);
-    let aim = search.survey(&mut Rng::new(&[design.seed]), rows.is_some(), monitor)?;
+    let mut rng = Rng::new(&[design.seed]);
+    let aim = search.survey(vec![space.bounds()], SURVEYED, &mut rng, rows.is_some(), monitor)?.remove(0);
     let judge = Judge::new(&problem)?;
     let mut solver = Solver { design, search, judge, aim, result: Designed::empty(design, &problem, &space) };
     match (rows, &design.near) {
@@ -90,9 +94,12 @@ impl Solver<'_, '_> {
         self.search.improve(&mut quest, starts.div_ceil(2), top + PARENTS, monitor)?;
 
         let [quest] = quest;
-        let brief = Brief::new(space, &self.aim, &[]);
+        let aim = &quest.aims[0];
+        let brief = Brief::new(space, aim, &[]);
+        let mut settled = self.settled(&brief, &quest, top + PARENTS)?;
+        self.magnify(&brief, |aim| aim, &mut settled, monitor)?;
         let mut kept: Vec<Judged> = Vec::new();
-        for design in self.required(self.settled(&brief, &quest, top + PARENTS)?, monitor)? {
+        for design in self.required(settled, monitor)? {
             let point = space.searched(&design.point);
             let differs = |better: &Judged| space.differ(&space.searched(&better.point), &point, APART / 2.0);
             if kept.len() < top && kept.iter().all(differs) {

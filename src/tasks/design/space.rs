@@ -24,6 +24,14 @@ impl Bounds {
         self.high[at] = value;
     }
 
+    /// The share of each variable's range that they leave open. One value counts for a last bit of it.
+    pub fn shares(&self, space: &Space) -> Vec<f64> {
+        let share = |at: usize| space.axes[at].distance(self.low[at].into(), self.high[at].into());
+        (0..self.low.len())
+            .map(|at| if self.low[at] < self.high[at] { share(at) } else { f32::EPSILON.into() })
+            .collect()
+    }
+
     pub fn clamped(&self, point: &[f32]) -> Vec<f32> {
         point.iter().zip(self.low.iter().zip(&self.high)).map(|(x, (&low, &high))| x.clamp(low, high)).collect()
     }

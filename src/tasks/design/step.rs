@@ -28,7 +28,7 @@ pub(super) struct Trial {
     pub bounds: Bounds,
     pub start: Vec<f32>,
     pub steps: usize,
-    /// The length of the first step, as a share of each variable's range.
+    /// The length of the first step, as a share of the width of the bounds.
     pub rate: f32,
 }
 
@@ -50,13 +50,13 @@ pub(super) fn descent<'g>(
 ) -> Descent<'g> {
     let len = space.axes.len();
     let graph = problem.searched.x.graph;
-    let region =
-        Region::between(slot.array(len, |trial| &trial.bounds.low), slot.array(len, |trial| &trial.bounds.high));
-    let from = slot.point(len, region);
+    let low = slot.array(len, |trial| &trial.bounds.low);
+    let high = slot.array(len, |trial| &trial.bounds.high);
+    let from = slot.point(len, Region::between(low, high));
     let point = with_groups_summing_to_1(from.value, space);
     let results = problem.searched.at(point);
     let rate = slot.number(|trial| trial.rate) * (slot.step.age() / (slot.steps + 1.0) * COOLING.ln()).exp();
-    let ranges = graph.exact(&[len], space.axes.iter().map(|axis| axis.range()).collect());
+    let ranges = high - low;
 
     let mut cost = graph.full(&[point.dim(0), 1], 0.0);
     let mut smooth_cost = cost;
@@ -84,10 +84,10 @@ pub(super) fn descent<'g>(
     Descent {
         from,
         rule: Box::new(Adam::new(1.0).beta1(0.8).beta2(0.95).epsilon(1e-12)),
-        rate: ranges.broadcast(&point.shape()) * rate,
+        rate: ranges * rate,
         loss: merit,
         // In units of the ranges. A variable that cannot move may have any slope.
-        gradient: region.bounds.map_or(gradient, |[low, high]| low.less(high).gate(gradient * ranges)),
+        gradient: low.less(high).gate(gradient * ranges),
         merit,
         point,
         outputs: results,

@@ -81,7 +81,8 @@ impl Refiner<'_, '_> {
     fn descend(&mut self, effort: Effort) -> Result<()> {
         let axes = &self.brief.space.axes;
         let (steps, farthest) = if effort == Effort::Thorough { (MANY_STEPS, 1.0) } else { (FEW_STEPS, FIRST_REACH) };
-        let mut reach: Vec<f64> = axes.iter().map(|axis| if axis.is_real() { FIRST_REACH } else { 0.0 }).collect();
+        let first_reach = |at: usize| if axes[at].is_real() { FIRST_REACH * self.brief.scales[at] } else { 0.0 };
+        let mut reach: Vec<f64> = (0..axes.len()).map(first_reach).collect();
         let mut last_moves = vec![0.0; axes.len()];
         let Some(mut design) = self.trail.last().cloned() else { return Ok(()) };
         let mut tangent = Tangent::new(self.judge, self.brief, &design)?;
@@ -106,7 +107,7 @@ impl Refiner<'_, '_> {
             } else {
                 reach.iter_mut().for_each(|reach| *reach /= 4.0);
             }
-            if reach.iter().all(|&reach| reach < LAST_REACH) {
+            if reach.iter().zip(&self.brief.scales).all(|(&reach, scale)| reach < LAST_REACH * scale) {
                 break;
             }
         }
