@@ -1,4 +1,5 @@
 import numpy as np
+import pandas
 import pytest
 
 import backdrive
@@ -15,8 +16,6 @@ def test_variables_from_a_mapping_and_designs_by_name(product):
 
 
 def test_a_pipeline_with_texts_takes_and_gives_frames():
-    pandas = pytest.importorskip("pandas")
-    pytest.importorskip("skl2onnx")
     from sklearn.compose import make_column_transformer
     from sklearn.linear_model import LinearRegression
     from sklearn.pipeline import make_pipeline
@@ -35,8 +34,6 @@ def test_a_pipeline_with_texts_takes_and_gives_frames():
 
 
 def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
-    pandas = pytest.importorskip("pandas")
-    pytest.importorskip("skl2onnx")
     from sklearn.linear_model import LinearRegression
 
     data = pandas.DataFrame({"a": [0.0, 1, 0], "b": [0.0, 0, 1]})

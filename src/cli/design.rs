@@ -74,7 +74,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         .reads("--near", &args.near)?
         .writes("--plot", &args.plot)?;
     let design = args.design(&model)?;
-    let device = common.device.open()?;
+    let device = common.device.open_for_model(&model)?;
     let designed = design.run_with(&device, &mut terminal::monitor())?;
 
     let table = designed.table()?;

@@ -105,7 +105,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         _ => None,
     };
 
-    let (device, start) = (args.common.device.open()?, Instant::now());
+    let (device, start) = (args.common.device.open_for_model(&model)?, Instant::now());
     let explanation = explain.run_with(&device, &mut terminal::monitor())?;
     if explanation.classes.is_empty() {
         terminal::notice("no sample was finished, so nothing is written");
@@ -135,9 +135,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     }
     match (&args.common.out, photos) {
         (Some(out), Some(photos)) => {
-            io::write_picture(&terminal::spared(out), &photos.heat_maps(&explanation, of_layer)?)
+            io::write_picture(terminal::spared(out), &photos.heat_maps(&explanation, of_layer)?)
         }
-        (Some(out), None) => io::write_arrays(&terminal::spared(out), &explanation.attributions.0),
+        (Some(out), None) => io::write_arrays(terminal::spared(out), &explanation.attributions.0),
         (None, _) => {
             let shown = if text.is_some() { "FILE.html the coloured text" } else { "FILE.png a picture's heat map" };
             terminal::notice(format_args!("--out FILE.npz saves the attributions, and --out {shown}"));
@@ -166,10 +166,10 @@ fn job(args: &Args, text: Option<&str>, model: &Model, inputs: &[(String, Tensor
     explain = args.noise.into_iter().fold(explain, Explain::noise);
     for baseline in &args.baseline {
         let arrays = match number(baseline) {
-            Some(value) if !args.wrt.is_empty() => args.wrt.iter().map(|name| (name.clone(), value.into())).collect(),
-            Some(value) if text.is_some() => vec![(model.embeddings()?.into(), value.into())],
+            Some(value) if !args.wrt.is_empty() => args.wrt.iter().map(|name| (name.clone(), value.clone())).collect(),
+            Some(value) if text.is_some() => vec![(model.embeddings()?.into(), value.clone())],
             Some(value) => {
-                varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.into())).collect()
+                varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.clone())).collect()
             }
             None => InputArgs { input: vec![baseline.clone()], text: None }.read(model)?,
         };
@@ -179,6 +179,6 @@ fn job(args: &Args, text: Option<&str>, model: &Model, inputs: &[(String, Tensor
 }
 
 /// A `--baseline` that is no file.
-fn number(baseline: &Path) -> Option<f32> {
-    baseline.to_str()?.parse().ok()
+fn number(baseline: &Path) -> Option<Tensor> {
+    Tensor::from_f64([], [baseline.to_str()?.parse().ok()?]).ok()
 }

@@ -37,7 +37,7 @@ pub(super) fn run(Args { model, property, timeout, common }: Args) -> Result<()>
     let unsafe_set = Property::load(&property)?;
     let model = model.load()?;
     common.claims(&model)?.reads("the property", [&property])?;
-    let device = common.device.open()?;
+    let device = common.device.open_for_model(&model)?;
     let search = Falsify::new(&model, unsafe_set).seed(common.seed).timeout(timeout.saturating_sub(began.elapsed()));
     let answer = search.run_with(&device, &mut terminal::monitor())?;
 
@@ -53,7 +53,7 @@ pub(super) fn run(Args { model, property, timeout, common }: Args) -> Result<()>
     let report = json!({
         "result": if answer.violated { "sat" } else { "unknown" },
         "margin": answer.margin,
-        "inputs": answer.inputs,
+        "inputs": answer.exact_inputs,
         "outputs": answer.outputs,
         "starts": answer.starts,
         "retired": answer.retired,

@@ -91,7 +91,7 @@ impl<'g> Function<'g> {
     }
 
     /// `y` in float64, from an interpreter that shares no kernel with the search.
-    pub fn oracle(self, point: &[f32]) -> Result<Vec<f64>> {
-        Ok(reference::evaluate(&[self.y], &[(self.x, point.iter().map(|&x| x.into()).collect())])?.remove(0))
+    pub fn oracle(self, point: &[f64]) -> Result<Vec<f64>> {
+        Ok(reference::evaluate(&[self.y], &[(self.x, point.to_vec())])?.remove(0))
     }
 }

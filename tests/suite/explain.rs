@@ -102,6 +102,18 @@ fn integrated_gradients_take_more_points_only_for_samples_that_do_not_add_up() {
 }
 
 #[test]
+fn a_model_in_float64_is_explained_with_all_the_digits() {
+    let model = crate::model::sketch::model("doubles x ?,1; y = Sub x 1700000000.d");
+    let times = |times: &[f64]| Tensor::from_f64([times.len(), 1], times).unwrap();
+    let job = Explain::new(&model, Method::IntegratedGradients).input("x", times(&[1_700_000_030.5, 1_700_000_002.0]));
+    for device in devices() {
+        let explanation = job.clone().baseline("x", times(&[1_700_000_001.0])).run(&device).unwrap();
+        assert_close(values(&explanation.attributions, "x"), &[29.5, 1.0], 1e-5);
+        assert!(explanation.attributions.get("x").unwrap().is_f64());
+    }
+}
+
+#[test]
 fn integrated_gradients_warn_when_their_sum_misses_the_rise() {
     let notices = |steps| {
         let job = explain(Method::IntegratedGradients).class(0).baseline("x", tensor(&[2], &[1.0, 0.0])).steps(steps);

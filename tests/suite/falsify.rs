@@ -174,6 +174,15 @@ fn conditions_may_join_inputs_with_each_other_and_with_outputs() {
 }
 
 #[test]
+fn a_model_in_float64_is_judged_at_the_propertys_own_number() {
+    let model = crate::model::sketch::model("doubles x ?,1; y = Sub x 1700000000.d");
+    let with = |condition: &str| text(1, 1, &format!("(assert (= X_0 1700000030)) (assert {condition})"));
+    // The nearest float32 is 1,700,000,000.
+    assert!(!glance(&model, &with("(<= Y_0 1)"), &Device::cpu()).violated);
+    assert_eq!(find(&model, &with("(<= Y_0 31)"), &Device::cpu()).to_string(), "sat\n((X_0 1700000030)\n (Y_0 30))");
+}
+
+#[test]
 fn version_two_names_elements_of_tensors() {
     let network =
         "(vnnlib-version <2.0>) (declare-network f (declare-input In float32 [1, 2]) (declare-output Out Real [1,2]))";

@@ -45,7 +45,10 @@ pub(super) fn from_data(
         let cells = cells.collect::<Result<Vec<_>>>()?;
         let numbers = || cells.iter().flatten().copied();
         let limits = [numbers().fold(f64::INFINITY, f64::min), numbers().fold(f64::NEG_INFINITY, f64::max)];
-        let is_whole = numbers().all(|number| number.fract() == 0.0 && number.abs() <= limits::EXACT as f64);
+        // A large amount for an input of floats is whole only because it was rounded.
+        let takes_integers = input.is_some_and(|input| !input.is_floating());
+        let largest = if takes_integers { limits::EXACT_IN_DOUBLES } else { limits::EXACT as f64 };
+        let is_whole = numbers().all(|number| number.fract() == 0.0 && number.abs() <= largest);
         if is_whole && limits[0] == 0.0 && limits[1] <= 1.0 {
             flags.push(Flag { at, name, is_set: cells.iter().map(|&cell| cell == Some(1.0)).collect() });
         }

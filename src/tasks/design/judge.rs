@@ -5,12 +5,13 @@ use std::cell::RefCell;
 use super::brief::Brief;
 use super::problem::Problem;
 use crate::autodiff::backward;
-use crate::engine::{Device, Machine};
+use crate::engine::{Device, Machine, Precision};
 use crate::error::Result;
 use crate::graph::{Port, Program, Value};
 use crate::passes::batch;
 use crate::reference;
 use crate::search::Rng;
+use crate::tensor::Tensor;
 
 /// An equality holds to this share of the sum of its terms' sizes.
 const EQUALITY: f64 = 1e-5;
@@ -56,12 +57,14 @@ pub(super) struct Judge<'a, 'g> {
     jacobian: Option<Value<'g>>,
     /// Computes the goals and excesses of `PROBES` designs as a user's engine would.
     engine: RefCell<Machine>,
+    needs_doubles: bool,
     points: Port,
     results: Port,
 }
 
 impl<'a, 'g> Judge<'a, 'g> {
-    pub fn new(problem: &'a Problem<'g>) -> Result<Self> {
+    /// The engine is in float32, unless the job `needs_doubles`. What the search itself ran in does not matter.
+    pub fn new(problem: &'a Problem<'g>, needs_doubles: bool) -> Result<Self> {
         let x = problem.function.x;
         let graph = x.graph;
         let count = problem.excesses.end;
@@ -74,8 +77,9 @@ impl<'a, 'g> Judge<'a, 'g> {
         let mut program = Program::new(graph);
         let points = program.zeros(&[PROBES, x.len()]);
         let results = program.output(problem.function.at(points).narrow(1, 0, count));
-        let engine = RefCell::new(Machine::compile(&program, &Device::cpu())?);
-        Ok(Self { problem, jacobian, engine, points: points.port(), results })
+        let precision = if needs_doubles { Precision::F64 } else { Precision::F32 };
+        let engine = RefCell::new(Machine::compile(&program, &Device::cpu().with_precision(precision))?);
+        Ok(Self { problem, jacobian, engine, needs_doubles, points: points.port(), results })
     }
 
     pub fn judge(&self, point: Vec<f64>) -> Result<Judged> {
@@ -105,8 +109,7 @@ impl<'a, 'g> Judge<'a, 'g> {
     }
 
     pub fn results_at(&self, point: &[f64]) -> Result<Vec<f64>> {
-        let function = self.problem.function;
-        Ok(reference::evaluate(&[function.y], &[(function.x, point.to_vec())])?.remove(0))
+        self.problem.function.oracle(point)
     }
 
     pub fn slopes(&self, point: &[f64]) -> Result<Slopes> {
@@ -129,9 +132,11 @@ impl<'a, 'g> Judge<'a, 'g> {
             }
         }
         // A few probes may all happen to round well.
-        let sizes = &design.results[problem.sizes.clone()];
-        for (error, size) in errors[problem.excesses.clone()].iter_mut().zip(sizes).filter(|pair| pair.1.is_finite()) {
-            *error += f64::from(f32::EPSILON) * size;
+        for (condition, &spread) in brief.aim.condition_units.iter().enumerate() {
+            let size = design.results[problem.sizes.start + condition];
+            if size.is_finite() {
+                errors[problem.excesses.start + condition] += self.grain(size, spread.into());
+            }
         }
         Ok(errors)
     }
@@ -140,7 +145,7 @@ impl<'a, 'g> Judge<'a, 'g> {
     /// Slopes and room cannot show that where the model jumps.
     pub fn is_confirmed(&self, brief: &Brief, design: &Judged, rounding: &[f64]) -> Result<bool> {
         let problem = self.problem;
-        let probes = probes(brief, design, |at| f64::from(f32::EPSILON) * design.point[at].abs());
+        let probes = probes(brief, design, |at| self.grain(design.point[at].abs(), brief.space.axes[at].range()));
         let agrees = |results: &Vec<f64>| {
             let keeps_goal = |goal: usize| {
                 results[goal] - design.results[goal] <= rounding[goal] + JUMP * f64::from(brief.aim.goal_units[goal])
@@ -154,13 +159,20 @@ impl<'a, 'g> Judge<'a, 'g> {
         Ok(self.by_the_engine(&probes)?.iter().all(agrees))
     }
 
+    /// What rounding may do to a number of this `size`, which varies by `spread`.
+    fn grain(&self, size: f64, spread: f64) -> f64 {
+        // In float64 the engine adds in the interpreter's order, and so shows none of the cancellation for which a
+        // model is kept in float64. Such a number is trusted as far as float32 would hold its variation.
+        let size = if self.needs_doubles { size.min(spread) } else { size };
+        f64::from(f32::EPSILON) * size
+    }
+
     fn by_the_engine(&self, points: &[Vec<f64>]) -> Result<Vec<Vec<f64>>> {
         let mut engine = self.engine.borrow_mut();
-        engine.write(self.points, &Vec::from_iter(points.iter().flatten().map(|&x| x as f32)))?;
+        engine.write_tensor(self.points, &Tensor::from_f64([PROBES, points[0].len()], points.concat())?)?;
         engine.run(1)?;
         let results = engine.read(self.results)?;
-        let rows = results.data().chunks(self.problem.excesses.end);
-        Ok(rows.map(|row| row.iter().map(|&result| result.into()).collect()).collect())
+        Ok(results.to_f64().chunks(self.problem.excesses.end).map(<[f64]>::to_vec).collect())
     }
 }
 

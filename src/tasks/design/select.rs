@@ -41,11 +41,14 @@ pub(super) fn solve(
     let problem = Problem::new(&graph, design, &space, monitor)?;
     let rows = design.near.as_ref().map(|table| rows_in(table, &space)).transpose()?;
     let fixed = design.fixed.iter().map(|name| place_of(name, &space)).collect::<Result<Vec<_>>>()?;
-    let mut search = Search::compile(&problem, &space, rows.is_some(), device)?;
+    let why_doubles = space.needs_doubles(&design.model)?;
+    let (device, notice) = why_doubles.as_deref().map_or((device.clone(), None), |reason| device.for_doubles(reason));
+    notice.into_iter().for_each(|notice| monitor.notice(notice));
+    let mut search = Search::compile(&problem, &space, rows.is_some(), &device)?;
     monitor.begin(0);
     let mut rng = Rng::new(&[design.seed]);
     let aim = search.survey(vec![space.bounds()], SURVEYED, &mut rng, rows.is_some(), monitor)?.remove(0);
-    let judge = Judge::new(&problem)?;
+    let judge = Judge::new(&problem, why_doubles.is_some())?;
     let mut solver = Solver { design, search, judge, aim, result: Designed::empty(design, &problem, &space) };
     match (rows, &design.near) {
         (Some(rows), Some(table)) => solver.nearest(table, &rows, &fixed, monitor)?,

@@ -6,10 +6,12 @@ use super::axis::{Axis, Nature};
 use super::categories;
 use super::variable::{Kind, Variable};
 use crate::error::{Result, ensure, error};
+use crate::limits;
 use crate::model::{Model, TensorInfo};
 use crate::search::{Rng, Signature};
 use crate::session::Monitor;
 use crate::table::{excerpt, find, repeated};
+use crate::tensor::Tensor;
 
 /// The lowest and the highest value of each variable, as the search holds them.
 #[derive(Clone)]
@@ -101,6 +103,20 @@ impl Space {
         self.axes.iter().zip(point).map(|(axis, &value)| axis.searched(value)).collect()
     }
 
+    /// Why float32 cannot carry the search, if it cannot.
+    pub fn needs_doubles(&self, model: &Model) -> Result<Option<String>> {
+        let size = |axis: &Axis| axis.limits[1].max(-axis.limits[0]);
+        let mut largest = Vec::new();
+        for field in &self.signature.fields {
+            let sizes: Vec<f64> = self.axes[field.place.clone()].iter().map(size).collect();
+            largest.push((field.input.name(), Tensor::from_f64([sizes.len()], sizes)?));
+        }
+        let is_large =
+            |axis: &&Axis| matches!(axis.nature, Nature::Integer { .. }) && size(axis) > limits::EXACT as f64;
+        let own = self.axes.iter().find(is_large).map(|axis| format!("`{}` may be an integer above 2^24", axis.name));
+        Ok(own.or_else(|| model.needs_doubles(largest.iter().map(|(name, sizes)| (*name, sizes)))))
+    }
+
     pub fn is_discrete(&self) -> bool {
         !self.decisions.is_empty()
     }
@@ -166,7 +182,8 @@ impl Decision {
     fn draw(&self, point: &mut [f32], bounds: &Bounds, rng: &mut Rng) {
         match self {
             &Self::Integer(at) => {
-                point[at] = bounds.low[at] + rng.below((bounds.high[at] - bounds.low[at]) as usize + 1) as f32
+                let offset = rng.below((bounds.high[at] - bounds.low[at]) as usize + 1);
+                point[at] = (bounds.low[at] + offset as f32).min(bounds.high[at])
             }
             Self::Choice(at, values) => {
                 point[*at] = values[rng.below(values.len())].clamp(bounds.low[*at], bounds.high[*at])

@@ -76,10 +76,10 @@ impl Variable {
         };
         ensure!(least <= most, Input, "none of its values lies between {low} and {high}");
         ensure!(
-            most.max(-least) <= limits::EXACT as f64,
+            most.max(-least) <= limits::EXACT_IN_DOUBLES,
             Limit,
             "whole numbers are exact only up to {}",
-            limits::EXACT
+            limits::EXACT_IN_DOUBLES
         );
         Ok([least, most])
     }

@@ -45,7 +45,7 @@ pub(super) fn free<'g>(feed: &[Fed], bound: &[(&str, Value<'g>)]) -> Vec<Value<'
 /// `len` samples of an array, from `first` on.
 pub(super) fn rows(array: &Tensor, first: usize, len: usize) -> Result<Tensor> {
     let each: usize = array.shape()[1..].iter().product();
-    Tensor::new([&[len], &array.shape()[1..]].concat(), &array.data()[first * each..(first + len) * each])
+    array.part([&[len], &array.shape()[1..]].concat(), first * each..(first + len) * each)
 }
 
 /// Arrays joined along their first axis.
@@ -55,5 +55,5 @@ pub(crate) fn joined(parts: &[Tensor]) -> Result<Tensor> {
     }
     let len = parts.iter().map(|part| part.shape()[0]).sum();
     let shape = [&[len][..], parts.first().map_or(&[][..], |first| &first.shape()[1..])].concat();
-    Tensor::new(shape, parts.iter().flat_map(Tensor::data).copied().collect::<Vec<_>>())
+    Tensor::joined(shape, parts)
 }

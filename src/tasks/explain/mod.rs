@@ -201,6 +201,7 @@ impl Explain {
 
     /// [`run`](Self::run) under a monitor. If it is stopped, the result holds the finished samples, or none.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Explanation> {
+        let device = &self.job.device(device, monitor);
         if let Some(text) = &self.text {
             return text::explain(self, text, device, monitor);
         }

@@ -71,7 +71,7 @@ impl Falsify {
     /// [`run`](Self::run) under a monitor, whose progress counts milliseconds and whose loss is the closest margin.
     /// Its checkpoint is not used.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Answer> {
-        search::search(self, device, monitor)
+        search::search(self, &device.for_job(&self.model, [], monitor), monitor)
     }
 }
 
@@ -87,6 +87,8 @@ pub struct Answer {
     pub margin: f64,
     /// The values of `X_0`, `X_1`, … Empty if no point had finite outputs.
     pub inputs: Vec<f32>,
+    /// The same with all their digits. Only a job in float64 has more, where an interval holds no float32.
+    pub exact_inputs: Vec<f64>,
     /// The values of `Y_0`, `Y_1`, … at that point.
     pub outputs: Vec<f64>,
     /// The descents that were begun.
@@ -102,7 +104,7 @@ impl fmt::Display for Answer {
             return f.write_str("unknown");
         }
         // An input has float64's digits, so that a checker reads the same number in either width.
-        let mut inputs = self.inputs.iter().map(|&x| f64::from(x));
+        let mut inputs = self.exact_inputs.iter().copied();
         let mut outputs = self.outputs.iter().copied();
         f.write_str("sat")?;
         for Declaration { name, element_type, shape, is_input } in &self.declarations {

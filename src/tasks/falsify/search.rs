@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::starts::Starts;
 use super::step::{Trial, descent};
 use super::{Answer, Falsify, Property};
-use crate::engine::Device;
+use crate::engine::{Device, Precision};
 use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
 use crate::model::Model;
@@ -44,12 +44,20 @@ pub(super) fn search(job: &Falsify, device: &Device, monitor: &mut Monitor) -> R
         violated: false,
         margin: f64::INFINITY,
         inputs: vec![],
+        exact_inputs: vec![],
         outputs: vec![],
         starts: 0,
         retired: 0,
         declarations: Vec::new(),
     };
-    let mut judge = Judge { network, property, answer, judged: Vec::new(), looks_since_found: 0 };
+    let mut judge = Judge {
+        network,
+        property,
+        is_in_doubles: device.precision() == Precision::F64,
+        answer,
+        judged: Vec::new(),
+        looks_since_found: 0,
+    };
 
     let mut parents = Vec::new();
     let mut reported = Duration::ZERO;
@@ -114,6 +122,7 @@ fn network<'g>(graph: &'g Graph, model: &Model, property: &Property) -> Result<F
 struct Judge<'a, 'g> {
     network: Function<'g>,
     property: &'a Property,
+    is_in_doubles: bool,
     answer: Answer,
     /// For each slot in this round, its margin when it was last judged.
     judged: Vec<f32>,
@@ -130,11 +139,14 @@ impl Judge<'_, '_> {
             && let Some(best) = slots.reached()?.best(slot)
         {
             let x = trials[slot].case.stand_in(&best.point);
+            // A float32 engine would round the stand-in to the point, but a float64 one takes it as it is.
+            let exact_inputs =
+                if self.is_in_doubles { x.clone() } else { best.point.iter().map(|&x| x.into()).collect() };
             let margin = |outputs: &[f64]| self.property.margin(&self.property.formula, &x, outputs);
             let mut outputs: Vec<_> = best.outputs.iter().map(|&y| y.into()).collect();
             // Only the oracle's outputs can make a counterexample.
             if best.merit <= 0.0 || margin(&outputs) <= 0.0 {
-                outputs = self.network.oracle(&best.point)?;
+                outputs = self.network.oracle(&exact_inputs)?;
             }
             let margin = margin(&outputs);
             if margin < self.answer.margin {
@@ -142,6 +154,7 @@ impl Judge<'_, '_> {
                     violated: margin <= 0.0,
                     margin,
                     inputs: best.point,
+                    exact_inputs,
                     outputs,
                     declarations: Vec::new(),
                     ..self.answer
