@@ -7,7 +7,16 @@
 {% set value_starts = range(0, VALUES, 4 * ACROSS) if "dy" in summed else [] %}
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+    {% if cooperative %}
+    @builtin(subgroup_id) subgroup: u32,
+    {% endif %}
+) {
+    {% if cooperative %}
+    own_subgroup = subgroup;
+    {% endif %}
     // Workgroups that only fill the grid repeat the last one's work, and store nothing.
     let index = group_index(group);
     let me = locate(min(index, HEADS * TILES - 1u), thread);

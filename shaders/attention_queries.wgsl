@@ -30,7 +30,16 @@ fn {{ name }}_across(me: Place, value: vec4f) -> vec4f {
 {% set starts = range(0, DEPTH if backward else VALUES, 4 * ACROSS) if results else [] %}
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+    {% if cooperative %}
+    @builtin(subgroup_id) subgroup: u32,
+    {% endif %}
+) {
+    {% if cooperative %}
+    own_subgroup = subgroup;
+    {% endif %}
     // Workgroups that only fill the grid repeat the last one's work, and store nothing.
     let index = group_index(group);
     let me = locate(min(index, HEADS * TILES - 1u), thread);

@@ -24,18 +24,10 @@ struct Spot { index: u32, column: u32, live: bool }
 @group(0) @binding({{ loop.index0 }}) var<storage, {{ binding.access }}> buffer{{ loop.index0 }}: array<{{ binding.element }}>;
 {% endfor %}
 
-{% for slot, len in privates %}
-var<private> private{{ slot }}: array<f32, {{ len }}>;
-{% endfor %}
-
 {% for a in accessors %}
 {% set b = "buffer" ~ a.binding %}
 {% set vector = "vec4<" ~ a.scalar ~ ">" %}
-{% if a.row and a.writes %}
-fn {{ a.name }}(i: u32, value: f32) { private{{ a.slot }}[i - own_row * {{ a.row }}u] = value; }
-{% elif a.row %}
-fn {{ a.name }}(i: u32) -> f32 { return private{{ a.slot }}[i - own_row * {{ a.row }}u]; }
-{% elif a.bits and a.writes %}
+{% if a.bits and a.writes %}
 // No other invocation touches these bits, so flipping those that differ is exact whatever the order.
 fn {{ a.name }}(i: u32, value: {{ a.type }}) {
     let set_bits = {{ "dot(vec4u(value != vec4f()), vec4u(1, 2, 4, 8))" if a.width == 4 else "u32(value != 0.0)" }};

@@ -33,7 +33,7 @@ fn locate_tile(group: u32) -> Tile {
 fn packed_depth() -> u32 { return (max(depth(), 1u) + PACKING - 1u) / PACKING * PACKING; }
 {% endif %}
 
-{% if not cooperative %}
+{% if not (cooperative and packed) %}
 // B[k, n .. n + 4]. Past the columns it may be anything.
 fn fetch_b(batch: u32, k: u32, n: u32) -> FetchedB {
     {% if packed %}
@@ -53,7 +53,9 @@ fn fetch_b(batch: u32, k: u32, n: u32) -> FetchedB {
     return FetchedB(values, {{ "true" if whole_slabs else "k < DEPTH" }});
     {% endif %}
 }
+{% endif %}
 
+{% if not cooperative %}
 // Both are zero past the depth.
 fn load_a(row: Row, k: u32) -> vec4f { return vec4f(masked_a(fetch_a(row, k))); }
 fn load_b(batch: u32, k: u32, n: u32) -> vec4f { return vec4f(masked_b(fetch_b(batch, k, n))); }

@@ -5,12 +5,10 @@
 // The elements of one invocation: from `first` to before `end`, LANES apart. Past the last row there are none.
 struct Share { row: u32, first: u32, end: u32 }
 
-{% if kernel != "chain.wgsl" %}
 fn work(me: Member) {
     let row = me.team;
     compute(me, Share(row, row * LEN + me.lane, select(0u, row * LEN + LEN, row < ROWS)));
 }
-{% endif %}
 
 // Softmax is exp(x − top) / total. The row's maximum is subtracted first, because exp overflows at 89.
 struct Exponentials { top: f32, total: f32 }

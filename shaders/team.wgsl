@@ -15,7 +15,6 @@ fn plus(a: Value, b: Value) -> Value { return a + b; }
 // An invocation's team within the dispatch, and its lane within the team.
 struct Member { team: u32, lane: u32, thread: u32{{ ", subgroup: u32, subgroups: u32" if subgroups else "" }} }
 
-{% if kernel != "chain.wgsl" %}
 // The including file defines `work`. HLSL has the subgroup built-ins only as arguments, not in a struct.
 @compute @workgroup_size(THREADS)
 fn main(
@@ -29,7 +28,6 @@ fn main(
     let team = group_index(group) * (THREADS / LANES) + select(thread % LANE_GAP, thread / LANES, LANE_GAP == 1u);
     work(Member(team, thread / LANE_GAP % LANES, thread{{ ", subgroup, subgroups" if subgroups else "" }}));
 }
-{% endif %}
 
 {% if LANES > 1 %}
 var<workgroup> shares: array<Value, THREADS>;

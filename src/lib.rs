@@ -63,7 +63,7 @@ mod tasks;
 mod tensor;
 mod whole;
 
-pub use engine::{Device, DeviceKind, Precision};
+pub use engine::{Device, DeviceKind, Precision, Tuned};
 pub use error::{Error, ErrorKind, Result};
 pub use model::{
     Classes, Download, Label, Layer, Layout, Model, ModelBuilder, Preprocess, Sliding, TensorInfo, Tokenized,

@@ -15,7 +15,7 @@ from ._function import Function
 from ._keras import from_keras
 from ._model import Model, load
 from ._native import Notice, Progress
-from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
+from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo, Tuned
 from ._run import Run
 from ._sklearn import from_sklearn
 from ._tables import Designed
@@ -42,6 +42,7 @@ __all__ = [
     "Styled",
     "Tally",
     "TensorInfo",
+    "Tuned",
     "adapters",
     "from_keras",
     "from_sklearn",

@@ -12,7 +12,7 @@ from ._arrays import Array, Inputs, by_name, namer
 from ._attack import Attacked, Attacker, Fooled, class_labels
 from ._device import DeviceLike, opened
 from ._function import Function
-from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo
+from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo, Tuned
 from ._run import Run
 from ._tables import Designed, Rows, cells, designed, variable_cells
 
@@ -176,6 +176,13 @@ class Model:
     def compile(self, inputs: Inputs, *, device: DeviceLike = "auto", **options: Unpack[_options.Compile]) -> Run:
         """Compiles an optimisation to step by hand. It takes the goal, rule and constraints of `optimize`."""
         return Run(_native.Run(self._model, opened(device), self._given(inputs, **options)))
+
+    def tune(self, inputs: Inputs, *, device: DeviceLike = "auto", **options: Unpack[_options.Compile]) -> list[Tuned]:
+        """Times the ways to compute a job's products on a hardware GPU, and keeps the fastest for later jobs.
+
+        It takes the job as `compile` does. The last bits of a result may change with each tuning, and only then.
+        """
+        return [Tuned(**fields) for fields in _native.tune(self._model, opened(device), self._given(inputs, **options))]
 
     def design(
         self,

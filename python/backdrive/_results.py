@@ -23,6 +23,25 @@ class TensorInfo:
     is_floating: bool
 
 
+@dataclass(frozen=True)
+class Tuned:
+    """What `Model.tune` found for one product.
+
+    Attributes:
+        kernel: The kernel that it was timed in.
+        default_method: The method that it has without tuning.
+        default_seconds: What the kernel then takes.
+        method: The method that it has from now on.
+        seconds: What the kernel takes with that.
+    """
+
+    kernel: str
+    default_method: str
+    default_seconds: float
+    method: str
+    seconds: float
+
+
 @dataclass(frozen=True, eq=False)
 class Optimized:
     """The result of `Model.optimize`.

@@ -18,7 +18,9 @@ pub fn exception(error: backdrive::Error) -> PyErr {
     }
 }
 
-/// Runs `work` with the GIL released.
+/// Runs `work` with the GIL released, and passes on what a GPU had to say meanwhile.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> backdrive::Result<T> + Send) -> PyResult<T> {
-    py.detach(work).map_err(exception)
+    let outcome = py.detach(work);
+    backdrive::Device::take_notices().iter().try_for_each(|notice| crate::watch::warn(py, notice))?;
+    outcome.map_err(exception)
 }

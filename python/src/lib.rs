@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::{Model, evaluate, gradient};
     #[pymodule_export]
-    use crate::optimize::{Run, optimize};
+    use crate::optimize::{Run, optimize, tune};
     #[pymodule_export]
     use crate::tasks::{dream, explain, falsify, jacobian, style};
     #[pymodule_export]

@@ -88,6 +88,21 @@ pub fn optimize<'py>(
         retired: done.retired, settled: done.settled)
 }
 
+#[pyfunction]
+pub fn tune<'py>(
+    py: Python<'py>,
+    model: &Model,
+    device: &Device,
+    options: Options,
+) -> PyResult<Vec<Bound<'py, PyDict>>> {
+    let job = optimization(model, &options)?;
+    let described = |tuned: backdrive::Tuned| {
+        fields!(py, kernel: tuned.kernel, default_method: tuned.default_method, default_seconds: tuned.default_seconds,
+            method: tuned.method, seconds: tuned.seconds)
+    };
+    watched(py, options, |monitor| job.tune_with(&device.0, monitor))?.into_iter().map(described).collect()
+}
+
 /// The mutex only makes the class `Sync`. pyo3's borrow check refuses a second thread while one is inside.
 #[pyclass]
 pub struct Run(Mutex<backdrive::Run>);

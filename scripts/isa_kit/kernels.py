@@ -11,7 +11,7 @@ OPENINGS = {
     "argsort": "One round of a stable merge sort",
     "attention_keys": "The gradients dk and dv for a tile of keys",
     "attention_queries": "Attention's result y, or the gradient dq",
-    "chain": "Several narrow kernels in one dispatch",
+    "band": "Several narrow kernels in one dispatch",
     "concat": "One part of a concatenation",
     "cooperative": "The product core on cooperative matrices",
     "cross_entropy": "Softmax cross-entropy of logits",
@@ -68,6 +68,9 @@ class Kernel:
     def name(self) -> str:
         return f"{self.kind} {self.shape('OUTER', 'SPLITS', 'ROWS', 'COLUMNS', 'LEN', 'INNER')}"
 
+    def is_cooperative(self) -> bool:
+        return self.kind == "cooperative"
+
     def flops(self) -> int:
         return 0
 
@@ -82,8 +85,6 @@ class Kernel:
             return self.size("LEN") * (self.size("BLOCK") + 1)
         if self.kind == "scatter_add":
             return self.size("LEN") + self.size("LEN", "PICKS") // self.size("TABLE_ROWS")
-        if self.kind == "chain":
-            return 2 * self.constants.get("LEN", 1)
         return 2 * (self.size("ROWS", "LEN") if self.kind in BY_ROWS else self.size("LEN"))
 
     def executed(self, made: Compiled) -> Executed:
@@ -191,7 +192,35 @@ class Attention(Kernel):
         return Executed(made.whole.slots - outer.slots + slots, fma_slots / slots)
 
 
+class CooperativeAttention(Attention):
+    """It has no modelled time, so the trips of its loops do not matter."""
+
+    def is_cooperative(self) -> bool:
+        return True
+
+    def name(self) -> str:
+        return f"{super().name()} cooperative"
+
+    def executed(self, made: Compiled) -> Executed:
+        return Kernel.executed(self, made)
+
+
+class Band(Kernel):
+    """Its many loops cannot be told apart in a listing, so its instructions are those that backdrive itself counts."""
+
+    def name(self) -> str:
+        stages = len(re.findall(r"^fn stage\d+\(", self.source, re.MULTILINE))
+        return f"band of {stages}, {self.shape('ROWS')} rows by {self.shape('BLOCK_ROWS')}"
+
+    def floats_moved(self) -> int:
+        return self.size("BUFFER_BYTES") // 4
+
+    def executed(self, made: Compiled) -> Executed:
+        return Executed(max(self.size("INSTRUCTIONS"), made.whole.slots), super().executed(made).share)
+
+
 CLASSES: dict[str, type[Kernel]] = {
+    "band": Band,
     "attention_keys": Attention,
     "attention_queries": Attention,
     "cooperative": Product,
@@ -203,9 +232,9 @@ CLASSES: dict[str, type[Kernel]] = {
 
 def recognize(source: str) -> Kernel:
     kinds = {kind for kind, opening in OPENINGS.items() if f"\n// {opening}" in source}
-    if "chain" in kinds:
-        kinds -= BY_ROWS  # It includes their files as its stages.
     if len(kinds) != 1:
         raise KernelError(f"the shader matches {' and '.join(sorted(kinds)) or 'no kernel'} in isa_kit/kernels.py")
     kind = kinds.pop()
+    if kind.startswith("attention") and "enable wgpu_cooperative_matrix" in source:
+        return CooperativeAttention(kind, source)
     return CLASSES.get(kind, Kernel)(kind, source)

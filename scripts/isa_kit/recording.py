@@ -71,6 +71,9 @@ def record(target: Target, command: list[str], folder: Path) -> Step:
         "KIT_SHADERS": str(folder),
         "KIT_TRACE": str(trace),
         "KIT_DRY": "1",
+        # The stub computes nothing, which no check would pass, and need not have as many units as the card.
+        "BACKDRIVE_CHECK": "never",
+        "BACKDRIVE_GPU_UNITS": str(target.units),
         "WGPU_ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER": "1",
         # Each shader keeps its WGSL inside, and wgpu adds no shaders or layers of its own.
         "WGPU_DEBUG": "1",

@@ -38,7 +38,7 @@ class Row:
 
     @staticmethod
     def of(target: Target, number: int, kernel: Kernel, count: int, groups: int, made: Compiled) -> "Row":
-        seconds = None if kernel.kind == "cooperative" else modelled_seconds(target, kernel, groups, made)
+        seconds = None if kernel.is_cooperative() else modelled_seconds(target, kernel, groups, made)
         return Row(number, kernel, count, groups, made, kernel.executed(made), seconds)
 
     @property

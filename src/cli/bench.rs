@@ -107,7 +107,7 @@ fn time(workload: &Workload, device: &Device, budget: f64, checks: bool) -> Resu
     take(&mut run, 1)?;
     let first = start.elapsed().as_secs_f64();
     if budget > 0.0 {
-        run.machine().tune()?;
+        run.machine().settle_tiles()?;
     }
     let start = Instant::now();
     let mut times = vec![take(&mut run, 1)?];

@@ -70,7 +70,7 @@ impl Common {
 
 #[derive(clap::Args)]
 pub(super) struct DeviceArgs {
-    /// `auto` takes a hardware GPU, unless there is none or the step is tiny; `gpu` takes a software adapter too
+    /// `auto` takes a hardware GPU, unless there is none or the job would end sooner without; `gpu` takes a software adapter too
     #[arg(long, value_enum, default_value = "auto", help_heading = "Running")]
     device: DeviceChoice,
     /// Width of the numbers that are multiplied: f16 is for a GPU, and bf16 and f64 for the CPU path
@@ -126,9 +126,9 @@ impl DeviceArgs {
         self.open_with(Device::auto, model.needs_doubles([]).as_deref())
     }
 
-    /// The same, where `auto` also weighs the job's step.
-    pub fn open_for(&self, step: &Program) -> Result<Device> {
-        self.open_with(|| Ok(Device::auto()?.or_cpu_for(step)), step.graph.needs_doubles())
+    /// The same, where `auto` also weighs a job of this many steps.
+    pub fn open_for(&self, step: &Program, steps: usize) -> Result<Device> {
+        self.open_with(|| Device::auto_for(step, steps), step.graph.needs_doubles())
     }
 
     pub fn open_with(&self, auto: impl FnOnce() -> Result<Device>, why_doubles: Option<&str>) -> Result<Device> {

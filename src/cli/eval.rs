@@ -46,7 +46,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         Some(&[_, count]) => Some(model.classes_of(scores.unwrap_or_default(), count)?),
         _ => None,
     };
-    let device = args.common.device.open_for(&program)?;
+    let device = args.common.device.open_for(&program, 1)?;
     args.profile.print(&program, &device)?;
 
     let start = Instant::now();

@@ -57,7 +57,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let shapes = job.shapes()?;
     let shapes: Vec<_> = shapes.iter().map(|(name, shape)| (name.as_str(), shape.clone())).collect();
     args.common.check_fits(&model, shapes.clone())?;
-    let device = args.common.device.open_for(&program)?;
+    let device = args.common.device.open_for(&program, 1)?;
     args.profile.print(&program, &device)?;
 
     let start = Instant::now();

@@ -49,14 +49,7 @@ pub(super) fn run(args: Args) -> Result<()> {
 
 /// Prints what a forward pass and an optimisation step take, at the shapes in `tensors`.
 fn costs(model: &Model, tensors: &[TensorInfo], given: Vec<(String, Tensor)>, device: &Device) -> Result<()> {
-    let missing = tensors.iter().take(model.inputs().len()).filter(|input| given.iter().all(|x| x.0 != input.name()));
-    let zeros = |input: &TensorInfo| {
-        let shape = input.shape().and_then(|shape| shape.iter().copied().collect::<Option<Vec<_>>>());
-        let shape =
-            shape.ok_or_else(|| error!(Input, "the shape of `{}` is open; give it an --input", input.name()))?;
-        Ok((input.name().to_owned(), Tensor::full(shape, 0.0)?))
-    };
-    let arrays = [missing.map(zeros).collect::<Result<_>>()?, given].concat();
+    let arrays = with_zeros(model, tensors, given)?;
     let line = |what: &str, program: &Program| {
         let cost = Machine::cost(program, device)?;
         let (work, memory) = (flops(cost.flops), ByteSize(cost.bytes));
@@ -66,11 +59,32 @@ fn costs(model: &Model, tensors: &[TensorInfo], given: Vec<(String, Tensor)>, de
     let forward = model.evaluate().inputs(arrays.clone()).program(&graph)?;
     print(format_args!("\ncost at these shapes, on {}", device.name()))?;
     line("eval", &forward)?;
+    let goal = any_goal(model);
+    if goal.is_empty() { Ok(()) } else { line("Adam step", &model.minimize(goal).inputs(arrays).program(&graph)?) }
+}
+
+/// `given`, and zeros for each other input at its shape in `tensors`.
+pub(super) fn with_zeros(
+    model: &Model,
+    tensors: &[TensorInfo],
+    given: Vec<(String, Tensor)>,
+) -> Result<Vec<(String, Tensor)>> {
+    let missing = tensors.iter().take(model.inputs().len()).filter(|input| given.iter().all(|x| x.0 != input.name()));
+    let zeros = |input: &TensorInfo| {
+        let shape = input.shape().and_then(|shape| shape.iter().copied().collect::<Option<Vec<_>>>());
+        let shape =
+            shape.ok_or_else(|| error!(Input, "the shape of `{}` is open; give it an --input", input.name()))?;
+        Ok((input.name().to_owned(), Tensor::full(shape, 0.0)?))
+    };
+    Ok([missing.map(zeros).collect::<Result<_>>()?, given].concat())
+}
+
+/// A goal that reads every floating-point output. It is empty if there is none.
+pub(super) fn any_goal(model: &Model) -> String {
     let outputs = model.outputs().iter().filter(|output| output.is_floating()).map(TensorInfo::name);
     let sum =
         |name: &str| if name.contains('\'') { format!("sum(\"{name}\" ^ 2)") } else { format!("sum('{name}' ^ 2)") };
-    let goal = outputs.map(sum).collect::<Vec<_>>().join(" + ");
-    if goal.is_empty() { Ok(()) } else { line("Adam step", &model.minimize(goal).inputs(arrays).program(&graph)?) }
+    outputs.map(sum).collect::<Vec<_>>().join(" + ")
 }
 
 fn flops(count: u64) -> String {

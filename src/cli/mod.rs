@@ -27,6 +27,7 @@ mod sheet;
 mod style;
 mod tables;
 mod terminal;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -71,6 +72,8 @@ enum Command {
     Dream(dream::Args),
     /// Repaint a photo in the style of a picture
     Style(style::Args),
+    /// Time the ways to compute a model's layers on this GPU, and keep the fastest for later jobs
+    Tune(tune::Args),
     /// Time steps and kernels on this machine
     Bench(bench::Args),
     /// Print a script that completes commands in a shell
@@ -80,7 +83,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let result = dispatch(Cli::parse().command);
-    crate::engine::take_notice().into_iter().for_each(terminal::notice);
+    Device::take_notices().into_iter().for_each(terminal::notice);
     match result {
         Ok(()) if terminal::interrupted() => {
             terminal::notice("interrupted, so these are only the results so far");
@@ -109,6 +112,7 @@ fn dispatch(command: Option<Command>) -> Result<()> {
         Command::Explain(args) => explain::run(args),
         Command::Dream(args) => dream::run(args),
         Command::Style(args) => style::run(args),
+        Command::Tune(args) => tune::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

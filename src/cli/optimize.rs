@@ -170,7 +170,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let preview = job.preview(&graph)?;
     let shapes: Vec<_> = preview.shapes.iter().map(|(name, shape)| (&name[..], &shape[..])).collect();
     common.out.iter().try_for_each(|path| output::check_from(path, &model, &shapes, &args.inputs))?;
-    let device = common.device.open_for(&preview.program)?;
+    let device = common.device.open_for(&preview.program, args.rule.steps)?;
     args.profile.print(&preview.program, &device)?;
 
     let result = job.run_with(&device, &mut args.checkpoint.monitor()?)?;

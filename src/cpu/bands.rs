@@ -10,7 +10,7 @@ use super::expression::Interpreter;
 use super::lanes::Turn;
 use super::{Routine, Scratch, Stage};
 use crate::plan::product::{Left, Product, Source};
-use crate::plan::{Access, Core, Format, Kernel, Plan, Slot};
+use crate::plan::{Core, Format, Kernel, Plan, Slot};
 
 /// Floats of weights that stay in the second-level cache beside the rows, and floats in a block of the widest tensor.
 const WEIGHTS: usize = 96 << 10;
@@ -53,38 +53,20 @@ impl Draft {
 
     /// The band with one more kernel, if that keeps its rows apart.
     pub fn with(mut self, kernel: &Kernel, plan: &Plan) -> Option<Self> {
-        let len = kernel.len();
-        let mut views: Vec<&Access> = kernel.epilogue.loads().collect();
-        let by_row: Vec<Slot> = match &kernel.core {
-            Core::Map => Vec::new(),
-            Core::Concat { axis, parts }
-                if kernel.shape[..*axis].iter().product::<usize>().is_multiple_of(self.rows) =>
-            {
-                views.extend(parts);
-                Vec::new()
-            }
-            // No kernel of a loop writes a sequence that it reads.
-            Core::Gather { sizes, .. } if sizes.by_counter => Vec::new(),
-            Core::Stack { row, .. } => vec![*row],
-            Core::Row { operands, .. } if len.is_multiple_of(self.rows * kernel.shape.last()?) => operands.clone(),
+        match &kernel.core {
+            Core::Map | Core::Concat { .. } | Core::Stack { .. } | Core::Row { .. } => {}
+            Core::Gather { sizes, .. } if sizes.by_counter => {}
             _ => {
                 let product = plain_product(kernel).filter(|product| product.rows == self.rows)?;
                 self.weights += product.depth * product.columns;
-                (plan.tensors[product.input].len == self.rows * product.depth).then(|| vec![product.input])?
             }
-        };
-        if self.weights > WEIGHTS || !len.is_multiple_of(self.rows) {
+        }
+        if self.weights > WEIGHTS || !kernel.most_rows()?.is_multiple_of(self.rows) {
             return None;
         }
-        for slot in by_row {
-            self.note(plan, slot, false, true)?;
-        }
-        for access in views {
-            self.note(plan, access.slot, false, access.stays_in_row(self.rows, plan.tensors[access.slot].len))?;
-        }
         let logs = kernel.partly_written();
-        for slot in kernel.writes().into_iter().filter(|slot| !logs.contains(slot)) {
-            self.note(plan, slot, true, true)?;
+        for touch in kernel.touches(&plan.tensors).into_iter().filter(|touch| !logs.contains(&touch.slot)) {
+            self.note(plan, touch.slot, touch.writes, touch.stays_in_row(self.rows, &plan.tensors))?;
         }
         // Any row may write a log or a stack, so nothing else in the band may touch it.
         for log in logs {

@@ -182,7 +182,7 @@ impl Executor {
         let tensors =
             Tensors { plan, addresses: &addresses, packings, is_frugal, vectors, threads: Pool::current().threads() };
         let stage = |kernel: &Kernel| {
-            let shared = kernel.flops() + 8 * kernel.bytes(plan) >= SHARED_WORK && tensors.threads > 1;
+            let shared = kernel.flops() + 8 * kernel.bytes(&plan.tensors) >= SHARED_WORK && tensors.threads > 1;
             let tensors = Tensors { threads: if shared { tensors.threads } else { 1 }, ..tensors };
             Ok(Stage { routines: select::routines(kernel, &tensors)?, shared, edge: kernel.edge(), turn: Turn::Own })
         };

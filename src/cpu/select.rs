@@ -50,7 +50,7 @@ pub(super) fn routines(kernel: &Kernel, tensors: &Tensors) -> Result<Vec<Box<dyn
             Box::new(Phases(phases))
         }
         Core::Attention(core) => return attention::routines(&core, tensors),
-        Core::Chain(_) => unreachable!("the CPU path asks for no chains"),
+        Core::Band(_) => unreachable!("the CPU path finds its own bands"),
         Core::Edge { .. } => return Ok(Vec::new()),
         Core::Stack { row, counter, stack } => at_counter(stack, counter, Access::Write(at(row))),
         Core::Gather { table, indices, sizes } if sizes.by_counter => {

@@ -5,7 +5,7 @@ use super::promises;
 use crate::error::Result;
 use crate::graph::{AttentionSizes, Graph, Program};
 use crate::passes::{self, Parts};
-use crate::plan::{Plan, Target};
+use crate::plan::{Plan, Target, band};
 use crate::{cpu, gpu};
 
 /// What one step of a program takes on a device.
@@ -43,8 +43,11 @@ pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> 
         false => passes::optimize(program, &optimized, &has_core)?,
     };
     let (program, parts) = passes::split(&program, &cut, elements)?;
-    let chains = device.fuse && matches!(device.processor, Processor::Gpu(_));
-    let plan = Plan::new(&program, Target { bindings, fuse: device.fuse, half, chains, has_attention: &has_core })?;
+    let bands = match &device.processor {
+        Processor::Gpu(gpu) if device.fuse && gpu.profile.bands => Some(&gpu.profile as &dyn band::Costs),
+        _ => None,
+    };
+    let plan = Plan::new(&program, Target { bindings, fuse: device.fuse, half, bands, has_attention: &has_core })?;
     #[cfg(test)]
     let plan = if device.poisons { plan.poisoned() } else { plan };
     Ok((plan, parts))
@@ -54,7 +57,7 @@ impl Cost {
     pub(super) fn new(plan: &Plan, device: &Device) -> Result<Self> {
         let (bytes, kernels) = match &device.processor {
             Processor::Cpu(vectors) => (cpu::bytes(plan, *vectors), plan.step_total(|_, _| 1) as usize),
-            Processor::Gpu(gpu) => gpu::cost(plan, &gpu.profile)?,
+            Processor::Gpu(gpu) => gpu::cost(plan, &gpu.profile).map(|cost| (cost.bytes, cost.dispatches))?,
         };
         Ok(Self { bytes: bytes as u64, flops: plan.step_total(|_, kernel| kernel.flops()), kernels })
     }

@@ -1,6 +1,7 @@
 //! Where and how a job runs.
 
-use std::sync::LazyLock;
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::in_doubles::Doubles;
 use super::{Allowance, fork};
@@ -78,6 +79,9 @@ pub struct Device {
     #[cfg(test)]
     pub(super) poisons: bool,
     pub(super) passed_over: Option<String>,
+    /// Only a GPU that [`auto`](Self::auto) chose has this. It holds the reason once the GPU has failed a check, and
+    /// the device and its clones are the CPU path from then on.
+    pub(super) distrust: Option<Arc<OnceLock<String>>>,
 }
 
 /// Four fifths of the machine's memory, or of its container's.
@@ -90,6 +94,7 @@ static DEFAULT_MEMORY: LazyLock<u64> = LazyLock::new(|| {
 
 impl Device {
     /// A hardware GPU if there is one, else the CPU path; [`why_no_gpu`](Self::why_no_gpu) then tells why.
+    /// If the GPU fails the check of a job's kernels, that job and all later ones take the CPU path too.
     /// Fails if `WGPU_ADAPTER_NAME` or `BACKDRIVE_GPU` names an adapter that does not exist.
     pub fn auto() -> Result<Self> {
         if fork::driver_is_inherited() {
@@ -98,13 +103,13 @@ impl Device {
             return if fork::opened_hardware() { Err(fork::refusal()) } else { Ok(cpu) };
         }
         Ok(match Gpu::hardware()? {
-            Hardware::Found(gpu) => Self::new(Processor::from(*gpu)),
+            Hardware::Found(gpu) => Self { distrust: Some(Arc::default()), ..Self::new(Processor::from(*gpu)) },
             Hardware::Missing(reason) => Self { passed_over: Some(reason), ..Self::cpu() },
         })
     }
 
     /// The best adapter, a software one included. wgpu's environment variables choose among adapters, and
-    /// `BACKDRIVE_GPU=1` takes the second of several like it.
+    /// `BACKDRIVE_GPU=1` takes the second of several like it. A job whose kernels it computes wrongly fails.
     pub fn gpu() -> Result<Self> {
         if fork::driver_is_inherited() {
             return Err(fork::refusal());
@@ -132,6 +137,7 @@ impl Device {
             #[cfg(test)]
             poisons: false,
             passed_over: None,
+            distrust: None,
         }
     }
 
@@ -162,7 +168,7 @@ impl Device {
 
     /// The adapter's name, or the CPU path's instruction set and threads.
     pub fn name(&self) -> String {
-        match &self.processor {
+        match &self.active().processor {
             Processor::Cpu(vectors) => {
                 let instructions = vectors.bf16.map_or(vectors.name(), |multiplier| multiplier.name());
                 let instructions = if self.doubles == Doubles::Always { "float64" } else { instructions };
@@ -177,12 +183,29 @@ impl Device {
 
     /// Why [`auto`](Self::auto) took the CPU path, for people to read, if it did.
     pub fn why_no_gpu(&self) -> Option<&str> {
-        self.passed_over.as_deref()
+        self.passed_over.as_deref().or(self.distrust.as_ref().and_then(|distrust| distrust.get().map(String::as_str)))
+    }
+
+    /// What a user should know of any GPU since the last call, such as that one has failed its check and `auto` has
+    /// taken the CPU path. A job that runs under a [`Monitor`](crate::Monitor) hands these to it.
+    pub fn take_notices() -> Vec<String> {
+        gpu::notices::take()
+    }
+
+    /// This device, or the CPU path if it has taken the GPU's place.
+    pub(super) fn active(&self) -> Cow<'_, Self> {
+        match self.distrust.as_ref().and_then(|distrust| distrust.get()) {
+            Some(why) => {
+                let Self { max_memory, doubles, .. } = *self;
+                Cow::Owned(Self { passed_over: Some(why.clone()), max_memory, doubles, ..Self::cpu() })
+            }
+            None => Cow::Borrowed(self),
+        }
     }
 
     /// What kind of processor this is.
     pub fn kind(&self) -> DeviceKind {
-        match &self.processor {
+        match &self.active().processor {
             Processor::Cpu(_) => DeviceKind::Cpu,
             Processor::Gpu(gpu) if gpu.is_software() => DeviceKind::SoftwareGpu,
             Processor::Gpu(_) => DeviceKind::Gpu,
@@ -191,7 +214,7 @@ impl Device {
 
     /// The precision that jobs really get: `F32` where the device lacks the one that was asked for.
     pub fn precision(&self) -> Precision {
-        match &self.processor {
+        match &self.active().processor {
             _ if self.doubles == Doubles::Always => Precision::F64,
             Processor::Gpu(gpu) if gpu.profile.weights == Format::F16 => Precision::F16,
             Processor::Cpu(vectors) if vectors.bf16.is_some() => Precision::BF16,
@@ -208,7 +231,7 @@ impl Device {
     /// How much of `needed` bytes a job may take now.
     pub(crate) fn allowance(&self, needed: u64) -> Allowance {
         let permitted = needed.min(self.max_memory());
-        let free = match &self.processor {
+        let free = match &self.active().processor {
             Processor::Cpu(_) => permitted,
             // A forked child must not ask the driver. Compiling will refuse the job.
             Processor::Gpu(gpu) if gpu.is_inherited() => permitted,

@@ -25,10 +25,16 @@ impl Device {
     /// The CPU path in float64, with this device's other settings.
     pub(super) fn in_doubles(self) -> Self {
         let passed_over = match self.kind() {
-            DeviceKind::Cpu => self.passed_over,
+            DeviceKind::Cpu => self.why_no_gpu().map(String::from),
             _ => Some("only the CPU path has float64".into()),
         };
-        Self { processor: Processor::Cpu(Vectors::best()), doubles: Doubles::Always, passed_over, ..self }
+        Self {
+            processor: Processor::Cpu(Vectors::best()),
+            doubles: Doubles::Always,
+            passed_over,
+            distrust: None,
+            ..self
+        }
     }
 
     /// The device for a job that float32 cannot carry because of `reason`, and what its user should be told.

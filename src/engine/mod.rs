@@ -9,6 +9,8 @@ mod promises;
 mod state;
 #[cfg(test)]
 mod tests;
+mod trust;
+mod tuning;
 #[cfg(feature = "cli")]
 mod weighing;
 
@@ -27,8 +29,7 @@ use promises::Promises;
 pub(crate) use state::{State, store_array, stored_array};
 
 use crate::error::{Result, ensure, error};
-#[cfg(feature = "cli")]
-pub(crate) use crate::gpu::take_notice;
+pub use crate::gpu::tune::Tuned;
 use crate::graph::{Port, Program, STEPS_TAKEN};
 use crate::host::ProcessBound;
 use crate::passes::LOSS_SCALE;
@@ -95,6 +96,7 @@ impl Machine {
         if device.runs_in_doubles(program.graph) {
             return Cost::in_doubles(program);
         }
+        let device = &*device.active();
         Cost::new(&compile::plan(program, device)?.0, device)
     }
 
@@ -104,6 +106,7 @@ impl Machine {
         if device.runs_in_doubles(program.graph) {
             return Ok(vec![("plan.txt".into(), in_doubles::executor(program)?.operations().join("\n") + "\n")]);
         }
+        let device = &*device.active();
         let plan = compile::plan(program, device)?.0;
         let mut files = vec![("plan.txt".into(), plan.to_string())];
         if let Processor::Gpu(gpu) = &device.processor {
@@ -112,11 +115,13 @@ impl Machine {
         Ok(files)
     }
 
-    /// Fails with `OutOfMemory`, before allocating, if the program needs more than the device allows.
+    /// Fails with `OutOfMemory`, before allocating, if the program needs more than the device allows. A GPU's kernels
+    /// are [checked](Self::checked) first.
     pub fn compile(program: &Program, device: &Device) -> Result<Self> {
         if device.runs_in_doubles(program.graph) {
             return Self::in_doubles(program, device);
         }
+        let device = &*device.active();
         let (plan, parts) = compile::plan(program, device)?;
         let fits = |bytes: usize| {
             let allowance = device.allowance(bytes as u64);
@@ -144,7 +149,7 @@ impl Machine {
                 name: kernel.to_string(),
                 seconds: 0.0,
                 flops: repeats as u64 * kernel.flops(),
-                bytes: repeats as u64 * kernel.bytes(&plan),
+                bytes: repeats as u64 * kernel.bytes(&plan.tensors),
             });
         let steps = Some(Port::Input(STEPS_TAKEN)).filter(|port| parts.contains_key(port));
         let names = program.names.iter().cloned().chain(steps.map(|port| ("model/steps_taken".into(), port))).collect();
@@ -163,7 +168,7 @@ impl Machine {
             kernels: kernels.collect(),
         };
         machine.write_starts(program)?;
-        Ok(machine)
+        machine.checked(program, &plan, device)
     }
 
     fn write_starts(&mut self, program: &Program) -> Result<()> {
@@ -321,7 +326,7 @@ impl Machine {
 
     /// Lets the tuner finish now, rather than in the course of a long job.
     #[cfg(feature = "cli")]
-    pub fn tune(&mut self) -> Result<()> {
+    pub fn settle_tiles(&mut self) -> Result<()> {
         if let Executor::Gpu(executor) = &mut self.executor { executor.settle() } else { Ok(()) }
     }
 

@@ -5,7 +5,11 @@ use std::sync::{Arc, OnceLock};
 use wgpu::{DeviceType, Features};
 
 use super::Profile;
+use super::card::{self, Card};
+use super::check::Policy;
 use super::choice::{self, HOW_TO_GET_ONE, Request};
+use super::methods::Winners;
+use super::pipeline::Pipelines;
 use super::transfer::Counters;
 use crate::error::{Remedy, Result, error};
 use crate::plan::Format;
@@ -17,6 +21,7 @@ pub(crate) struct Gpu {
     pub(super) queue: wgpu::Queue,
     pub(crate) profile: Profile,
     pub(crate) counters: Arc<Counters>,
+    pub(super) pipelines: Arc<Pipelines>,
     /// Why the device was lost, once it is.
     pub(super) lost: Arc<OnceLock<String>>,
     #[cfg(test)]
@@ -57,7 +62,7 @@ impl Gpu {
             label: Some("backdrive"),
             required_features: request.features,
             required_limits: request.limits,
-            // SAFETY: the one experimental feature is used by one kernel, and only in half precision.
+            // SAFETY: the one experimental feature is used only in half precision, by kernels that are checked.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             // A job allocates once, so the default's large blocks would only waste memory.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
@@ -69,7 +74,11 @@ impl Gpu {
                 .remedy(Remedy::UseCpu)
         })?;
         let mut gpu = Self::new(device, queue);
-        gpu.profile.cooperative = request.cooperative;
+        let card = Card::of(&gpu.device);
+        gpu.profile.cooperative = request.cooperative.filter(|_| !card.is_before_vulkan_1_3 && !card.has_slow_matrices);
+        // `new` cannot fail, and has passed over a variable that makes no sense.
+        Policy::from_env()?;
+        card::given_units()?;
         let lost = gpu.lost.clone();
         gpu.device.set_device_lost_callback(move |_, why| drop(lost.set(why)));
         Ok(gpu)
@@ -81,10 +90,16 @@ impl Gpu {
             info.driver_info.strip_prefix("Mesa ").and_then(|text| text.split('.').next()?.parse().ok());
         // Mesa 22's lavapipe was seen to cut loops and to compile slowly, and Mesa 26's to do neither.
         let old_mesa = info.name.starts_with("llvmpipe") && mesa.is_none_or(|version| version < 26);
+        let folders = directories::ProjectDirs::from("", "", "backdrive");
+        let cache =
+            folders.filter(|_| info.device_type != DeviceType::Cpu).map(|folders| folders.cache_dir().to_owned());
         let profile = Profile {
             software: info.device_type == DeviceType::Cpu,
             integrated: info.device_type == DeviceType::IntegratedGpu,
             bindings: (limits.max_storage_buffers_per_shader_stage as usize).min(24),
+            most_bindings: (limits.max_storage_buffers_per_shader_stage as usize).min(48),
+            bands: true,
+            units: card::given_units().ok().flatten().or(Card::of(&device).units),
             binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
@@ -95,15 +110,16 @@ impl Gpu {
             cooperative: None,
             #[cfg(test)]
             only_shape: None,
-            tuning_cache: directories::ProjectDirs::from("", "", "backdrive")
-                .filter(|_| info.device_type != DeviceType::Cpu)
-                .map(|folders| folders.cache_dir().join("tuning.json")),
+            check: Policy::from_env().unwrap_or(Policy::Once),
+            winners: Winners::load(name(&info), cache.as_deref()),
+            cache,
         };
         Self {
             device,
             queue,
             profile,
             counters: Arc::default(),
+            pipelines: Arc::default(),
             lost: Arc::default(),
             #[cfg(test)]
             faults: Default::default(),
@@ -111,8 +127,7 @@ impl Gpu {
     }
 
     pub fn name(&self) -> String {
-        let info = self.device.adapter_info();
-        format!("{} ({:?}, {})", info.name, info.backend, format!("{} {}", info.driver, info.driver_info).trim())
+        name(&self.device.adapter_info())
     }
 
     pub fn is_software(&self) -> bool {
@@ -122,4 +137,8 @@ impl Gpu {
     pub fn has_halves(&self) -> bool {
         self.device.features().contains(Features::SHADER_F16)
     }
+}
+
+fn name(info: &wgpu::AdapterInfo) -> String {
+    format!("{} ({:?}, {})", info.name, info.backend, format!("{} {}", info.driver, info.driver_info).trim())
 }

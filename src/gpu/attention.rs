@@ -2,19 +2,23 @@
 
 use minijinja::Value;
 
-use super::Profile;
 use super::expression::{in_vectors, literal, tensor};
 use super::lower::Lowered;
 use super::shader::{Dispatch, Shader};
+use super::{Cooperative, Profile, estimate};
 use crate::error::Result;
 use crate::graph::{AttentionSizes, Mask};
+use crate::plan::Format;
 use crate::plan::attention::{AttentionCore, Heads, Pass};
 
 /// The gradients of a longer key and value would not stay in registers.
 const WIDEST: usize = 128;
 
-/// With fewer workgroups than this, a large GPU does better with twice as many of half the size.
-const ENOUGH_GROUPS: usize = 160;
+/// With fewer workgroups than this for each of its units, a GPU does better with twice as many of half the size.
+const GROUPS_A_UNIT: usize = 2;
+
+/// A larger workgroup's slabs and sums would not fit the 32 KiB that the cooperative kernels may take.
+const COOPERATING_THREADS: usize = 128;
 
 /// A software adapter never has: it pays so dearly for workgroup memory that plain products are six times as fast.
 pub(crate) fn has_attention(profile: &Profile, sizes: AttentionSizes) -> bool {
@@ -103,9 +107,18 @@ impl Lowered<'_> {
         // An invocation makes four columns of a result. A larger tile loads less for each product.
         let across = if results().all(|result| result.columns <= 32) { 8 } else { 16 };
         let groups = |threads: usize| heads * own.div_ceil(4 * threads / across);
-        let threads = [16 * across, 128].into_iter().find(|&threads| groups(threads) >= ENOUGH_GROUPS).unwrap_or(64);
+        let is_enough = |threads: &usize| groups(*threads) >= GROUPS_A_UNIT * estimate::units(self.profile);
+        let mut threads = [16 * across, 128].into_iter().find(is_enough).unwrap_or(64);
 
         let mut shader = Shader::new(file, lanes);
+        // An invocation has 16 sums, and each subgroup needs at least one matrix.
+        let shares_out = |matrices: &Cooperative| matrices.side * matrices.side <= 16 * matrices.subgroup;
+        if let Some(matrices) =
+            self.profile.cooperative.filter(|_| self.profile.weights == Format::F16).filter(shares_out)
+        {
+            threads = COOPERATING_THREADS;
+            shader.cooperates(matrices).number("SUBGROUPS", threads / matrices.subgroup);
+        }
         shader.launch(groups(threads), threads).number("ACROSS", across).number("DOWN", threads / across);
         shader.number("HEADS", heads).number("QUERIES", queries).number("KEYS", keys);
         shader.number("DEPTH", depth).number("VALUES", width).number("OWN", own).number("OTHERS", others);

@@ -40,6 +40,12 @@ pub(super) fn choose() -> Result<Option<wgpu::Adapter>> {
     }
 }
 
+/// Whether the environment says which adapter to take.
+#[cfg(feature = "cli")]
+pub(crate) fn is_named() -> bool {
+    ["WGPU_ADAPTER_NAME", "WGPU_BACKEND", "BACKDRIVE_GPU"].into_iter().any(|name| std::env::var_os(name).is_some())
+}
+
 /// wgpu's own helper for this variable panics when nothing matches.
 fn named(instance: &wgpu::Instance, name: &str) -> Result<wgpu::Adapter> {
     let matches = |adapter: &wgpu::Adapter| adapter.get_info().name.to_lowercase().contains(&name.to_lowercase());

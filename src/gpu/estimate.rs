@@ -1,13 +1,15 @@
-//! A rough model of a hardware GPU, which tile sizes, splits and Winograd's method are chosen by.
+//! A rough model of a GPU, which tile sizes, splits, Winograd's method and bands are chosen by.
 //!
-//! wgpu does not tell how large a GPU is, so there are two: a discrete card and an integrated one. The counts of
-//! instructions are those that Mesa's compilers make; `scripts/isa` prints them.
+//! Where the driver does not tell how large the GPU is, it is taken for a usual discrete card or a usual integrated
+//! one. The counts of instructions are those that Mesa's compilers make; `scripts/isa` prints them.
 
 use super::Profile;
-use super::tiles::Shape;
+use super::tiles::{self, Freedom, Shape};
 use super::winograd::FUSED;
+use crate::plan::band::Price;
 use crate::plan::product::{Left, Product};
 use crate::plan::winograd::Winograd;
+use crate::plan::{Core, Kernel, Storage};
 
 /// Seconds for a dispatch and the barrier behind it.
 const LAUNCH: f64 = 3e-6;
@@ -31,6 +33,38 @@ const STALL: f64 = 0.3;
 /// Multiply-adds that a SIMD's tensor cores do in a cycle.
 const TENSOR_RATE: usize = 128;
 
+/// Cycles that a band's invocation waits at a barrier and for the first loads behind it, and in each trip of a loop.
+const PHASE_WAIT: usize = 300;
+const TRIP_WAIT: usize = 100;
+
+/// What a unit holds at once, and the bytes that it takes from the cache in a cycle.
+const RESIDENT_THREADS: usize = 1536;
+const RESIDENT_BYTES: usize = 64 << 10;
+const CACHE_BYTES: usize = 64;
+
+/// On a software adapter: the seconds of a dispatch, of a band's instruction for eight invocations, and of an operation
+/// in any other kernel.
+const SOFTWARE_LAUNCH: f64 = 15e-6;
+const SOFTWARE_INSTRUCTION: f64 = 1e-9;
+const SOFTWARE_FLOP: f64 = 1e-10;
+
+pub(super) fn units(profile: &Profile) -> usize {
+    profile.units.unwrap_or(match (profile.software, profile.integrated) {
+        (true, _) => 2,
+        (false, true) => 8,
+        (false, false) => 80,
+    })
+}
+
+pub(super) fn launch(profile: &Profile) -> f64 {
+    if profile.software { SOFTWARE_LAUNCH } else { LAUNCH }
+}
+
+/// Seconds to move this many bytes.
+pub(super) fn moving(bytes: usize, profile: &Profile) -> f64 {
+    bytes as f64 / Card::like(profile).bytes_a_second
+}
+
 struct Card {
     units: usize,
     hertz: f64,
@@ -39,9 +73,12 @@ struct Card {
 
 impl Card {
     fn like(profile: &Profile) -> Self {
+        let units = units(profile);
         match profile.integrated {
-            true => Self { units: 8, hertz: 1.3e9, bytes_a_second: 60e9 },
-            false => Self { units: 80, hertz: 1.7e9, bytes_a_second: 800e9 },
+            _ if profile.software => Self { units, hertz: 3e9, bytes_a_second: 4e9 },
+            // It has the processor's memory, however large it is.
+            true => Self { units, hertz: 1.3e9, bytes_a_second: 60e9 },
+            false => Self { units, hertz: 1.7e9, bytes_a_second: 10e9 * units as f64 },
         }
     }
 
@@ -107,4 +144,91 @@ pub(super) fn transforms(shape: &Winograd, columns: usize, profile: &Profile) ->
     let per_channel = shape.tiles * (shape.points() + shape.side * shape.side);
     let card = Card::like(profile);
     card.moving(per_channel * shape.patches.channels) + card.moving(per_channel * columns)
+}
+
+/// A kernel that runs on its own, in single precision and without Winograd's method.
+pub(super) fn alone(kernel: &Kernel, tensors: &[Storage], profile: &Profile) -> Price {
+    let card = Card::like(profile);
+    let flop = if profile.software { SOFTWARE_FLOP } else { 1.0 / (card.hertz * (card.units * SIMDS * WAVE) as f64) };
+    let working = (kernel.flops() as f64 * flop).max(kernel.bytes(tensors) as f64 / card.bytes_a_second);
+    let dispatches = match &kernel.core {
+        Core::Edge { .. } => 0,
+        Core::Concat { parts, .. } => parts.len(),
+        Core::Dense(..) | Core::Conv(_) if kernel.as_dense().is_some() => {
+            let product = &Product::of(kernel)[0];
+            let choice = tiles::choose(product, profile, Freedom { may_split: true, may_cooperate: false });
+            let dispatches = if choice.span < product.depth { 2 } else { 1 };
+            if choice.seconds > 0.0 {
+                return Price { seconds: choice.seconds, dispatches };
+            }
+            dispatches
+        }
+        _ => 1,
+    };
+    // However little a kernel does, it waits for its first loads.
+    let waiting = if profile.software { 0.0 } else { (PHASE_WAIT + TRIP_WAIT) as f64 / card.hertz };
+    Price { seconds: dispatches as f64 * (launch(profile) + waiting) + working, dispatches }
+}
+
+/// What one invocation of a band does.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Work {
+    pub instructions: usize,
+    /// Stretches between two barriers.
+    pub phases: usize,
+    /// Trips of the loops that wait for memory, and of all loops.
+    pub trips: usize,
+    pub iterations: usize,
+    /// What its whole workgroup reads of the weights.
+    pub weight_bytes: usize,
+}
+
+impl Work {
+    pub fn of_loop(trips: usize, instructions_each: usize) -> Self {
+        Self { instructions: trips * instructions_each, trips, iterations: trips + 1, ..Self::default() }
+    }
+
+    /// A loop with a barrier behind it.
+    pub fn of_phase(trips: usize, instructions_each: usize) -> Self {
+        Self { phases: 1, ..Self::of_loop(trips, instructions_each) }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            instructions: self.instructions + other.instructions,
+            phases: self.phases + other.phases,
+            trips: self.trips + other.trips,
+            iterations: self.iterations + other.iterations,
+            weight_bytes: self.weight_bytes + other.weight_bytes,
+        }
+    }
+
+    pub fn times(self, count: usize) -> Self {
+        Self {
+            instructions: self.instructions * count,
+            phases: self.phases * count,
+            trips: self.trips * count,
+            iterations: self.iterations * count,
+            weight_bytes: self.weight_bytes * count,
+        }
+    }
+
+    /// The cycles that it takes a workgroup which has its unit to itself.
+    pub fn latency(self) -> usize {
+        2 * self.instructions + PHASE_WAIT * self.phases + TRIP_WAIT * self.trips
+    }
+}
+
+/// Seconds for one pass through a band, without its launch. A workgroup has `bytes` of workgroup memory.
+pub(super) fn band(work: Work, groups: usize, threads: usize, bytes: usize, profile: &Profile) -> f64 {
+    let card = Card::like(profile);
+    let each_unit = groups.div_ceil(card.units);
+    if profile.software {
+        return (each_unit * threads.div_ceil(8) * work.instructions) as f64 * SOFTWARE_INSTRUCTION;
+    }
+    let resident = (RESIDENT_THREADS / threads).min(RESIDENT_BYTES / bytes).max(1);
+    let waiting = each_unit.div_ceil(resident) * work.latency();
+    let issuing = (each_unit * threads.div_ceil(WAVE)).div_ceil(SIMDS) * work.instructions;
+    let fetching = each_unit * work.weight_bytes / CACHE_BYTES;
+    waiting.max(issuing).max(fetching) as f64 / card.hertz
 }

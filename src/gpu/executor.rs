@@ -1,45 +1,31 @@
 //! Replays a compiled plan: many steps to a compute pass, with no readback or allocation between them.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::Gpu;
 use super::lower::{Lowered, Upload};
-use super::pace::{Load, Pace};
-use super::pipeline::{Launch, Pipelines};
-use super::shader::Resource;
+use super::pace::Load;
+use super::pipeline::Launch;
+use super::queue::{Queue, Stage, Turn};
+use super::shader::{Dispatch, Resource};
 use super::tuner::{Candidate, Tuner};
 use crate::error::{Remedy, Result, error};
 use crate::plan::{Edge, Format, Plan, Schedule, Slot, schedule};
 
-/// The launches of one kernel.
-struct Stage {
-    launches: Vec<Launch>,
-    load: Load,
-    /// Whether a submit may always end behind it: at the end of a step or of an iteration.
-    is_last: bool,
-}
-
-/// A submit that has not been seen to end.
-struct InFlight {
-    index: Option<wgpu::SubmissionIndex>,
-    load: Load,
-    /// When the device could start on it.
-    since: Instant,
-}
-
 pub(crate) struct Executor {
-    gpu: Gpu,
+    pub(super) gpu: Gpu,
+    /// Those of each kernel, until the check has taken them.
+    pub(super) dispatches: Vec<Vec<Dispatch>>,
     /// The buffer of each tensor.
     tensors: Vec<wgpu::Buffer>,
     setup: Vec<Stage>,
     step: Vec<Stage>,
     /// Those of the set-up and of the step.
     schedules: [Schedule; 2],
-    step_load: Load,
-    pace: Pace,
-    latest: Option<InFlight>,
-    pipelines: Pipelines,
+    /// See [`Plan::steps_at_once`].
+    steps_at_once: usize,
+    queue: Queue,
     pub(super) tuner: Tuner,
 }
 
@@ -115,17 +101,18 @@ impl Executor {
         let mut tuner = Tuner::new(gpu);
         let mut kernels = lowered.kernels;
         kernels.iter_mut().flatten().try_for_each(|dispatch| tuner.recall(dispatch))?;
-        let mut pipelines = Pipelines::new(gpu, kernels.iter().flatten())?;
+        gpu.precompile(kernels.iter().flatten())?;
         let mut stages = Vec::new();
-        for (kernel, dispatches) in plan.kernels().zip(kernels) {
-            let load = Load::new(kernel.flops(), kernel.bytes(plan), dispatches.len());
+        for (kernel, dispatches) in plan.kernels().zip(&kernels) {
+            let waiting = dispatches.iter().map(|dispatch| dispatch.seconds).sum();
+            let load = Load::new(kernel.flops(), kernel.bytes(&plan.tensors), dispatches.len()).waiting(waiting);
             let mut launches = Vec::new();
             for dispatch in dispatches {
                 let place = [stages.len(), launches.len()];
                 let buffers: Vec<_> = dispatch.bindings.iter().map(|&(resource, _)| buffers.get(resource)).collect();
-                launches.push(gpu.guarded(|| pipelines.launch(gpu, &dispatch, &buffers))?);
+                launches.push(gpu.launch(dispatch, &buffers)?);
                 if !dispatch.variants.is_empty() && stages.len() >= plan.setup.len() {
-                    tuner.pending.push(Candidate { dispatch, buffers, place, work: load.work });
+                    tuner.pending.push(Candidate { dispatch: dispatch.clone(), buffers, place, work: load.work });
                 }
             }
             let is_last = kernel.edge() == Some(Edge::End) || stages.len() + 1 == plan.setup.len() + plan.step.len();
@@ -136,14 +123,13 @@ impl Executor {
         let loads = step.iter().zip(schedules[1].repeats()).map(|(stage, repeats)| stage.load.times(repeats));
         Ok(Self {
             gpu: gpu.clone(),
+            dispatches: kernels,
             tensors: buffers.tensors,
-            step_load: loads.fold(Load::default(), Load::plus),
+            queue: Queue::new(loads.fold(Load::default(), Load::plus)),
             setup: stages,
             step,
             schedules,
-            pace: Pace::new(),
-            latest: None,
-            pipelines,
+            steps_at_once: plan.steps_at_once,
             tuner,
         })
     }
@@ -172,7 +158,7 @@ impl Executor {
     /// Tunes while `goes_on` holds and a launch is left.
     fn tune(&mut self, goes_on: impl Fn(&Tuner) -> bool) -> Result<()> {
         while goes_on(&self.tuner)
-            && let Some(([kernel, index], launch)) = self.tuner.tune_next(&self.gpu, &mut self.pipelines)?
+            && let Some(([kernel, index], launch)) = self.tuner.tune_next(&self.gpu)?
         {
             self.step[kernel - self.setup.len()].launches[index] = launch;
         }
@@ -187,45 +173,43 @@ impl Executor {
     /// Queues the steps. It waits only so far that no more than two submits are ever in flight.
     pub fn submit(&mut self, setup: bool, steps: usize) -> Result<()> {
         self.tune(Tuner::is_due)?;
-        let gpu = &self.gpu;
         let start = Instant::now();
-        // With each stage, whether a submit may always end behind it.
-        let setup = self.schedules[0].order(usize::from(setup)).map(|index| &self.setup[index]);
-        let setup = setup.map(|stage| (stage, stage.is_last || !gpu.is_software()));
-        let step = self.schedules[1].order(steps).map(|index| (&self.step[index], self.step[index].is_last));
-        let mut stages = setup.chain(step).peekable();
-        while stages.peek().is_some() {
-            // No watchdog watches a software adapter.
-            let cuts_steps = self.pace.cuts(self.step_load) && !gpu.is_software();
-            let mut load = Load::default();
-            let index = gpu.guarded(|| {
-                let mut encoder = gpu.encoder();
-                let mut pass = encoder
-                    .begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("steps"), timestamp_writes: None });
-                gpu.counters.passes.fetch_add(1, Relaxed);
-                for (stage, may_end) in &mut stages {
-                    stage.launches.iter().for_each(|launch| launch.record(&mut pass));
-                    load = load.plus(stage.load);
-                    if (may_end || cuts_steps) && self.pace.is_full(load) {
-                        break;
-                    }
-                }
-                drop(pass);
-                Ok(gpu.queue.submit([encoder.finish()]))
-            })?;
-            if let Some(earlier) = self.latest.take() {
-                let waiting = Instant::now();
-                gpu.guarded(|| gpu.wait(earlier.index))?;
-                self.pace.learn(earlier.load, earlier.since.elapsed(), waiting.elapsed());
-            }
-            self.latest = Some(InFlight { index, load, since: Instant::now() });
-        }
+        let Self { gpu, setup: setup_stages, step, schedules, steps_at_once, queue, .. } = self;
+        // No watchdog watches a software adapter.
+        let is_watched = !gpu.is_software();
+        let setup = schedules[0].order(usize::from(setup)).map(|index| &setup_stages[index]);
+        let setup = setup.map(|stage| Turn { stage, steps: 1, may_end: stage.is_last || is_watched });
+        let passes = (0..steps).step_by(*steps_at_once).map(|done| (steps - done).min(*steps_at_once));
+        let turns = passes.flat_map(|steps| schedules[1].order(1).map(move |index| (index, steps)));
+        let turns = turns.map(|(index, steps)| Turn { stage: &step[index], steps, may_end: step[index].is_last });
+        queue.submit(gpu, setup.chain(turns))?;
         self.tuner.worked.add(start.elapsed());
         Ok(())
     }
 
+    /// Queues single kernels, by their numbers among those of the set-up and the step.
+    pub(super) fn run_kernels(&self, kernels: &[usize], steps: usize) -> Result<()> {
+        let stage = |index: usize| self.setup.get(index).unwrap_or_else(|| &self.step[index - self.setup.len()]);
+        let turns = kernels.iter().map(|&index| Turn { stage: stage(index), steps, may_end: true });
+        Queue::new(Load::default()).submit(&self.gpu, turns)
+    }
+
+    /// Fills every buffer that holds no constant with zeros.
+    pub(super) fn clear(&self, plan: &Plan) -> Result<()> {
+        let mut buffers: BTreeMap<_, _> = plan.tensors.iter().map(|tensor| tensor.buffer).zip(&self.tensors).collect();
+        for constant in plan.tensors.iter().filter(|tensor| tensor.contents.is_some()) {
+            buffers.remove(&constant.buffer);
+        }
+        self.gpu.guarded(|| {
+            let mut encoder = self.gpu.encoder();
+            for buffer in buffers.into_values() {
+                encoder.clear_buffer(buffer, 0, None);
+            }
+            self.gpu.wait(self.gpu.queue.submit([encoder.finish()]))
+        })
+    }
+
     /// Takes one step with a pass for each kernel, and gives their seconds: from timestamps where the adapter has them.
-    #[cfg(feature = "cli")]
     pub fn time_step(&mut self) -> Result<Vec<f64>> {
         let mut seconds = vec![0.0; self.step.len()];
         for index in self.schedules[1].order(1).filter(|&index| !self.step[index].launches.is_empty()) {
@@ -249,7 +233,7 @@ impl Gpu {
             });
             let mut encoder = self.encoder();
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-            launches.iter().for_each(|launch| launch.record(&mut pass));
+            launches.iter().for_each(|launch| launch.record(&mut pass, 1));
             drop(pass);
             let ticks = self.buffer("timestamps", 16, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
             queries.inspect(|queries| encoder.resolve_query_set(queries, 0..2, &ticks, 0));

@@ -2,6 +2,7 @@
 
 use super::Profile;
 use super::expression::{tensor, width};
+use super::methods::Question;
 use super::shader::{Array, Dispatch, Resource, Shader};
 use super::sharing::{Packing, Shared};
 use crate::error::{Remedy, Result, error};
@@ -35,13 +36,15 @@ pub(super) struct Lowered<'a> {
     pub uploads: Vec<Upload>,
     /// The bytes of each scratch buffer.
     pub scratch: [usize; 3],
+    /// The choices that were made for products, each with the number of its kernel.
+    pub questions: Vec<(usize, Question)>,
     shared: Shared,
 }
 
 impl<'a> Lowered<'a> {
     pub fn new(plan: &'a Plan, profile: &'a Profile) -> Result<Self> {
-        let shared = Shared::default();
-        let mut lowered = Self { plan, profile, kernels: Vec::new(), uploads: Vec::new(), scratch: [0; 3], shared };
+        let (kernels, uploads, questions, shared) = Default::default();
+        let mut lowered = Self { plan, profile, kernels, uploads, scratch: [0; 3], questions, shared };
         for kernel in plan.kernels() {
             let mut dispatches = lowered.kernel(kernel).map_err(|error| error.at(kernel))?;
             for dispatch in &mut dispatches {
@@ -189,7 +192,7 @@ impl<'a> Lowered<'a> {
                 shader.reads("row", tensor(plan, row), width(&[len])).reads("counter", tensor(plan, counter), 1);
                 shader.writes("store_stack", tensor(plan, stack), width(&[len])).clone()
             }
-            Core::Chain(chain) => return Ok(vec![self.chain(chain)?]),
+            Core::Band(band) => return Ok(vec![self.band(band)?]),
         };
         Ok(vec![shader.build()?])
     }

@@ -2,7 +2,9 @@
 
 mod adapter;
 mod attention;
-mod chain;
+mod band;
+mod card;
+mod check;
 mod choice;
 mod estimate;
 mod executor;
@@ -11,10 +13,13 @@ mod faults;
 mod fxc;
 mod indexing;
 mod lower;
+mod methods;
+pub(crate) mod notices;
 mod pace;
 mod phases;
 mod pipeline;
 mod product;
+mod queue;
 mod rounds;
 mod rows;
 mod shader;
@@ -23,17 +28,23 @@ mod sharing;
 mod tests;
 mod tiles;
 mod transfer;
+pub(crate) mod tune;
 mod tuner;
 mod winograd;
 
 pub(crate) use adapter::{Gpu, Hardware};
 pub(crate) use attention::has_attention;
+#[cfg(test)]
+pub(crate) use check::Policy;
+pub(crate) use check::Verdict;
 pub(crate) use choice::describe_adapters;
+#[cfg(feature = "cli")]
+pub(crate) use choice::is_named;
 pub(crate) use executor::Executor;
 #[cfg(test)]
-pub(crate) use tests::{each_hardware_shape, translate_all};
-#[cfg(any(test, feature = "cli"))]
-pub(crate) use tuner::take_notice;
+pub(crate) use methods::Winners;
+#[cfg(test)]
+pub(crate) use tests::{each_cooperative_form, each_hardware_shape, translate_all};
 
 use crate::error::Result;
 use crate::plan::{Format, Plan};
@@ -45,8 +56,14 @@ pub(crate) struct Profile {
     pub software: bool,
     /// Whether the GPU is a small one that shares the processor's memory.
     pub integrated: bool,
-    /// Storage buffers in one shader, and the most bytes in one.
+    /// Its multiprocessors or compute units, where the driver tells.
+    pub units: Option<usize>,
+    /// Storage buffers in one fused kernel, and in one band.
     pub bindings: usize,
+    pub most_bindings: usize,
+    /// Whether narrow kernels are joined into bands.
+    pub bands: bool,
+    /// The most bytes in one buffer.
     pub binding_bytes: usize,
     pub workgroup_bytes: usize,
     /// The fewest invocations in a subgroup, where shaders may use them.
@@ -63,7 +80,10 @@ pub(crate) struct Profile {
     /// The shape that every product of more than two rows must take, if it can.
     #[cfg(test)]
     only_shape: Option<tiles::Shape>,
-    pub tuning_cache: Option<std::path::PathBuf>,
+    pub check: check::Policy,
+    pub winners: methods::Winners,
+    /// The folder for what is learnt of a hardware GPU.
+    pub cache: Option<std::path::PathBuf>,
 }
 
 /// An adapter's cooperative matrices.
@@ -77,11 +97,35 @@ pub(crate) struct Cooperative {
     pub loads_vectors: bool,
 }
 
-/// The memory that a plan takes, and the dispatches in one step.
-pub(crate) fn cost(plan: &Plan, profile: &Profile) -> Result<(usize, usize)> {
+/// What a plan takes on a GPU.
+pub(crate) struct Cost {
+    pub bytes: usize,
+    /// Those of one pass through the step, which may take many steps.
+    pub dispatches: usize,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub shaders: usize,
+}
+
+pub(crate) fn cost(plan: &Plan, profile: &Profile) -> Result<Cost> {
     let lowered = lower::Lowered::new(plan, profile)?;
-    let dispatches = plan.step_total(|index, _| lowered.kernels[plan.setup.len() + index].len() as u64);
-    Ok((lowered.buffers().sum(), dispatches as usize))
+    let dispatches = plan.step_total(|index, _| lowered.kernels[plan.setup.len() + index].len() as u64) as usize;
+    let shaders: std::collections::HashSet<_> =
+        lowered.kernels.iter().flatten().map(|dispatch| &dispatch.source).collect();
+    Ok(Cost { bytes: lowered.buffers().sum(), dispatches, shaders: shaders.len() })
+}
+
+/// The seconds of a step, by the estimate.
+#[cfg(feature = "cli")]
+pub(crate) fn step_seconds(plan: &Plan, profile: &Profile) -> f64 {
+    use crate::plan::band::Costs;
+    let seconds = |kernel: &crate::plan::Kernel| match &kernel.core {
+        crate::plan::Core::Band(band) => {
+            let pass = profile.banded(band, &plan.tensors).map_or(0.0, |pass| pass.seconds);
+            pass + profile.launch() / plan.steps_at_once as f64
+        }
+        _ => profile.alone(kernel, &plan.tensors).seconds,
+    };
+    plan.step_total(|_, kernel| (1e9 * seconds(kernel)) as u64) as f64 / 1e9
 }
 
 /// The source of each dispatch of a plan, under a file name that starts with the numbers of its kernel and its own.

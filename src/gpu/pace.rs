@@ -11,6 +11,9 @@ const FIRST_BUDGET: f64 = 5e9;
 /// What a launch counts for.
 const LAUNCH_WORK: f64 = 2e7;
 
+/// What a second of a band counts for. A band is no quicker on a large GPU than on a small one.
+const WORK_A_SECOND: f64 = 1e11;
+
 /// Launches in one submit, which bounds the memory of its commands.
 const MOST_LAUNCHES: usize = 4096;
 
@@ -34,6 +37,17 @@ pub(super) struct Load {
 impl Load {
     pub fn new(flops: u64, bytes: u64, launches: usize) -> Self {
         Self { work: (flops + 10 * bytes) as f64 + LAUNCH_WORK * launches as f64, launches }
+    }
+
+    /// With the work that stands for this many seconds of waiting at barriers.
+    pub fn waiting(self, seconds: f64) -> Self {
+        Self { work: self.work + seconds * WORK_A_SECOND, ..self }
+    }
+
+    /// The load of one launch that takes this many steps.
+    pub fn repeated(self, steps: usize) -> Self {
+        let launching = LAUNCH_WORK * self.launches as f64;
+        Self { work: launching + (self.work - launching) * steps as f64, ..self }
     }
 
     pub fn times(self, count: usize) -> Self {

@@ -1,9 +1,11 @@
 //! Compiles dispatches and binds their buffers.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Gpu;
+use super::band::STEP_COUNT_PITCH;
 use super::shader::Dispatch;
 use crate::error::{Result, error};
 use crate::host::Pool;
@@ -14,44 +16,76 @@ pub(super) struct Launch {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     groups: [u32; 2],
+    repeats: bool,
 }
 
 impl Launch {
-    pub fn record(&self, pass: &mut wgpu::ComputePass) {
+    /// `steps` counts only in a band that repeats.
+    pub fn record(&self, pass: &mut wgpu::ComputePass, steps: usize) {
+        let entry = self.repeats.then_some(((steps - 1) * STEP_COUNT_PITCH) as u32);
         pass.set_pipeline(&self.pipeline);
-        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.set_bind_group(0, &self.bindings, entry.as_slice());
         pass.dispatch_workgroups(self.groups[0], self.groups[1], 1);
     }
 }
 
-/// Pipelines by their source: the repeated blocks of a network are compiled once.
-pub(super) struct Pipelines(HashMap<Arc<str>, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>);
+/// Pipelines that a device keeps when no job needs them. It holds the steps of a few large networks.
+const KEPT: usize = 1024;
 
-impl Pipelines {
-    /// Compiles on all cores, since compiling is most of the wait for a first step.
-    pub fn new<'a>(gpu: &Gpu, dispatches: impl Iterator<Item = &'a Dispatch>) -> Result<Self> {
-        let distinct: HashMap<_, _> = dispatches.map(|dispatch| (&dispatch.source, dispatch)).collect();
+type Pipeline = (wgpu::ComputePipeline, wgpu::BindGroupLayout);
+
+/// A device's pipelines by their source. The repeated blocks of a network are compiled once, and so is whatever a later
+/// batch or job has in common with an earlier one.
+#[derive(Debug, Default)]
+pub(super) struct Pipelines(Mutex<HashMap<Arc<str>, Pipeline>>);
+
+impl Gpu {
+    /// Compiles those of `dispatches` that are new. It does so on all cores, since that is most of the wait for a first
+    /// step.
+    pub(super) fn precompile<'a>(&self, dispatches: impl Iterator<Item = &'a Dispatch>) -> Result<()> {
+        let mut missing: HashMap<_, _> = dispatches.map(|dispatch| (&dispatch.source, dispatch)).collect();
+        let mut known = self.known_pipelines();
+        if known.len() + missing.len() > KEPT {
+            // A job that is still running holds on to its own.
+            known.retain(|source, _| missing.contains_key(source));
+        }
+        missing.retain(|source, _| !known.contains_key(*source));
+        drop(known);
         // wgpu's error scopes belong to a thread, so each needs its own.
-        let compiled = |dispatch: &Dispatch| Ok((dispatch.source.clone(), gpu.guarded(|| compile(gpu, dispatch))?));
-        Pool::current().map(distinct.into_values(), compiled).into_iter().collect::<Result<_>>().map(Self)
+        let compiled = Pool::current().map(missing.into_values(), |dispatch| self.pipeline(dispatch).map(drop));
+        compiled.into_iter().collect()
     }
 
     /// `buffers` has one for each binding.
-    pub fn launch(&mut self, gpu: &Gpu, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<Launch> {
-        if !self.0.contains_key(&dispatch.source) {
-            self.0.insert(dispatch.source.clone(), compile(gpu, dispatch)?);
+    pub(super) fn launch(&self, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<Launch> {
+        let (pipeline, layout) = self.pipeline(dispatch)?;
+        let entry = |(binding, buffer): (usize, _)| {
+            let size = wgpu::BufferSize::new(16).filter(|_| dispatch.step_counts == Some(binding));
+            let resource = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size });
+            wgpu::BindGroupEntry { binding: binding as u32, resource }
+        };
+        let entries: Vec<_> = buffers.iter().enumerate().map(entry).collect();
+        let descriptor = wgpu::BindGroupDescriptor { label: Some(&dispatch.label), layout: &layout, entries: &entries };
+        let bindings = self.guarded(|| Ok(self.device.create_bind_group(&descriptor)))?;
+        Ok(Launch { pipeline, bindings, groups: dispatch.groups, repeats: dispatch.step_counts.is_some() })
+    }
+
+    fn pipeline(&self, dispatch: &Dispatch) -> Result<Pipeline> {
+        if let Some(known) = self.known_pipelines().get(&dispatch.source) {
+            return Ok(known.clone());
         }
-        let (pipeline, layout) = &self.0[&dispatch.source];
-        let entry =
-            |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::Buffer::as_entire_binding(buffer) };
-        let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
-        let label = Some(dispatch.label.as_str());
-        let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label, layout, entries: &entries });
-        Ok(Launch { pipeline: pipeline.clone(), bindings, groups: dispatch.groups })
+        self.counters.pipelines.fetch_add(1, Relaxed);
+        let compiled = self.guarded(|| compile(self, dispatch))?;
+        self.known_pipelines().insert(dispatch.source.clone(), compiled.clone());
+        Ok(compiled)
+    }
+
+    fn known_pipelines(&self) -> MutexGuard<'_, HashMap<Arc<str>, Pipeline>> {
+        self.pipelines.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout)> {
+fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<Pipeline> {
     let label = Some(dispatch.label.as_str());
     let mut source = std::borrow::Cow::from(&*dispatch.source);
     if gpu.profile.may_use_fxc {
@@ -76,7 +110,7 @@ fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<(wgpu::ComputePipeline, wgp
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
                 ty: wgpu::BufferBindingType::Storage { read_only: !written },
-                has_dynamic_offset: false,
+                has_dynamic_offset: dispatch.step_counts == Some(binding as usize),
                 min_binding_size: wgpu::BufferSize::new(16),
             },
             count: None,

@@ -2,12 +2,12 @@
 
 use super::expression::{aligned, in_vectors, tensor, width};
 use super::lower::Lowered;
+use super::methods::{Method, Question};
 use super::phases::{Phases, Right, packed_depth};
 use super::rounds::{self, Sink};
 use super::shader::{Array, Dispatch, Form, Shader};
 use super::sharing::Packing;
-use super::tiles::{self, Choice, Freedom, PACKING, Shape};
-use super::winograd;
+use super::tiles::{Choice, Freedom, PACKING, Shape};
 use crate::error::Result;
 use crate::plan::product::{Left, Product, Source};
 use crate::plan::{Expression, Format, Kernel};
@@ -40,12 +40,14 @@ impl Lowered<'_> {
         // naga makes invalid SPIR-V of atomics in a shader that has cooperative matrices.
         let masks = rounds::masks(self.plan, epilogue).len();
         let needs_atomics = masks > rounds::MOST_MASKS || masks > 0 && !aligned(&product.out, product.columns, 32);
-        let halves = self.profile.weights == Format::F16 && matches!(product.source, Source::Frozen(_));
-        let freedom = Freedom { may_split: true, may_cooperate: halves && !needs_atomics };
-        let choice = tiles::choose(product, self.profile, freedom);
-        if let Some(method) = winograd::choose(product, choice, self.profile) {
-            return self.winograd(product, method, epilogue);
-        }
+        let freedom = Freedom { may_split: true, may_cooperate: self.profile.weights == Format::F16 && !needs_atomics };
+        let question = Question { product: product.clone(), freedom };
+        let method = question.answer(self.profile);
+        self.questions.push((self.kernels.len(), question));
+        let choice = match method {
+            Method::Direct(choice) => choice,
+            Method::Winograd(form) => return self.winograd(product, form, epilogue),
+        };
         let right = match product.source.clone() {
             Source::Tensor(slot) => Right::Strided(tensor(self.plan, slot)),
             Source::Frozen(data) => {
@@ -171,5 +173,6 @@ fn operands<'s>(shader: &'s mut Shader, product: &Product, a: Array, right: Righ
             (b, in_vectors(&product.right, product.columns))
         }
     };
+    shader.set("b_scalar", b.scalar());
     shader.set("b_in_vectors", vectors).set("b_four", form.type_of(b, 4)).reads_as("b", b, lanes(vectors), form)
 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::graph::{Reduction, RowFunc};
 use crate::plan::{Expression, Plan, Slot};
 
-pub(super) fn file(func: RowFunc) -> &'static str {
+fn file(func: RowFunc) -> &'static str {
     match func {
         RowFunc::Softmax | RowFunc::LogSoftmax | RowFunc::SoftmaxBackward => "softmax.wgsl",
         RowFunc::CrossEntropy | RowFunc::CrossEntropySlope => "cross_entropy.wgsl",

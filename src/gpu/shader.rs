@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use minijinja::{Environment, Value, context};
 
+use super::Cooperative;
 use crate::error::{Result, error};
 use crate::plan::{Format, Slot};
 
@@ -18,7 +19,8 @@ macro_rules! files {
 }
 
 pub(super) const FILES: &[(&str, &str)] = &files!(
-    activations adam argsort attention attention_keys attention_queries chain concat conv2d conv2d_backward_first
+    activations adam argsort attention attention_cooperative attention_keys attention_queries attention_tiled band
+    concat conv2d conv2d_backward_first
     conv2d_depthwise conv2d_winograd_fused conv2d_winograd_input conv2d_winograd_output cross_entropy dense each exact
     functions gather map masks module native normalize phases pool pool_backward product product_cooperative
     product_results product_splits product_tiled product_uniform product_vector reduce relu resample rounds row
@@ -53,7 +55,7 @@ impl Array {
     /// The type of an element in memory.
     pub fn scalar(self) -> &'static str {
         match self.format {
-            Some(Format::F32 | Format::Private(_)) => "f32",
+            Some(Format::F32 | Format::Local | Format::History(_)) => "f32",
             Some(Format::F16) => "f16",
             Some(Format::Bit) | None => "u32",
         }
@@ -63,7 +65,6 @@ impl Array {
 /// One launch of one shader.
 #[derive(Clone)]
 pub(super) struct Dispatch {
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub file: &'static str,
     /// What a graphics debugger shows.
     pub label: String,
@@ -75,6 +76,10 @@ pub(super) struct Dispatch {
     pub bindings: Vec<(Resource, bool)>,
     /// The same work in other tile sizes. Each gives the same bits, so the tuner may swap them at any time.
     pub variants: Vec<Shader>,
+    /// In a band that repeats, the binding of the table whose entry says how often.
+    pub step_counts: Option<usize>,
+    /// For a band, the estimated time of one pass, which its operations and bytes would understate.
+    pub seconds: f64,
 }
 
 /// What comes before the functions of the offsets in a source.
@@ -127,7 +132,7 @@ struct Accessor {
     form: Form,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Shader {
     file: &'static str,
     groups: usize,
@@ -136,13 +141,14 @@ pub(super) struct Shader {
     accessors: Vec<Accessor>,
     generated: Vec<String>,
     offsets: Vec<u32>,
+    /// See [`redirect`](Self::redirect).
+    redirects: BTreeMap<Slot, usize>,
 }
 
 impl Shader {
     /// `width` is how many neighbours the fused expression takes at once: 1 or 4.
     pub fn new(file: &'static str, width: usize) -> Self {
-        let (settings, constants, accessors, generated) = Default::default();
-        let mut shader = Self { file, groups: 0, settings, constants, accessors, generated, offsets: Vec::new() };
+        let mut shader = Self { file, ..Self::default() };
         shader.number("WIDTH", width).number("GRID_WIDTH", GRID_WIDTH);
         shader
     }
@@ -185,14 +191,41 @@ impl Shader {
     }
 
     pub fn reads_as(&mut self, name: impl Into<String>, array: Array, width: usize, form: Form) -> &mut Self {
-        self.accessors.push(Accessor { name: name.into(), array, width, writes: false, form });
+        let name = name.into();
+        match self.redirected(array) {
+            Some(number) => self.generated.push(format!("fn {name}(i: u32) -> f32 {{ return read{number}(i); }}")),
+            None => self.accessors.push(Accessor { name, array, width, writes: false, form }),
+        }
         self
     }
 
     /// Defines `fn name(i, value)` in the same way.
     pub fn writes(&mut self, name: impl Into<String>, array: Array, width: usize) -> &mut Self {
-        self.accessors.push(Accessor { name: name.into(), array, width, writes: true, form: Form::Singles });
+        let name = name.into();
+        match self.redirected(array) {
+            Some(number) => self.generated.push(format!("fn {name}(i: u32, x: f32) {{ write{number}(i, x); }}")),
+            None => self.accessors.push(Accessor { name, array, width, writes: true, form: Form::Singles }),
+        }
         self
+    }
+
+    /// Makes later accessors of a tensor call the kernel's own `read` and `write` with this number, one element at a time.
+    pub fn redirect(&mut self, slot: Slot, number: usize) {
+        self.redirects.insert(slot, number);
+    }
+
+    pub fn is_redirected(&self, slot: Slot) -> bool {
+        self.redirects.contains_key(&slot)
+    }
+
+    fn redirected(&self, array: Array) -> Option<usize> {
+        if let Resource::Tensor(slot) = array.resource { self.redirects.get(&slot).copied() } else { None }
+    }
+
+    /// What the kernels on cooperative matrices share.
+    pub fn cooperates(&mut self, matrices: Cooperative) -> &mut Self {
+        self.set("cooperative", true).set("may_have_more_subgroups", matrices.subgroup_varies);
+        self.number("ELEMENT", if matrices.loads_vectors { 4 } else { 1 }).number("SIDE", matrices.side)
     }
 
     pub fn function(&mut self, source: String) -> &mut Self {
@@ -202,13 +235,8 @@ impl Shader {
 
     pub fn build(&self) -> Result<Dispatch> {
         let mut bindings: Vec<(Resource, bool)> = Vec::new();
-        let (mut declarations, mut accessors, mut privates) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut declarations, mut accessors) = (Vec::new(), Vec::new());
         for &Accessor { ref name, array, width, writes, form } in &self.accessors {
-            if let (Resource::Tensor(slot), Some(Format::Private(row))) = (array.resource, array.format) {
-                privates.insert(slot, vec![slot, row]);
-                accessors.push(context!(name => name.clone(), slot, row, writes));
-                continue;
-            }
             let uses = || self.accessors.iter().filter(|other| other.array.resource == array.resource);
             let (written, bits) = (uses().any(|other| other.writes), array.format == Some(Format::Bit));
             let in_vectors = !bits && uses().all(|other| other.width == 4);
@@ -225,16 +253,26 @@ impl Shader {
         }
         let constants: Vec<Value> =
             self.constants.iter().map(|(&name, value)| vec![name.to_owned(), value.clone()].into()).collect();
-        let half = self.accessors.iter().any(|accessor| accessor.array.format == Some(Format::F16));
+        let stores_halves = self.accessors.iter().any(|accessor| accessor.array.format == Some(Format::F16));
+        let half = stores_halves || self.settings.contains_key("cooperative");
         let (kernel, generated) = (self.file, self.generated.clone());
-        let (privates, settings) = (privates.into_values().collect::<Vec<_>>(), self.settings.clone());
-        let values =
-            context!(kernel, half, constants, generated, accessors, privates, bindings => declarations, ..settings);
+        let settings = self.settings.clone();
+        let values = context!(kernel, half, constants, generated, accessors, bindings => declarations, ..settings);
         let source = TEMPLATES.get_template("module.wgsl").and_then(|template| template.render(values));
         let source = source.map_err(|cause| error!(Device, "{kernel} cannot be put together: {cause}"))?;
         let groups = [self.groups.min(GRID_WIDTH), self.groups.div_ceil(GRID_WIDTH)].map(|count| count as u32);
         let offsets = self.offsets.clone();
         let source = (source + &offset_functions(offsets.iter().map(|offset| format!("{offset}u")))).into();
-        Ok(Dispatch { file: kernel, label: kernel.into(), source, offsets, groups, bindings, variants: Vec::new() })
+        Ok(Dispatch {
+            file: kernel,
+            label: kernel.into(),
+            source,
+            offsets,
+            groups,
+            bindings,
+            variants: Vec::new(),
+            step_counts: None,
+            seconds: 0.0,
+        })
     }
 }

@@ -25,7 +25,7 @@ pub(super) enum Packing {
     Panels { width: usize, cooperative: bool },
     Depthwise,
     Winograd { side: usize, width: usize },
-    Chain,
+    Band,
 }
 
 /// Which weights a product reads. The plan keeps the data alive, so its address tells it from all other.

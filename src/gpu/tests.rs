@@ -8,9 +8,9 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
 use super::lower::Lowered;
 use super::tiles::{TILED, cooperative_shapes};
-use super::{Cooperative, Executor, Gpu, Profile, fxc, take_notice};
+use super::{Cooperative, Executor, Gpu, Profile, fxc, notices};
 use crate::ErrorKind;
-use crate::graph::{Graph, Port, Program, Window};
+use crate::graph::{Attention, Bits, Graph, Mask, Port, Program, Window};
 use crate::plan::{Format, Plan, Target};
 use crate::reference::random;
 use crate::tensor::Tensor;
@@ -20,11 +20,19 @@ use crate::tensor::Tensor;
 pub(crate) struct Faults {
     /// Quotients and roots come out two ulps small, and conversions to halves truncate.
     pub careless: bool,
+    /// In the shaders that have this text, each single that is stored to a buffer is 3% too large.
+    pub miscompiles: Option<&'static str>,
     pub free_bytes: Option<usize>,
 }
 
 impl Faults {
     pub(super) fn applied(self, source: Cow<str>) -> Cow<str> {
+        if self.miscompiles.is_some_and(|text| source.contains(text)) {
+            return source
+                .replace("] = value; }", "] = value * 1.03; }")
+                .replace("] = f32(value", "] = f32(1.03 * value")
+                .into();
+        }
         if !self.careless {
             return source;
         }
@@ -39,14 +47,18 @@ impl Faults {
     }
 }
 
-/// The profile once for each shape that hardware may get, which it then has to use. With `halves`, the cooperative
-/// shapes instead, if the adapter can run them: also as if it were Metal's, or had chosen smaller subgroups.
-pub(crate) fn each_hardware_shape(profile: &Profile, halves: bool) -> Vec<Profile> {
-    let forms = |own: Cooperative| {
+/// The adapter's cooperative matrices, if it has any: also as if it were Metal's, and had chosen smaller subgroups.
+pub(crate) fn each_cooperative_form(profile: &Profile) -> impl Iterator<Item = Cooperative> + use<> {
+    profile.cooperative.into_iter().flat_map(|own| {
         let roomier = Cooperative { subgroup: (2 * own.subgroup).min(64), subgroup_varies: true, ..own };
         [own, Cooperative { loads_vectors: false, ..roomier }]
-    };
-    let cooperative = profile.cooperative.into_iter().flat_map(forms).flat_map(cooperative_shapes);
+    })
+}
+
+/// The profile once for each shape that hardware may get, which it then has to use. With `halves`, the cooperative
+/// shapes instead, in each form.
+pub(crate) fn each_hardware_shape(profile: &Profile, halves: bool) -> Vec<Profile> {
+    let cooperative = each_cooperative_form(profile).flat_map(cooperative_shapes);
     let shapes: Vec<_> = if halves { cooperative.collect() } else { TILED.into() };
     shapes.into_iter().map(|shape| Profile { software: false, only_shape: Some(shape), ..profile.clone() }).collect()
 }
@@ -67,6 +79,9 @@ fn translate(source: &str) {
     // naga leaves out a capability that atomics need beside cooperative matrices.
     assert!(!(source.contains("coop_mat") && source.contains("atomic<")), "{source}");
     check_cooperative_loads(&module, &info);
+    let in_workgroup = module.global_variables.iter().filter(|(_, it)| it.space == naga::AddressSpace::WorkGroup);
+    let bytes: u32 = in_workgroup.map(|(_, it)| module.types[it.ty].inner.size(module.to_ctx())).sum();
+    assert!(bytes <= 32 << 10 || !source.contains("coop_mat"), "{bytes} bytes of workgroup memory");
     let metal = msl::Options { lang_version: (2, 3), ..Default::default() };
     let (_, entries) = msl::write_string(&module, &info, &metal, &Default::default()).unwrap();
     assert!(entries.entry_point_names.iter().all(Result::is_ok));
@@ -84,9 +99,11 @@ fn translate(source: &str) {
 
 /// naga takes a loaded matrix's type from the array, and does not mind if that differs from what the source names.
 fn check_cooperative_loads(module: &naga::Module, info: &ModuleInfo) {
-    for (handle, expression) in module.entry_points[0].function.expressions.iter() {
-        if matches!(expression, naga::Expression::CooperativeLoad { .. }) {
-            let matrix = info.get_entry_point(0)[handle].ty.inner_with(&module.types);
+    let helpers = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
+    for (function, types) in helpers.chain([(&module.entry_points[0].function, info.get_entry_point(0))]) {
+        let is_load = |(_, expression): &(_, &_)| matches!(expression, naga::Expression::CooperativeLoad { .. });
+        for (handle, _) in function.expressions.iter().filter(is_load) {
+            let matrix = types[handle].ty.inner_with(&module.types);
             let holds_halves = matches!(matrix, naga::TypeInner::CooperativeMatrix { scalar: naga::Scalar::F16, .. });
             assert!(holds_halves, "a cooperative load gives {matrix:?}");
         }
@@ -112,7 +129,7 @@ fn convolution() -> (Plan, Tensor) {
     let x = program.zeros(start.shape());
     program.output(x.conv(graph.constant(&noise(&[5, 5, 12, 124])), Window::square([16; 2], 5, 1, 2), 1).relu());
     (
-        Plan::new(&program, Target { bindings: 8, fuse: true, half: false, chains: true, has_attention: &|_| false })
+        Plan::new(&program, Target { bindings: 8, fuse: true, half: false, bands: None, has_attention: &|_| false })
             .unwrap(),
         start,
     )
@@ -121,7 +138,7 @@ fn convolution() -> (Plan, Tensor) {
 fn hardware_shapes() -> Gpu {
     let mut gpu = Gpu::open().unwrap();
     gpu.profile.software = false;
-    gpu.profile.tuning_cache = None;
+    gpu.profile.cache = None;
     gpu.profile.only_shape = Some(TILED[3]);
     gpu
 }
@@ -143,8 +160,7 @@ fn tile_sizes_that_the_tuner_may_swap_give_the_same_bits() {
                 gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(data));
                 buffer
             });
-            let mut pipelines = super::pipeline::Pipelines::new(&gpu, [dispatch].into_iter()).unwrap();
-            gpu.time(&[pipelines.launch(&gpu, dispatch, &buffers).unwrap()]).unwrap();
+            gpu.time(&[gpu.launch(dispatch, &buffers).unwrap()]).unwrap();
             gpu.read::<u32>(&buffers[2], 256 * 124).unwrap()
         };
         let expected = run(&default);
@@ -164,6 +180,27 @@ fn cooperative_kernels_translate_for_each_vendor() {
         assert!(source.contains("coopMultiplyAdd"));
         translate(&source);
     }
+    // Attention, forwards and backwards, and a product of two activations.
+    let graph = Graph::new();
+    let mut program = Program::new(&graph);
+    let formula = Attention { scale: Bits::new(0.5), mask: Mask::Causal, zeroes_closed_rows: false };
+    for width in [24, 80] {
+        let x = program.zeros(&[2, 70, width]);
+        let y = formula.of(&[x, x, x]);
+        program.output(crate::autodiff::backward(y, y, &[x])[0].unwrap().matmul(x.transposed()));
+    }
+    let optimized = Graph::new();
+    let program = crate::passes::optimize(&program, &optimized, &|_| true).unwrap();
+    let target = Target { bindings: 8, fuse: true, half: true, bands: None, has_attention: &|_| true };
+    let plan = Plan::new(&program, target).unwrap();
+    for matrices in [nvidia, amd, apple] {
+        let (cooperative, only_shape) = (Some(matrices), cooperative_shapes(matrices).last());
+        let profile = Profile { weights: Format::F16, cooperative, only_shape, ..hardware_shapes().profile };
+        let dispatches = Lowered::new(&plan, &profile).unwrap().kernels.concat();
+        let cooperating: Vec<_> = dispatches.iter().filter(|one| one.source.contains("coopMultiplyAdd")).collect();
+        assert_eq!(cooperating.len(), 2 * (3 + 1));
+        cooperating.iter().for_each(|dispatch| translate(&dispatch.source));
+    }
 }
 
 #[test]
@@ -171,9 +208,9 @@ fn the_tuner_waits_for_a_long_job_and_survives_a_damaged_cache() {
     let ((plan, start), mut gpu, folder) = (convolution(), hardware_shapes(), tempfile::tempdir().unwrap());
     let cache = folder.path().join("tuning.json");
     std::fs::write(&cache, "{ damaged").unwrap();
-    gpu.profile.tuning_cache = Some(cache);
+    gpu.profile.cache = Some(folder.path().into());
     let mut executor = Executor::new(&plan, &gpu, |_| Ok(())).unwrap();
-    assert!(take_notice().unwrap().contains("tuning.json"));
+    assert!(notices::take().iter().any(|notice| notice.contains("tuning.json")));
     executor.write(plan.ports[&Port::Input(0)].0, start.data()).unwrap();
     let step = |executor: &mut Executor, worked| {
         executor.tuner.worked.add(Duration::from_secs(worked));

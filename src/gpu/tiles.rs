@@ -8,8 +8,8 @@ use crate::plan::product::Product;
 /// The most depth that a shape stages at once. Spans and packed weights are multiples of it.
 pub(super) const PACKING: usize = 32;
 
-/// Invocations that keep a large GPU busy.
-const BUSY: usize = 1 << 15;
+/// Invocations that keep one of a GPU's units busy.
+const BUSY: usize = 410;
 
 /// Invocations that a software adapter runs as one vector.
 const LANES: usize = 8;
@@ -74,40 +74,42 @@ pub(super) struct Choice {
 }
 
 /// What the rest of a kernel allows its product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Freedom {
     pub may_split: bool,
     pub may_cooperate: bool,
 }
 
 pub(super) fn choose(product: &Product, profile: &Profile, freedom: Freedom) -> Choice {
+    let all = choices(product, profile, freedom);
+    all.iter().fold(all[0], |best, &choice| if choice.seconds < best.seconds { choice } else { best })
+}
+
+/// Every way in which the product may run. There is at least one, and among equals the first is the default.
+pub(super) fn choices(product: &Product, profile: &Profile, freedom: Freedom) -> Vec<Choice> {
     let span = |splits: usize| {
         let splits = if freedom.may_split { splits.max(product.depth.div_ceil(LONGEST_SUM)).max(1) } else { 1 };
         product.depth.div_ceil(splits).max(1).next_multiple_of(PACKING)
     };
     if product.rows <= 2 || profile.software {
         let shape = if product.rows <= 2 { vector(product, profile) } else { uniform(product, profile) };
-        return Choice { shape, span: span(splits_to_fill(shape, product, profile)), seconds: 0.0 };
+        let usual = splits_to_fill(shape, product, profile);
+        let spans = [usual, 1, usual / 2, 2 * usual.max(1)].map(span);
+        return spans.map(|span| Choice { shape, span, seconds: 0.0 }).into();
     }
     let cooperative = profile.cooperative.filter(|_| freedom.may_cooperate).into_iter().flat_map(cooperative_shapes);
     let results = product.batch * product.rows * product.columns;
     let most_splits = (MOST_PARTIAL_SUMS.min(profile.binding_bytes / 16) / results).clamp(1, 256);
-    let mut best = Choice { shape: TILED[0], span: span(1), seconds: f64::INFINITY };
     let shapes: Vec<_> = TILED.into_iter().chain(cooperative).collect();
     #[cfg(test)]
     let shapes = profile
         .only_shape
         .filter(|shape| TILED.contains(shape) || freedom.may_cooperate)
         .map_or(shapes, |shape| vec![shape]);
-    for shape in shapes {
-        for span in (1..=most_splits.min(product.depth.div_ceil(PACKING))).chain([1]).map(span) {
-            let seconds = estimate::product(product, shape, span, profile);
-            if seconds < best.seconds {
-                best = Choice { shape, span, seconds };
-            }
-        }
-    }
-    best
+    let mut spans: Vec<usize> = (1..=most_splits.min(product.depth.div_ceil(PACKING)).max(1)).map(span).collect();
+    spans.dedup();
+    let priced = |shape, span| Choice { shape, span, seconds: estimate::product(product, shape, span, profile) };
+    shapes.into_iter().flat_map(|shape| spans.iter().map(move |&span| priced(shape, span))).collect()
 }
 
 fn vector(product: &Product, profile: &Profile) -> Shape {
@@ -139,7 +141,8 @@ pub(super) fn cooperative_shapes(matrices: Cooperative) -> impl Iterator<Item = 
 /// Splits are added until the device is busy, while each keeps a fair depth.
 fn splits_to_fill(shape: Shape, product: &Product, profile: &Profile) -> usize {
     let lanes = if let Shape::Vector { lanes, .. } = shape { lanes } else { 1 };
-    let (busy, least) = if profile.software { (4 * LANES, 2048) } else { (BUSY, 256.max(64 * lanes)) };
+    let (busy, least) =
+        if profile.software { (4 * LANES, 2048) } else { (BUSY * estimate::units(profile), 256.max(64 * lanes)) };
     (busy / (shape.tiles(product) * shape.threads())).min(product.depth / least)
 }
 
@@ -191,11 +194,7 @@ impl Shape {
                 shader.number("SLAB", slab).number("SLICES", slices)
             }
             Shape::Uniform { own, broadcasts } => shader.number("OWN_ROWS", own[0]).set("broadcasts", broadcasts),
-            Shape::Cooperative { matrices, .. } => {
-                shader.set("cooperative", true).set("may_have_more_subgroups", matrices.subgroup_varies);
-                shader.number("ELEMENT", if matrices.loads_vectors { 4 } else { 1 });
-                shader.number("SIDE", matrices.side).number("SLAB", self.slab())
-            }
+            Shape::Cooperative { matrices, .. } => shader.cooperates(matrices).number("SLAB", self.slab()),
             Shape::Vector { lanes, skips_zeros, .. } => shader.number("LANES", lanes).set("skips_zeros", skips_zeros),
         }
         .launch(self.tiles(product) * splits, self.threads());

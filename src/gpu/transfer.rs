@@ -1,5 +1,6 @@
 //! Buffers, and moving data to and from them.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_intrusive::channel::shared::oneshot_channel;
@@ -23,6 +24,7 @@ pub(crate) struct Counters {
     pub passes: AtomicUsize,
     pub readbacks: AtomicUsize,
     pub buffers: AtomicUsize,
+    pub pipelines: AtomicUsize,
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
@@ -107,6 +109,24 @@ impl Gpu {
             all.extend(pollster::block_on(pending)?);
         }
         Ok(all)
+    }
+
+    /// These words of each buffer, one piece after the other, in one round trip.
+    pub(super) fn read_pieces(&self, pieces: &[(&wgpu::Buffer, Range<usize>)]) -> Result<Vec<u32>> {
+        let len = pieces.iter().map(|(_, words)| words.len()).sum();
+        let gathered = self.guarded(|| {
+            let gathered = self.storage("pieces", 4 * len);
+            let mut encoder = self.encoder();
+            let mut done = 0;
+            for (buffer, words) in pieces {
+                let bytes = 4 * words.len() as u64;
+                encoder.copy_buffer_to_buffer(buffer, 4 * words.start as u64, &gathered, done, bytes);
+                done += bytes;
+            }
+            self.queue.submit([encoder.finish()]);
+            Ok(gathered)
+        })?;
+        self.read(&gathered, len)
     }
 
     /// [`read`](Self::read) without blocking. It gives what the buffer holds now, whenever it is awaited.

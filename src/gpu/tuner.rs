@@ -6,26 +6,17 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::Gpu;
-use super::pipeline::{Launch, Pipelines};
+use super::pipeline::Launch;
 use super::shader::Dispatch;
 use crate::error::{ErrorKind, Result};
 
 /// The tuner starts when a job has run this long, and then takes at most a tenth of its time.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-static NOTICE: Mutex<Option<String>> = Mutex::new(None);
-
-/// What went wrong with the cache, if anything did since the last call. It never stops a job.
-#[cfg(any(test, feature = "cli"))]
-pub(crate) fn take_notice() -> Option<String> {
-    NOTICE.lock().unwrap_or_else(PoisonError::into_inner).take()
-}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Cache {
@@ -78,7 +69,7 @@ pub(super) struct Tuner {
 
 impl Tuner {
     pub fn new(gpu: &Gpu) -> Self {
-        let (path, pending) = (gpu.profile.tuning_cache.clone(), Vec::new());
+        let (path, pending) = (gpu.profile.cache.as_ref().map(|cache| cache.join("tuning.json")), Vec::new());
         let mut tuner = Self {
             path,
             cache: Cache::default(),
@@ -115,13 +106,13 @@ impl Tuner {
     }
 
     /// Tunes the heaviest launch that is left, and gives its place and its replacement.
-    pub fn tune_next(&mut self, gpu: &Gpu, pipelines: &mut Pipelines) -> Result<Option<([usize; 2], Launch)>> {
+    pub fn tune_next(&mut self, gpu: &Gpu) -> Result<Option<([usize; 2], Launch)>> {
         self.pending.sort_by(|a, b| a.work.total_cmp(&b.work));
         let (Some(Candidate { mut dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else {
             return Ok(None);
         };
         if !self.cache.choices.contains_key(&self.key(&dispatch)) {
-            match fastest(gpu, pipelines, &dispatch, &buffers) {
+            match fastest(gpu, &dispatch, &buffers) {
                 Ok(choice) => {
                     self.cache.choices.insert(self.key(&dispatch), choice);
                     self.save().unwrap_or_else(|cause| self.complain("written", cause));
@@ -133,7 +124,7 @@ impl Tuner {
         }
         self.recall(&mut dispatch)?;
         self.spent += start.elapsed();
-        Ok(Some((place, gpu.guarded(|| pipelines.launch(gpu, &dispatch, &buffers))?)))
+        Ok(Some((place, gpu.launch(&dispatch, &buffers)?)))
     }
 
     fn key(&self, dispatch: &Dispatch) -> String {
@@ -153,17 +144,17 @@ impl Tuner {
         let path = self.path.clone().unwrap_or_default();
         let notice =
             format!("the tuning cache {} cannot be {verb} ({cause}); results are not affected", path.display());
-        *NOTICE.lock().unwrap_or_else(PoisonError::into_inner) = Some(notice);
+        super::notices::post(notice);
     }
 }
 
 /// 0 if the default is the fastest, else the variant's number.
-fn fastest(gpu: &Gpu, pipelines: &mut Pipelines, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<usize> {
-    let (mut least, expected) = trial(gpu, pipelines, dispatch, buffers)?;
+fn fastest(gpu: &Gpu, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<usize> {
+    let (mut least, expected) = trial(gpu, dispatch, buffers)?;
     let mut choice = 0;
     for (index, variant) in dispatch.variants.iter().enumerate() {
         // A variant that fails, or that gives other bits, is simply not chosen.
-        if let Ok((seconds, results)) = variant.build().and_then(|variant| trial(gpu, pipelines, &variant, buffers))
+        if let Ok((seconds, results)) = variant.build().and_then(|variant| trial(gpu, &variant, buffers))
             && results == expected
             && seconds < 0.97 * least
         {
@@ -175,12 +166,7 @@ fn fastest(gpu: &Gpu, pipelines: &mut Pipelines, dispatch: &Dispatch, buffers: &
 }
 
 /// Times a dispatch on stand-ins for the buffers that it writes, and gives a hash of what it wrote to each.
-fn trial(
-    gpu: &Gpu,
-    pipelines: &mut Pipelines,
-    dispatch: &Dispatch,
-    buffers: &[wgpu::Buffer],
-) -> Result<(f64, Vec<u64>)> {
+fn trial(gpu: &Gpu, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<(f64, Vec<u64>)> {
     let written: Vec<usize> = (0..buffers.len()).filter(|&binding| dispatch.bindings[binding].1).collect();
     let needed = written.iter().map(|&binding| buffers[binding].size()).sum();
     if gpu.allowance(needed) < needed {
@@ -190,7 +176,7 @@ fn trial(
     for &binding in &written {
         buffers[binding] = gpu.guarded(|| Ok(gpu.storage("trial", buffers[binding].size() as usize)))?;
     }
-    let launch = [gpu.guarded(|| pipelines.launch(gpu, dispatch, &buffers))?];
+    let launch = [gpu.launch(dispatch, &buffers)?];
     gpu.time(&launch)?;
     let hash = |&binding: &usize| {
         let bytes = gpu.read(&buffers[binding], buffers[binding].size() as usize)?;

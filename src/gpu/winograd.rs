@@ -29,39 +29,45 @@ pub(super) struct Workgroup {
 pub(super) const FUSED: Workgroup = Workgroup { tiles: 32, filters: 32, channels: 8, threads: 256, bytes: 32 << 10 };
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Method {
+pub(super) enum Form {
     /// Each transform is a dispatch, with the product core between them.
     Staged(Winograd),
     Fused(Winograd),
 }
 
-/// The form of the method, if one beats the `direct` product.
-pub(super) fn choose(product: &Product, direct: Choice, profile: &Profile) -> Option<Method> {
+/// The forms of the method that can compute `product` on this device.
+pub(super) fn forms(product: &Product, profile: &Profile) -> Vec<Form> {
     let channels = product.depth / 9;
     let fits = |shape: &Winograd| {
         let weights = 4 * shape.points() * packed_depth(channels) * product.columns.next_multiple_of(64);
         weights <= profile.binding_bytes && channels <= LONGEST_SUM && shape.tiles >= 12
     };
-    let shapes = [4, 2].into_iter().filter_map(|side| Winograd::new(product, side)).filter(fits);
-    if profile.software {
-        let multiplications = |shape: &Winograd| shape.points() * shape.tiles;
-        let pays = |shape: &Winograd| 3 * multiplications(shape) < 2 * 9 * product.rows;
-        let best = shapes.min_by_key(multiplications);
-        return best.filter(|shape| channels.min(product.columns) >= 64 && pays(shape)).map(Method::Staged);
-    }
-    let can_fuse = profile.workgroup_bytes >= FUSED.bytes
+    let can_fuse = !profile.software
+        && profile.workgroup_bytes >= FUSED.bytes
         && channels.is_multiple_of(FUSED.channels)
         && product.columns.is_multiple_of(4);
-    let fused = Winograd::new(product, 2).filter(|shape| can_fuse && fits(shape)).map(Method::Fused);
-    let seconds = |method: &Method| match method {
-        Method::Staged(shape) => {
+    let staged = [4, 2].into_iter().filter_map(|side| Winograd::new(product, side)).filter(fits);
+    let fused = Winograd::new(product, 2).filter(|shape| can_fuse && fits(shape));
+    staged.map(Form::Staged).chain(fused.map(Form::Fused)).collect()
+}
+
+/// The form of the method, if one beats the `direct` product.
+pub(super) fn choose(product: &Product, direct: Choice, profile: &Profile) -> Option<Form> {
+    let forms = forms(product, profile).into_iter();
+    if profile.software {
+        let multiplications = |&(Form::Staged(shape) | Form::Fused(shape)): &Form| shape.points() * shape.tiles;
+        let pays = |form: &Form| 3 * multiplications(form) < 2 * 9 * product.rows;
+        let is_wide = (product.depth / 9).min(product.columns) >= 64;
+        return forms.min_by_key(multiplications).filter(|form| is_wide && pays(form));
+    }
+    let seconds = |form: &Form| match form {
+        Form::Staged(shape) => {
             let products = tiles::choose(&stage(product, shape, shape.tiles), profile, STAGE).seconds;
             products + estimate::transforms(shape, product.columns, profile)
         }
-        Method::Fused(shape) => estimate::fused_winograd(shape, product.columns, profile),
+        Form::Fused(shape) => estimate::fused_winograd(shape, product.columns, profile),
     };
-    let best = shapes.map(Method::Staged).chain(fused).min_by(|a, b| seconds(a).total_cmp(&seconds(b)));
-    best.filter(|method| seconds(method) < direct.seconds)
+    forms.min_by(|a, b| seconds(a).total_cmp(&seconds(b))).filter(|form| seconds(form) < direct.seconds)
 }
 
 /// The products between the transforms, one for each point, of this many tiles.
@@ -78,10 +84,10 @@ fn stage(product: &Product, shape: &Winograd, tiles: usize) -> Product {
 }
 
 impl Lowered<'_> {
-    pub fn winograd(&mut self, product: &Product, method: Method, epilogue: &Expression) -> Result<Vec<Dispatch>> {
-        match method {
-            Method::Staged(shape) => self.staged_winograd(product, shape, epilogue),
-            Method::Fused(shape) => Ok(vec![self.fused_winograd(product, shape, epilogue)?]),
+    pub fn winograd(&mut self, product: &Product, form: Form, epilogue: &Expression) -> Result<Vec<Dispatch>> {
+        match form {
+            Form::Staged(shape) => self.staged_winograd(product, shape, epilogue),
+            Form::Fused(shape) => Ok(vec![self.fused_winograd(product, shape, epilogue)?]),
         }
     }
 

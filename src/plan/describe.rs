@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{Core, Edge, Kernel, Plan, Step};
+use super::{Core, Edge, Kernel, Plan, Step, Storage};
 use crate::graph::{AttentionSizes, Mask};
 
 impl Kernel {
@@ -21,18 +21,16 @@ impl Kernel {
             Core::ScatterAdd { sizes, .. } => len / sizes.rows as u64 * sizes.picks as u64,
             Core::Argsort { .. } => len * u64::from(self.shape[self.shape.len() - 1].ilog2()),
             Core::Pool { window, .. } => len * window.taps() as u64,
-            Core::Chain(chain) => chain.stages.iter().map(Self::flops).sum(),
+            Core::Band(band) => band.total(Self::flops),
             _ => 0,
         };
         core + len * self.epilogue.steps.iter().filter(|step| matches!(step, Step::Apply(..))).count() as u64
     }
 
     /// Bytes moved if every tensor and weight is touched once.
-    pub fn bytes(&self, plan: &Plan) -> u64 {
-        if let Core::Chain(chain) = &self.core {
-            return chain.stages.iter().map(|stage| stage.bytes(plan)).sum();
-        }
-        match self.core {
+    pub fn bytes(&self, tensors: &[Storage]) -> u64 {
+        match &self.core {
+            Core::Band(band) => return band.total(|stage| stage.bytes(tensors)),
             Core::Edge { .. } => return 0,
             // These touch as much as they make, however large the table or the stack.
             Core::Gather { .. } | Core::Stack { .. } => {
@@ -42,13 +40,13 @@ impl Kernel {
         }
         let logs = self.partly_written();
         let slots = BTreeSet::from_iter(self.reads()).into_iter().chain(self.writes());
-        let tensors: usize = slots.filter(|slot| !logs.contains(slot)).map(|slot| plan.tensors[slot].bytes()).sum();
+        let stored: usize = slots.filter(|slot| !logs.contains(slot)).map(|slot| tensors[slot].bytes_in_a_step()).sum();
         let weights = match &self.core {
             Core::Dense(_, weights) => weights.view.len(),
             Core::Conv(conv) => conv.weights.view.len(),
             _ => 0,
         };
-        (tensors + 4 * weights) as u64
+        (stored + 4 * weights) as u64
     }
 }
 
@@ -82,7 +80,7 @@ impl fmt::Display for Kernel {
             Core::ScatterAdd { sizes, .. } => format!("scatter-add/{}", sizes.picks),
             Core::Argsort { .. } => "argsort".into(),
             Core::Warp { backward, .. } => if *backward { "warp backward" } else { "warp" }.into(),
-            Core::Chain(chain) => format!("chain of {}", chain.stages.len()),
+            Core::Band(band) => format!("band of {}", band.stages.len()),
             Core::Edge { edge: Edge::Begin(count), .. } => return write!(f, "loop of {count}"),
             Core::Edge { edge: Edge::End, .. } => return write!(f, "end of loop"),
             Core::Stack { .. } => "stack".into(),
@@ -103,6 +101,11 @@ impl fmt::Display for Plan {
         for (number, kernel) in self.kernels().enumerate() {
             let phase = if number < self.setup.len() { "setup" } else { "step" };
             writeln!(f, "{number:04} {phase}: {kernel}: {:?} -> {:?}", kernel.reads(), kernel.writes())?;
+            if let Core::Band(band) = &kernel.core {
+                for stage in &band.stages {
+                    writeln!(f, "         {stage}: {:?} -> {:?}", stage.reads(), stage.writes())?;
+                }
+            }
         }
         Ok(())
     }

@@ -34,9 +34,7 @@ pub(super) fn emit(
         if last_use.get(&state).is_none_or(|&last| last <= 2 * rank) {
             emitter.slots.insert(next, emitter.slots[&state]);
         } else {
-            let len = items.list[next].len();
-            let epilogue = load(emitter.slot(next), len, Some(emitter.slot(state)));
-            copies.push(Kernel { core: Core::Map, shape: vec![len], epilogue });
+            copies.push(Kernel::copy(emitter.slot(next), emitter.slot(state), items.list[next].len()));
         }
     }
     for (number, (item, shape)) in items.outputs.iter().enumerate() {
@@ -64,7 +62,7 @@ pub(super) fn emit(
     }
     step.extend(copies);
     step.retain(|kernel| kernel.len() > 0);
-    Ok(Plan { buffers: Vec::new(), tensors: emitter.tensors, ports, setup, step })
+    Ok(Plan { buffers: Vec::new(), tensors: emitter.tensors, ports, setup, step, steps_at_once: 1 })
 }
 
 /// When each item is last read: twice the kernel's rank, plus one if that kernel reads more than the element at hand.
@@ -239,7 +237,7 @@ impl<'a> Emitter<'a> {
 
 impl Expression {
     /// The index of `step`, which is added unless it is there already.
-    fn push(&mut self, step: Step) -> usize {
+    pub(super) fn push(&mut self, step: Step) -> usize {
         let same = |known: &Step| match (known, &step) {
             (Step::Scalar(a), Step::Scalar(b)) => a.to_bits() == b.to_bits(),
             (a, b) => a == b,

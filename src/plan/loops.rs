@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::emit::{emit, load};
+use super::emit::emit;
 use super::fuse::Groups;
 use super::items::Items;
 use super::{Core, Edge, Expression, Format, Kernel, Plan, Slot, Step, Storage, Target};
@@ -42,8 +42,7 @@ pub(super) fn kernels(
     };
     let mut kernels = setup;
     for &index in &carried {
-        let len = inputs[index].len();
-        kernels.push(map(len, load(operands[index], len, Some(slot(inputs[index])))));
+        kernels.push(Kernel::copy(operands[index], slot(inputs[index]), inputs[index].len()));
     }
     let before_first = if body.reversed { body.count as f32 } else { -1.0 };
     let stores = vec![(slot(counter), 0)];

@@ -4,8 +4,8 @@
 //! which takes that number through element-wise functions and stores what later kernels need.
 
 pub(crate) mod attention;
+pub(crate) mod band;
 mod buffers;
-mod chain;
 mod describe;
 mod emit;
 mod fuse;
@@ -15,7 +15,9 @@ mod loops;
 #[cfg(test)]
 mod poison;
 pub(crate) mod product;
+mod rows;
 mod schedule;
+pub(crate) mod spot;
 mod walks;
 pub(crate) mod winograd;
 
@@ -23,7 +25,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use attention::AttentionCore;
-pub(crate) use chain::Chain;
+pub(crate) use band::Band;
 pub(crate) use schedule::{Edge, Schedule};
 
 use crate::error::Result;
@@ -41,8 +43,8 @@ pub(crate) struct Target<'a> {
     pub fuse: bool,
     /// Whether activations are stored in half precision.
     pub half: bool,
-    /// Whether narrow kernels are joined into chains.
-    pub chains: bool,
+    /// What bands cost, if the plan is to have any.
+    pub bands: Option<&'a dyn band::Costs>,
     /// Whether there is a core for attention of these sizes.
     pub has_attention: &'a dyn Fn(AttentionSizes) -> bool,
 }
@@ -55,6 +57,8 @@ pub(crate) struct Plan {
     /// Kernels that depend on no state. They run after the host has written an input that they read.
     pub setup: Vec<Kernel>,
     pub step: Vec<Kernel>,
+    /// The most steps that one pass through `step` can take. It is more than 1 if that consists of bands that repeat.
+    pub steps_at_once: usize,
 }
 
 impl Plan {
@@ -65,11 +69,25 @@ impl Plan {
         if target.half {
             halves::choose(&mut plan);
         }
-        if target.chains {
-            chain::join(&mut plan, target.bindings);
+        if let Some(costs) = target.bands {
+            band::join(&mut plan, costs);
         }
         buffers::assign(&mut plan);
         Ok(plan)
+    }
+
+    /// A plan whose step is this kernel alone.
+    pub fn only(&self, kernel: &Kernel) -> Self {
+        let read = kernel.reads();
+        let mut tensors = self.tensors.clone();
+        for (slot, tensor) in tensors.iter_mut().enumerate() {
+            tensor.buffer = 0;
+            tensor.contents.take_if(|_| !read.contains(&slot));
+        }
+        let (buffers, ports, setup) = Default::default();
+        let mut plan = Self { buffers, tensors, ports, setup, step: vec![kernel.clone()], steps_at_once: 1 };
+        buffers::assign(&mut plan);
+        plan
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
@@ -103,8 +121,10 @@ pub(crate) enum Format {
     F16,
     /// One bit an element, lowest bit first: ReLU's mask. Only expressions touch it, and only in order.
     Bit,
-    /// In no buffer: each invocation of a chain keeps its own row of this many elements.
-    Private(usize),
+    /// In no buffer, because only one band touches it.
+    Local,
+    /// Singles, with a copy of the tensor for each of this many steps. One band that repeats hands it to the next.
+    History(usize),
 }
 
 impl Storage {
@@ -114,9 +134,14 @@ impl Storage {
             Format::F32 => 32,
             Format::F16 => 16,
             Format::Bit => 1,
-            Format::Private(_) => 0,
+            Format::Local => 0,
+            Format::History(steps) => 32 * steps,
         };
         (self.len * bits).div_ceil(128).max(1) * 16
+    }
+
+    pub fn bytes_in_a_step(&self) -> usize {
+        if let Format::History(_) = self.format { 4 * self.len } else { self.bytes() }
     }
 }
 
@@ -124,14 +149,6 @@ impl Storage {
 pub(crate) struct Access {
     pub slot: Slot,
     pub view: View,
-}
-
-impl Access {
-    /// Whether, with the view and its tensor of `len` elements both taken as this many rows, each row reads its own.
-    pub fn stays_in_row(&self, rows: usize, len: usize) -> bool {
-        let matrix = self.view.len().is_multiple_of(rows).then(|| self.view.reshaped(&[rows, self.view.len() / rows]));
-        rows == 1 || matrix.flatten().is_some_and(|matrix| matrix.strides[0] * rows as isize == len as isize)
-    }
 }
 
 /// A constant that a back end packs once, in the order in which its kernel reads it.
@@ -218,8 +235,8 @@ pub(crate) enum Core {
         size: [usize; 2],
         backward: bool,
     },
-    /// Only a GPU has chains. The stages have the expressions.
-    Chain(Chain),
+    /// Only a GPU's plan has bands. The stages have the expressions.
+    Band(Box<Band>),
     /// No work, but the beginning or the end of a loop's body. The end names the tensors that the loop carries.
     Edge {
         edge: Edge,
@@ -284,6 +301,11 @@ impl Expression {
 }
 
 impl Kernel {
+    /// A kernel that copies a whole tensor of `len` elements.
+    fn copy(from: Slot, to: Slot, len: usize) -> Self {
+        Self { core: Core::Map, shape: vec![len], epilogue: emit::load(from, len, Some(to)) }
+    }
+
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -294,8 +316,13 @@ impl Kernel {
 
     /// The tensors that it writes only a part of.
     pub fn partly_written(&self) -> Vec<Slot> {
-        let stack = if let Core::Stack { stack, .. } = self.core { Some(stack) } else { None };
-        self.epilogue.records.iter().map(|record| record.0).chain(stack).collect()
+        let by_core = match &self.core {
+            Core::Stack { stack, .. } => vec![*stack],
+            Core::Reduce { prologue, .. } => prologue.records.iter().map(|record| record.0).collect(),
+            Core::Band(band) => band.stages.iter().flat_map(Self::partly_written).collect(),
+            _ => Vec::new(),
+        };
+        self.epilogue.records.iter().map(|record| record.0).chain(by_core).collect()
     }
 
     pub fn reads(&self) -> Vec<Slot> {
@@ -317,7 +344,7 @@ impl Kernel {
             Core::Reduce { prologue, .. } => prologue.loads().map(|access| access.slot).collect(),
             Core::Row { operands, .. } => operands.clone(),
             Core::Concat { parts, .. } => parts.iter().map(|part| part.slot).collect(),
-            Core::Chain(chain) => chain.outside(Self::reads),
+            Core::Band(band) => band.reads(),
             Core::Edge { carried, .. } => carried.clone(),
             Core::Stack { row, counter, .. } => vec![*row, *counter],
         };
@@ -329,7 +356,7 @@ impl Kernel {
         let side: Vec<Slot> = match &self.core {
             Core::Pool { index: side, .. } | Core::Row { loss: side, .. } => side.iter().copied().collect(),
             Core::Reduce { prologue, .. } => prologue.writes().collect(),
-            Core::Chain(chain) => chain.outside(Self::writes),
+            Core::Band(band) => band.writes(),
             Core::Stack { stack, .. } => vec![*stack],
             _ => Vec::new(),
         };

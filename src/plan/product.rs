@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, Conv, Core, Kernel, Slot};
+use super::{Access, Conv, Core, Kernel, Slot, Weights};
 use crate::graph::View;
 use crate::host::Pool;
 
@@ -116,6 +116,29 @@ impl Matrices {
             };
             start
         })
+    }
+}
+
+impl Kernel {
+    /// The operands, if the kernel is one matrix times frozen weights `[depth, columns]`, as a 1×1 convolution is too.
+    pub fn as_dense(&self) -> Option<(Access, Weights)> {
+        let [product] = <[Product; 1]>::try_from(Product::of(self)).ok()?;
+        let (Left::Matrices(_), Source::Frozen(data), 1) = (&product.left, &product.source, product.batch) else {
+            return None;
+        };
+        if product.rows * product.columns != self.len() || product.right.rows.0.len() > 1 {
+            return None;
+        }
+        let input = match &self.core {
+            Core::Dense(input, _) => input.clone(),
+            _ => Access { slot: product.input, view: View::whole(&[product.rows, product.depth]) },
+        };
+        let view = View {
+            offset: product.right.offset,
+            shape: vec![product.depth, product.columns],
+            strides: vec![product.right.rows.at(1), product.right.column_stride],
+        };
+        Some((input, Weights { data: data.clone(), view }))
     }
 }
 

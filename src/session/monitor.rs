@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::engine::Device;
 use crate::objective::Remark;
 
 /// How long a job works between two reports: short enough for a progress bar and for Ctrl-C.
@@ -84,6 +85,9 @@ impl<'a> Monitor<'a> {
 
     /// Reports `units` more of the work as done. Ask [`interrupted`](Self::interrupted) afterwards.
     pub(crate) fn advance(&mut self, units: usize, loss: Option<f32>) {
+        if let Some(callback) = &mut self.on_notice {
+            Device::take_notices().iter().for_each(|notice| callback(notice));
+        }
         self.progress = Progress { done: self.progress.done.saturating_add(units), loss, ..self.progress };
         if let Some(callback) = &mut self.on_progress {
             self.interrupted |= callback(self.progress).is_break();

@@ -168,6 +168,21 @@ fn half_precision() {
     case_on(&[("halves".into(), half)], 5e-3, "a layer", &[&[2, 40, 16]], |x| layer(x[0]));
 }
 
+/// They run only on an adapter that has cooperative matrices. `gpu::tests` translates them on any.
+#[test]
+fn half_precision_on_cooperative_matrices() {
+    let mut forms = Vec::new();
+    gpu(|profile| forms.extend(crate::gpu::each_cooperative_form(profile)));
+    let device = |form| gpu(|profile| (profile.software, profile.cooperative) = (false, Some(form)));
+    let in_halves = |form| Some((format!("{form:?}"), super::in_halves(device(form))?));
+    let devices: Vec<_> = forms.into_iter().filter_map(in_halves).collect();
+    // A software driver takes seconds to compile each of these kernels, so each form gets one case.
+    let (own, others) = devices.split_at(devices.len().min(1));
+    let causal = [&[1, 67, 72][..], &[1, 67, 72], &[1, 67, 40]];
+    case_on(own, 5e-3, "wide and causal", &causal, |x| formula(Mask::Causal).of(x));
+    case_on(others, 5e-3, "narrow heads", &[&[2, 70, 12], &[2, 37, 12], &[2, 37, 20]], plain);
+}
+
 /// The result and the gradient of `build`, for an input of this shape.
 fn program<'g>(graph: &'g Graph, shape: &[usize], build: impl Fn(Value<'g>) -> Value<'g>) -> Program<'g> {
     let mut program = Program::new(graph);

@@ -52,7 +52,7 @@ fn dense_layers() {
 }
 
 #[test]
-fn chains_of_narrow_kernels() {
+fn runs_of_narrow_kernels() {
     fn layer(x: Value, columns: usize) -> Value {
         bias(dense(x, columns) * 0.3).relu()
     }

@@ -11,7 +11,7 @@ use crate::passes::{batch, hoist};
 use crate::reference::evaluate;
 
 /// `h = tanh(x·W + h·R)` for each item x of `[steps, rows, 3]`: every h, and the last.
-fn recurrent<'g>(sequence: Value<'g>, first: Value<'g>, reversed: bool) -> [Value<'g>; 2] {
+pub(super) fn recurrent<'g>(sequence: Value<'g>, first: Value<'g>, reversed: bool) -> [Value<'g>; 2] {
     let width = first.dim(1);
     let mut steps = Loop::new(first.graph, sequence.dim(0), reversed);
     let h = steps.carry(first);

@@ -1,6 +1,7 @@
 //! Checks every back end against the oracle, and the oracle's gradients against finite differences.
 
 mod attention;
+mod bands;
 mod cpu;
 mod functions;
 mod growth;
@@ -14,12 +15,13 @@ mod shapes;
 mod state;
 #[cfg(feature = "cli")]
 mod steps;
+mod trust;
 
 use super::device::Processor;
 use super::{Device, Machine, Precision, compile};
 use crate::autodiff::backward;
 use crate::cpu::Vectors;
-use crate::gpu::{Gpu, Profile};
+use crate::gpu::{Gpu, Policy, Profile};
 use crate::graph::{Graph, Program, Value};
 use crate::reference::{self, evaluate};
 use crate::tensor::Tensor;
@@ -38,7 +40,7 @@ fn wide(tensor: &Tensor) -> Vec<f64> {
     tensor.data().iter().map(|&value| value.into()).collect()
 }
 
-/// The adapter, with its profile changed.
+/// The adapter, with its profile changed. It has no bands, which would take the place of most kernels in a small case.
 fn gpu(change: impl FnOnce(&mut Profile)) -> Device {
     changed_gpu(|gpu| change(&mut gpu.profile))
 }
@@ -46,9 +48,17 @@ fn gpu(change: impl FnOnce(&mut Profile)) -> Device {
 fn changed_gpu(change: impl FnOnce(&mut Gpu)) -> Device {
     // A device for each test, because a software driver compiles one shader at a time on each.
     let mut gpu = Gpu::open().unwrap();
-    gpu.profile.tuning_cache = None;
+    gpu.profile.cache = None;
+    gpu.profile.winners = Default::default();
+    gpu.profile.bands = false;
+    // Each case then also shows that the check raises no false alarm.
+    gpu.profile.check = Policy::Always;
     change(&mut gpu);
     Device::new(gpu.into())
+}
+
+fn banded_gpu() -> Device {
+    gpu(|profile| (profile.software, profile.bands) = (false, true))
 }
 
 /// The adapter, as a GPU that takes every liberty with its arithmetic.
@@ -89,6 +99,7 @@ fn devices() -> Vec<(String, Device)> {
     let gpus = [
         ("the GPU, in the shapes for software", gpu(|profile| profile.software = true)),
         ("the GPU, in the shapes for hardware", gpu(modest_hardware)),
+        ("the GPU, with bands", banded_gpu()),
     ];
     cpus().into_iter().chain(gpus.map(|(name, device)| (name.into(), device))).collect()
 }

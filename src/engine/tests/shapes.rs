@@ -34,6 +34,13 @@ fn half_precision_with_masks_matches_the_oracle() {
 }
 
 #[test]
+fn half_precision_products_of_two_activations_match_the_oracle() {
+    let devices = devices(Precision::F16);
+    let of_each_form: Vec<_> = devices.first().into_iter().chain(devices.last()).cloned().collect();
+    case_on(&of_each_form, 3e-3, "a batch", &[&[2, 70, 44], &[2, 44, 37]], |x| x[0].matmul(x[1]));
+}
+
+#[test]
 fn a_deep_product_is_split_also_in_phases() {
     let devices = [("hardware shapes".into(), gpu(|profile| profile.software = false))];
     case_on(&devices, 2e-5, "many filters", &[&[1, 5, 5, 4]], |x| conv(x[0].relu(), 2100, [3, 2, 1], 1));

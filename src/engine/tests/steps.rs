@@ -28,23 +28,51 @@ fn many_steps_take_two_passes_and_no_readback_or_allocation() {
 }
 
 #[test]
-fn a_small_classifier_takes_three_dispatches() {
-    for software in [true, false] {
-        let (graph, device) =
-            (Graph::new(), super::gpu(|profile| (profile.software, profile.bindings) = (software, 24)));
-        let program = Workload::named("mlp-1").unwrap().optimization().unwrap().program(&graph).unwrap();
+fn a_narrow_network_takes_many_steps_in_a_dispatch() {
+    for (name, software) in [("mlp-1", true), ("mlp-1", false), ("mlp-4096", false)] {
+        let device = super::gpu(|profile| (profile.software, profile.bands) = (software, true));
+        let graph = Graph::new();
+        let program = Workload::named(name).unwrap().optimization().unwrap().program(&graph).unwrap();
         let plan = crate::engine::compile::plan(&program, &device).unwrap().0;
-        assert!(Machine::cost(&program, &device).unwrap().kernels <= 3, "{plan}");
+        let dispatches = Machine::cost(&program, &device).unwrap().kernels;
+        // With eight bindings, a step's state does not fit one shader.
+        let is_small = std::env::var_os("BACKDRIVE_DEFAULT_LIMITS").is_some();
+        assert!(if is_small { dispatches <= 10 } else { dispatches <= 2 && plan.steps_at_once >= 8 }, "{plan}");
     }
 }
 
 #[test]
-fn only_a_tiny_step_is_taken_from_the_gpu() {
-    for (name, is_tiny) in [("mlp-1", true), ("mlp-4096", false), ("cnn-1", false)] {
+fn the_outputs_of_a_result_need_no_shaders_of_their_own() {
+    let model = crate::Model::load("assets/digits.onnx").unwrap();
+    let start = super::noise(&[3, 28, 28, 1], 1);
+    let job = model.minimize("cross_entropy(probabilities, 3)").input("image", start).steps(3);
+    let device = super::banded_gpu();
+    let Processor::Gpu(gpu) = &device.processor else { panic!("not a GPU") };
+    let result = job.run(&device).unwrap();
+    let in_a_step = Machine::describe(&job.program(&Graph::new()).unwrap(), &device).unwrap().len() - 1;
+    assert!(gpu.counters.pipelines.load(Relaxed) <= in_a_step + 1);
+
+    let image = result.inputs.get("image").unwrap().clone();
+    let expected = model.evaluate().input("image", image).run(&Device::cpu()).unwrap();
+    let [got, expected] =
+        [&result.outputs, &expected].map(|outputs| super::wide(outputs.get("probabilities").unwrap()));
+    assert!(super::distance(&got, &expected) < 1e-4);
+    let loss = expected.chunks(10).map(|sample| -sample[3].ln()).sum::<f64>() / 3.0;
+    assert!((f64::from(result.loss.unwrap()) / loss - 1.0).abs() < 1e-4);
+}
+
+#[test]
+fn a_job_that_would_end_sooner_on_the_cpu_is_taken_from_the_gpu() {
+    for (name, steps, reason) in [
+        ("mlp-1", 1_000_000, Some("a step is so small")),
+        ("resnet18-4", 1, Some("the job is so short")),
+        ("resnet18-4", 100_000, None),
+        ("mlp-4096", 1_000_000, None),
+    ] {
         let graph = Graph::new();
         let program = Workload::named(name).unwrap().optimization().unwrap().program(&graph).unwrap();
-        let device = super::gpu(|profile| profile.software = false).or_cpu_for(&program);
-        assert_eq!(device.kind() == crate::DeviceKind::Cpu, is_tiny, "{name}");
-        assert_eq!(device.why_no_gpu().is_some_and(|why| why.contains("so small")), is_tiny, "{name}");
+        let device = super::banded_gpu().or_cpu_for(&program, steps);
+        assert_eq!(device.kind() == crate::DeviceKind::Cpu, reason.is_some(), "{name}, {steps} steps");
+        assert!(reason.is_none_or(|reason| device.why_no_gpu().unwrap().contains(reason)), "{name}, {steps} steps");
     }
 }

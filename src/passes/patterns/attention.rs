@@ -46,10 +46,11 @@ fn regrouped(x: Value) -> Value {
 /// The p of `Where(IsNaN(p), 0, p)`, with which PyTorch's exporters mend the rows that a mask closes wholly.
 fn without_nan(value: Value) -> Option<Value> {
     let [is_nan, zero, p] = operands_of(Func::Select, value)?;
-    let [is_not_finite, is_infinite] = operands_of(Func::Sub, is_nan)?;
+    let [is_not_finite, is_within_range] = operands_of(Func::Mul, is_nan)?;
+    let [one, is_infinite] = operands_of(Func::Sub, is_within_range)?;
     let [largest, size] = operands_of(Func::Less, is_infinite)?;
     let tests_p = operands_of(Func::NonFinite, is_not_finite)? == [p] && operands_of(Func::Abs, size)? == [p];
-    (tests_p && number(zero)? == 0.0 && number(largest)? >= 1.0).then_some(p)
+    (tests_p && number(zero)? == 0.0 && number(one)? == 1.0 && number(largest)? >= 1.0).then_some(p)
 }
 
 /// `value · outer` as scores.

@@ -1,6 +1,7 @@
 //! The settings of an optimisation, and a whole run of it: in batches if need be, with progress and a checkpoint.
 
 mod constraints;
+mod glimpse;
 mod outcome;
 mod run;
 mod saved;
@@ -8,11 +9,12 @@ mod standstill;
 mod step;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Instant;
 
 use constraints::Constraints;
 pub use constraints::Side;
+use glimpse::Glimpse;
 use outcome::Batch;
 pub use outcome::Optimized;
 pub use run::Run;
@@ -21,11 +23,11 @@ use step::{Grouping, Settings};
 
 use super::Monitor;
 use super::job::{Job, Lowered, input_methods};
-use crate::engine::Device;
-use crate::error::{Result, ensure};
+use crate::engine::{Device, Tuned};
+use crate::error::{ErrorKind, Result, ensure};
 use crate::graph::Graph;
 use crate::model::Model;
-use crate::search::{Optimizer, Status};
+use crate::search::{Fate, Optimizer, Status};
 
 impl Model {
     /// Starts a job that changes the inputs so as to lower `goal`, an expression over the model's tensors and given
@@ -145,7 +147,29 @@ impl Optimization {
     pub fn compile(&self, device: &Device) -> Result<Run> {
         let graph = Graph::new();
         let (job, grouping) = self.lower(&graph, device)?;
-        Run::new(&job, &self.settings, grouping, device)
+        Run::new(&job, &self.settings, grouping, &[], device)
+    }
+
+    /// Times the ways to compute each of the job's products on a hardware GPU, and keeps the fastest: splits, Winograd's
+    /// forms, and tensor cores or not. Later jobs with products of the same sizes use them, in any process. They sum in
+    /// another order, so the last bits of a result may change with each tuning, and only then.
+    pub fn tune(&self, device: &Device) -> Result<Vec<Tuned>> {
+        self.tune_with(device, &mut Monitor::new())
+    }
+
+    /// [`tune`](Self::tune), with progress in products. If it is stopped, it keeps what it has found so far.
+    pub fn tune_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Vec<Tuned>> {
+        let device = &self.job.device(device, monitor);
+        let graph = Graph::new();
+        let (job, grouping) = self.lower(&graph, device)?;
+        device.tune(&self.settings.step(&job, grouping).0.program, |done, total| {
+            if done == 0 {
+                monitor.begin(total)
+            } else {
+                monitor.advance(1, None)
+            }
+            if monitor.interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })
     }
 
     /// Takes all the steps. If the job is too large for the device's memory, it runs in smaller batches.
@@ -161,11 +185,20 @@ impl Optimization {
         let (whole, grouping) = self.lower(&graph, device)?;
         whole.inputs.remark(monitor);
         let mut checkpoint = self.open_checkpoint(&whole, device, monitor)?;
+        let glimpse = Glimpse::of(&whole, grouping, device);
+        let shown = glimpse.as_ref().map_or(&[][..], Glimpse::shown);
         let (division, mut compiled) = match self.saved_division(&whole, grouping, &checkpoint, monitor) {
             Err(error) => return Err(checkpoint.refusal(error)),
             Ok(Some(division)) => (division, None),
             Ok(None) => {
-                let compiled = Run::new(&whole, &self.settings, grouping, device);
+                let compiled = Run::new(&whole, &self.settings, grouping, shown, device);
+                // Memory that is short goes to the job itself.
+                let compiled = compiled.or_else(|error| match error.kind() {
+                    ErrorKind::OutOfMemory if !shown.is_empty() => {
+                        Run::new(&whole, &self.settings, grouping, &[], device)
+                    }
+                    _ => Err(error),
+                });
                 let build = |job: &_| self.settings.step(job, grouping).0.program;
                 let (batch_size, compiled) = whole.fit(compiled, &build, device, self.coupled(&whole, grouping))?;
                 (Division { batch_size, grouping }, compiled)
@@ -179,6 +212,7 @@ impl Optimization {
         monitor.advance(self.steps.saturating_mul(resumed), None);
 
         let mut seconds = 0.0;
+        let mut evaluated = None;
         for range in &ranges[resumed..] {
             let part = whole.batch(range.clone())?.0;
             if monitor.interrupted() && batches.len() > resumed {
@@ -186,7 +220,11 @@ impl Optimization {
                 continue;
             }
             self.remember(&whole, division, &batches, &mut checkpoint.host)?;
-            let compile = || Run::new(&part, &self.settings, division.grouping, device);
+            let is_whole = ranges.len() == 1 && division.grouping == grouping;
+            let compile = || match is_whole {
+                true => Run::new(&whole, &self.settings, grouping, shown, device),
+                false => Run::new(&part, &self.settings, division.grouping, &[], device),
+            };
             let mut run = compiled.take().map_or_else(compile, Ok)?;
             let start = Instant::now();
             run.stepper.drive(self.steps, &mut checkpoint, monitor)?;
@@ -197,10 +235,24 @@ impl Optimization {
             if run.stepper.all_have_ended() && run.steps_taken() < self.steps {
                 monitor.advance(self.steps - run.steps_taken(), run.stepper.losses().last().copied());
             }
-            batches.push(run.finish(division.rows(range))?);
+            let batch = run.finish(division.rows(range))?;
+            if let Some(glimpse) = glimpse.as_ref().filter(|_| run.has_shown_values()) {
+                evaluated = Some(glimpse.complete(run.shown_at(&batch.inputs)?)?);
+            }
+            batches.push(batch);
         }
         drop(checkpoint);
-        self.conclude(&whole, grouping, batches, seconds, device, monitor)
+        let (mut result, fates) = Self::join(&whole, batches, seconds, monitor)?;
+        match evaluated {
+            Some(values) => result.set_values(&whole, values, monitor),
+            // Whoever stops a job in batches does not want to wait for a pass through them all.
+            None if monitor.interrupted() && ranges.len() > 1 => {}
+            None => result.evaluate(&whole, grouping.losses(&whole), device, monitor)?,
+        }
+        if !monitor.interrupted() {
+            self.remark_on(&whole, &result, &fates, device, monitor);
+        }
+        Ok(result)
     }
 
     /// The program for the whole job.
@@ -217,37 +269,30 @@ impl Optimization {
         Ok(Preview { program: self.settings.step(&job, grouping).0.program, shapes })
     }
 
-    /// Joins the batches, evaluates the result, and gives the notices that it calls for.
-    fn conclude(
-        &self,
+    /// Joins the batches, and gives what became of each row.
+    fn join(
         whole: &Lowered,
-        grouping: Grouping,
         batches: Vec<Batch>,
         seconds: f64,
-        device: &Device,
         monitor: &mut Monitor,
-    ) -> Result<Optimized> {
-        let in_batches = batches.len() > 1;
+    ) -> Result<(Optimized, Vec<Fate>)> {
         let fates: Vec<_> = batches.iter().flat_map(|batch| batch.fates.iter().copied()).collect();
-        let mut result = Optimized::join(&whole.wrt, batches, seconds)?;
+        let result = Optimized::join(&whole.wrt, batches, seconds)?;
         if let Some(list) = outcome::describe_retired(&fates) {
             monitor.notice(format_args!("{list}; each has stayed where its loss was still finite, or at its start"));
         }
-        // Whoever stops a job in batches does not want to wait for a pass through them all.
-        if !(monitor.interrupted() && in_batches) {
-            result.evaluate(whole, grouping.losses(whole), device, monitor)?;
-        }
-        if monitor.interrupted() {
-            return Ok(result);
-        }
-        standstill::explain(whole, &self.settings, &result, device, monitor);
+        Ok((result, fates))
+    }
+
+    /// Gives the notices that a whole run's result calls for.
+    fn remark_on(&self, whole: &Lowered, result: &Optimized, fates: &[Fate], device: &Device, monitor: &mut Monitor) {
+        standstill::explain(whole, &self.settings, result, device, monitor);
         if self.settings.tolerance.is_some() && !result.settled {
             let unsettled = fates.iter().filter(|fate| fate.status == Status::Running).count();
             let who =
                 if fates.len() > 1 { format!("{unsettled} of the {} samples", fates.len()) } else { "the loss".into() };
             monitor.notice(format_args!("{who} had not settled within the tolerance after {} steps", self.steps));
         }
-        Ok(result)
     }
 
     /// Why the samples cannot run in batches even if the goal is a sum over them.

@@ -105,20 +105,26 @@ impl Optimized {
             job.evaluate(device)
         });
         // A goal on an inner tensor may need neither all of the inputs nor all of the operators.
-        let mut results = with_outputs.or_else(|error| {
+        let results = with_outputs.or_else(|error| {
             let _ = job.graph.check();
             monitor.notice(format_args!("the result has none of the model's outputs: {}", error.message()));
             job.roots = vec![losses];
             job.evaluate(device)
         })?;
+        self.set_values(&job, results, monitor);
+        Ok(())
+    }
+
+    /// `results` has the loss of each row, and then the model's outputs if they are known.
+    pub(super) fn set_values(&mut self, job: &Lowered, mut results: Vec<Tensor>, monitor: &mut Monitor) {
         self.sample_losses = results.remove(0).into_data();
-        self.outputs = Tensors(names.into_iter().map(String::from).zip(results).collect());
+        let names = job.inputs.model.outputs().iter().map(|output| output.name().to_owned());
+        self.outputs = Tensors(names.zip(results).collect());
         let loss = self.sample_losses.iter().copied().map(f64::from).sum::<f64>() as f32;
         if !loss.is_finite() && self.retired.is_empty() {
             monitor.notice(format_args!("the goal is {loss} at the result"));
         }
         self.loss = Some(loss);
-        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use super::outcome::{Batch, describe_retired};
 use super::step::{FreePorts, Grouping, Ports, Settings};
 use crate::engine::{Device, Machine};
 use crate::error::{ErrorKind, Result, ensure, error};
-use crate::graph::{Graph, Port};
+use crate::graph::{Graph, Port, Value};
 use crate::search::{Fate, Status, Stepper, Wait, check_size, not_finite};
 use crate::session::Monitor;
 use crate::session::job::{Inputs, Job, Lowered};
@@ -22,6 +22,7 @@ use crate::tensor::Tensor;
 pub struct Run {
     pub(super) stepper: Stepper,
     ports: Ports,
+    shown: Vec<Port>,
     inputs: Inputs,
     wrt: Vec<String>,
     /// As they now are.
@@ -36,11 +37,20 @@ pub struct Run {
 }
 
 impl Run {
-    pub(super) fn new(job: &Lowered, settings: &Settings, grouping: Grouping, device: &Device) -> Result<Self> {
-        let (step, ports) = settings.step(job, grouping);
+    /// Each step also leaves the values `shown` for the host; see [`shown_at`](Self::shown_at).
+    pub(super) fn new<'g>(
+        job: &Lowered<'g>,
+        settings: &Settings,
+        grouping: Grouping,
+        shown: &[Value<'g>],
+        device: &Device,
+    ) -> Result<Self> {
+        let (mut step, ports) = settings.step(job, grouping);
+        let shown = shown.iter().map(|&value| step.program.output(value)).collect();
         let mut run = Self {
             stepper: Stepper::compile(&step, device)?,
             ports,
+            shown,
             inputs: job.inputs.clone(),
             wrt: job.wrt.clone(),
             settings: settings.clone(),
@@ -189,7 +199,7 @@ impl Run {
     }
 
     /// What the steps so far have come to, for `rows` rows.
-    pub(super) fn finish(mut self, rows: usize) -> Result<Batch> {
+    pub(super) fn finish(&mut self, rows: usize) -> Result<Batch> {
         self.stepper.collect()?;
         let mut losses = self.stepper.losses().to_vec();
         let mut fates = self.stepper.fates()?;
@@ -208,6 +218,20 @@ impl Run {
         let names = self.wrt.clone();
         let inputs = pollster::block_on(self.points(&names, Wait::Blocking))?;
         Ok(Batch { inputs, losses, fates })
+    }
+
+    pub(super) fn has_shown_values(&self) -> bool {
+        !self.shown.is_empty()
+    }
+
+    /// The values that a step shows when the inputs that change are `points`. That step ends the run.
+    pub(super) fn shown_at(mut self, points: &[Tensor]) -> Result<Vec<Tensor>> {
+        let machine = &mut self.stepper.machine;
+        for (name, point) in self.wrt.iter().zip(points) {
+            self.inputs.get(name)?.port.iter().try_for_each(|&port| machine.write_tensor(port, point))?;
+        }
+        machine.submit(1)?;
+        self.shown.iter().map(|&port| machine.read(port)).collect()
     }
 
     fn retired_rows(&self) -> Vec<usize> {

@@ -49,6 +49,26 @@ fn a_dumped_plan_has_its_shaders_and_replaces_nothing() {
     folder.expect(0, &line);
     let plan = std::fs::read_to_string(folder.path("dump/plan.txt")).unwrap();
     let shaders = std::fs::read_dir(folder.path("dump")).unwrap().count() - 1;
-    assert!(plan.contains("step: conv") && shaders >= plan.lines().count(), "{shaders} shaders for {plan}");
+    // The stages of a band are indented.
+    let kernels = plan.lines().filter(|line| !line.starts_with(' ')).count();
+    assert!(plan.contains("step: conv") && shaders >= kernels, "{shaders} shaders for {plan}");
     assert!(folder.expect(1, &line)[1].contains("not empty"));
+}
+
+#[test]
+fn auto_opens_no_gpu_for_a_job_that_ends_sooner() {
+    assert!(Folder::new().expect(0, EVAL)[1].contains("ends before a GPU would be open"));
+}
+
+#[test]
+fn only_a_hardware_gpu_is_tuned() {
+    assert!(Folder::new().expect(1, "tune digits.onnx --device cpu")[1].contains("only a hardware GPU can be tuned"));
+}
+
+#[test]
+fn a_setting_of_the_gpu_that_makes_no_sense_is_refused() {
+    for (variable, value) in [("BACKDRIVE_CHECK", "off"), ("BACKDRIVE_GPU_UNITS", "0")] {
+        let (status, said) = with_variable(&format!("{EVAL} --device gpu"), variable, value);
+        assert!(status == Some(2) && said.contains(variable), "{said}");
+    }
 }
