@@ -51,7 +51,7 @@ impl Optimization {
         let finished = self.finished_batches(job, division, &ranges, checkpoint).map_err(refusal)?;
         let running = checkpoint.machine.iter().map(|machine| &machine.losses);
         for (losses, range) in finished.iter().map(|batch| &batch.losses).chain(running).zip(ranges) {
-            let mut run = Run::new(&job.batch(range)?.0, &self.settings, division.grouping, device)?;
+            let mut run = Run::new(&job.batch(range)?.0, &self.settings, division.grouping, &[], device)?;
             checkpoint.confirm(losses, &mut run.stepper)?;
         }
         Ok(())
