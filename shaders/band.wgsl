@@ -3,6 +3,8 @@
 // are a whole step, through many steps. What passes from one invocation to another lies in workgroup memory, so the
 // workgroup's own barriers are all that it needs. Element n of a block always belongs to invocation n % THREADS.
 //
+// Its indices are not clamped for it, as other shaders' are, so none may depend on data without a test.
+//
 // A stage or a tensor with fewer rows than the band has a `share` above 1: that many of the band's rows share one of
 // its own. Each workgroup among them computes that row, and the first stores it.
 
@@ -70,17 +72,18 @@ fn stage{{ s.id }}(thread: u32) {
         let row = item / {{ s.vectors }}u % {{ s.block_rows // s.own_rows }}u * {{ s.own_rows }}u;
         let split = item / {{ s.block_rows // s.own_rows * s.vectors }}u;
         {% for r in range(s.own_rows) %}
-        let start{{ r }} = min(block_start({{ s.share }}u, {{ s.row_len // s.columns }}u) + row + {{ r }}u, {{ s.rows - 1 }}u) * {{ s.depth }}u;
+        let row{{ r }} = block_start({{ s.share }}u, {{ s.row_len // s.columns }}u) + row + {{ r }}u;
+        let start{{ r }} = {{ "row" ~ r if ROWS % BLOCK_ROWS == 0 else "min(row" ~ r ~ ", " ~ (s.rows - 1) ~ "u)" }} * {{ s.depth }}u + split * {{ s.span }}u;
         var sum{{ r }} = vec4f(0.0);
         {% endfor %}
+        let first_weight = {{ s.first_weight // 4 }}u + split * {{ s.span * s.vectors }}u + vector;
         for (var done = 0u; done < {{ s.span }}u; done += {{ s.unrolled }}u) {
             {% for j in range(s.unrolled) %}
-            let k{{ j }} = split * {{ s.span }}u + done + {{ j }}u;
-            let weights{{ j }} = weights({{ s.first_weight }}u + (k{{ j }} * {{ s.vectors }}u + vector) * 4u);
+            let weights{{ j }} = weights((first_weight + (done + {{ j }}u) * {{ s.vectors }}u) * 4u);
             {% endfor %}
             {% for j in range(s.unrolled) %}
             {% for r in range(s.own_rows) %}
-            sum{{ r }} = fma(vec4f(left{{ s.id }}(start{{ r }} + k{{ j }})), weights{{ j }}, sum{{ r }});
+            sum{{ r }} = fma(vec4f(left{{ s.id }}(start{{ r }} + done + {{ j }}u)), weights{{ j }}, sum{{ r }});
             {% endfor %}
             {% endfor %}
         }
@@ -145,7 +148,7 @@ fn stage{{ s.id }}(thread: u32) {
         let picked = table{{ s.id }}((outer * {{ s.table_rows }}u + u32(select(0.0, row, inside))) * {{ s.inner }}u + i % {{ s.inner }}u);
         finish{{ s.id }}(i, select(0.0, picked, inside));
         {% elif s.kind == "stack" %}
-        stack{{ s.id }}(u32(counter{{ s.id }}(0u)) * {{ s.len }}u + i, row{{ s.id }}(i));
+        stack{{ s.id }}(min(u32(counter{{ s.id }}(0u)), {{ s.last }}u) * {{ s.len }}u + i, row{{ s.id }}(i));
         {% else %}
         finish{{ s.id }}(i, 0.0);
         {% endif %}

@@ -45,7 +45,7 @@ const CACHE_BYTES: usize = 64;
 /// On a software adapter: the seconds of a dispatch, of a band's instruction for eight invocations, and of an operation
 /// in any other kernel.
 const SOFTWARE_LAUNCH: f64 = 15e-6;
-const SOFTWARE_INSTRUCTION: f64 = 1e-9;
+const SOFTWARE_INSTRUCTION: f64 = 0.8e-9;
 const SOFTWARE_FLOP: f64 = 1e-10;
 
 pub(super) fn units(profile: &Profile) -> usize {
@@ -214,7 +214,7 @@ impl Work {
     }
 
     /// The cycles that it takes a workgroup which has its unit to itself.
-    pub fn latency(self) -> usize {
+    fn latency(self) -> usize {
         2 * self.instructions + PHASE_WAIT * self.phases + TRIP_WAIT * self.trips
     }
 }

@@ -95,8 +95,11 @@ fn compile(gpu: &Gpu, dispatch: &Dispatch) -> Result<Pipeline> {
     let source = gpu.faults.applied(source);
     let source = wgpu::ShaderSource::Wgsl(source);
     // wgpu's guard against endless loops can stop a driver from unrolling, at up to a hundred times the cost.
-    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-    // SAFETY: every loop in `shaders/` counts up to a bound that it does not change.
+    let mut checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    // A band reads workgroup memory one number at a time, and a clamp on each index would triple the cost of that.
+    checks.bounds_checks = dispatch.file != "band.wgsl";
+    // SAFETY: every loop in `shaders/` counts up to a bound that it does not change. A band's indices follow from the
+    // plan's shapes, and it clamps or tests the few that depend on data: those of gathers, stacks and logs.
     let module =
         unsafe { gpu.device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
     let messages = pollster::block_on(module.get_compilation_info()).messages;

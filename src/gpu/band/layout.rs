@@ -16,9 +16,12 @@ const UNROLLED: usize = 5;
 /// The most rows in a block, unless they are the pixels of a picture.
 const BLOCK_ROWS: usize = 128;
 
-/// Instructions for one trip of a loop, for a load or a store with its index, and for a function.
+/// Instructions, as Mesa's compilers make them: for one trip of a loop; for a load or a store with its index; for one
+/// from workgroup memory at a fixed distance from the last; for four weights; and for a function.
 const TRIP: usize = 6;
-const ACCESS: usize = 4;
+const ACCESS: usize = 8;
+const NEAR_ACCESS: usize = 1;
+const WEIGHTS: usize = 20;
 const CHEAP_FUNCTION: usize = 2;
 const DEAR_FUNCTION: usize = 16;
 
@@ -83,11 +86,14 @@ impl Layout {
     ) -> Self {
         // What one workgroup has of `len` elements that are cut into `rows`.
         let block = |len: usize, rows: usize| len / rows * if rows == band.rows { block_rows } else { 1 };
+        let groups = band.rows.div_ceil(block_rows);
+        // The memory is not known until every stage is divided.
+        let seconds = |work: Work| estimate::band(work, groups, threads, 1, profile);
         let mut work = Work::default();
         let mut divisions = Vec::new();
         let repeats = schedule(&band.stages).repeats();
         for (index, stage) in band.stages.iter().enumerate() {
-            let (division, own) = divide(stage, block(stage.len(), stage_rows[index]), threads);
+            let (division, own) = divide(stage, block(stage.len(), stage_rows[index]), threads, &seconds);
             work = work.plus(own.times(repeats[index]));
             divisions.push(division);
         }
@@ -113,7 +119,7 @@ impl Layout {
         }
         let floats = arena.len.max(1);
         let mut layout = Self { block_rows, threads, divisions, places, floats, words, work, seconds: 0.0 };
-        layout.seconds = estimate::band(work, band.rows.div_ceil(block_rows), threads, layout.bytes(), profile);
+        layout.seconds = estimate::band(work, groups, threads, layout.bytes(), profile);
         layout
     }
 }
@@ -137,11 +143,12 @@ fn block_sizes(band: &Band, stage_rows: &[usize], profile: &Profile) -> Vec<usiz
 }
 
 /// How `threads` invocations best share a stage of which they make `len` elements, and what each then does.
-fn divide(stage: &Kernel, len: usize, threads: usize) -> (Division, Work) {
+fn divide(stage: &Kernel, len: usize, threads: usize, seconds: &dyn Fn(Work) -> f64) -> (Division, Work) {
     let trips = len.div_ceil(threads);
     let finishing = |instructions: usize| Work::of_phase(trips, TRIP + instructions + cost(&stage.epilogue));
-    let quickest =
-        |options: Vec<(Division, Work)>| options.into_iter().min_by_key(|(_, work)| work.latency()).unwrap_or_default();
+    let quickest = |options: Vec<(Division, Work)>| {
+        options.into_iter().min_by(|a, b| seconds(a.1).total_cmp(&seconds(b.1))).unwrap_or_default()
+    };
     match &stage.core {
         Core::Edge { .. } => (Division::default(), Work { iterations: 1, ..Work::default() }),
         Core::Dense(_, weights) => {
@@ -157,13 +164,16 @@ fn divide(stage: &Kernel, len: usize, threads: usize) -> (Division, Work) {
                 };
                 let unrolled = divisors(depth / splits, UNROLLED).last().unwrap_or(1);
                 let rounds = (items * splits).div_ceil(threads);
-                let each_trip = TRIP + unrolled * (ACCESS + own_rows * (ACCESS + 4));
+                let each_trip = TRIP + unrolled * (WEIGHTS + own_rows * (NEAR_ACCESS + 4));
                 let summing = Work::of_phase(rounds * depth / splits / unrolled, each_trip);
-                let storing = Work::of_loop(rounds, 4 * own_rows * ACCESS);
+                let storing = Work::of_loop(rounds, own_rows * (ACCESS + 4 * NEAR_ACCESS));
                 let weight_bytes = 16 * depth * items;
                 let adding = Work { iterations: trips * splits, weight_bytes, ..Work::default() };
                 let division = Division { splits, own_rows, unrolled, sums_len: splits * rows * 4 * vectors, sums: 0 };
-                options.push((division, summing.plus(storing).plus(adding).plus(finishing(splits * ACCESS))));
+                options.push((
+                    division,
+                    summing.plus(storing).plus(adding).plus(finishing(ACCESS + splits * (NEAR_ACCESS + 1))),
+                ));
             }
             quickest(options)
         }
@@ -175,7 +185,7 @@ fn divide(stage: &Kernel, len: usize, threads: usize) -> (Division, Work) {
                 let summing = Work::of_phase(depth.div_ceil(splits), each_term);
                 let adding = Work { iterations: splits, ..Work::default() };
                 let division = Division { splits, sums_len: len * splits, ..Division::default() };
-                options.push((division, summing.plus(adding).plus(finishing(splits * 2 * ACCESS))));
+                options.push((division, summing.plus(adding).plus(finishing(ACCESS + splits * 4))));
             }
             quickest(options)
         }

@@ -248,7 +248,7 @@ impl Lowered<'_> {
                 shader.reads(format!("row{id}"), tensor(plan, row), 1);
                 shader.reads(format!("counter{id}"), tensor(plan, counter), 1);
                 shader.writes(format!("stack{id}"), tensor(plan, stack), 1);
-                context!(kind => "stack")
+                context!(kind => "stack", last => plan.tensors[stack].len / stage.len() - 1)
             }
             &Core::Edge { edge: Edge::Begin(iterations), .. } => context!(kind => "begin", iterations),
             Core::Edge { edge: Edge::End, .. } => context!(kind => "end"),
