@@ -24,6 +24,8 @@ pub(crate) enum Bound {
     Exact,
     /// The same for double precision.
     ExactInDoubles,
+    /// A flag that is 1 if a slice has been cut short where that changes a shape.
+    FullLength,
     /// Flags that are 1 where a value is none of an encoder's categories.
     KnownCategory,
 }
@@ -34,7 +36,7 @@ impl Promise {
         match self.bound {
             Bound::Index(len) => [-(len as f64), len as f64 - 1.0],
             Bound::Start { span, len } => [0.0, len as f64 - span as f64],
-            Bound::KnownCategory => [0.0, 0.0],
+            Bound::FullLength | Bound::KnownCategory => [0.0, 0.0],
             Bound::Exact => [1.0 - limits::EXACT as f64, limits::EXACT as f64 - 1.0],
             Bound::ExactInDoubles => [1.0 - limits::EXACT_IN_DOUBLES, limits::EXACT_IN_DOUBLES - 1.0],
         }
@@ -52,6 +54,8 @@ impl Promise {
                 error!(Shape, "a slice of length {span} from {number} leaves an axis of length {len}")
                     .hint("its shape is fixed when a step is compiled; check the inputs that its start comes from")
             }
+            Bound::FullLength => error!(Shape, "a slice before it leaves its axis, which changes its shape")
+                .hint("shapes are fixed when a step is compiled; check the inputs that the slice's start comes from"),
             Bound::KnownCategory => error!(Input, "a value is none of the categories that the encoder was fitted on")
                 .hint("check the input that it comes from"),
             Bound::Exact => error!(Limit, "the integer {number} is past the limit of {high} for exact division")

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use super::network::{Inside, Kind, Network, Node, Origin};
-use super::ops::{self, Context, Typed};
+use super::ops::{self, Context, Shortened, Typed};
 use super::{Model, TensorInfo};
 use crate::error::{Result, error};
 use crate::graph::Graph;
@@ -57,9 +57,10 @@ impl Model {
             }
         }
         let spent = Cell::new(0);
+        let mut shortened = Shortened::default();
         for node in &self.network.nodes {
             // A node that fails leaves its results out of the scope, which is how they are reported.
-            self.network.add(&graph, node, &mut scope, &Context::new(self.seed, &spent)).ok();
+            self.network.add(&graph, node, &mut scope, &Context::new(self.seed, &spent), &mut shortened).ok();
         }
         let describe = |name: &str| {
             let shape = scope.get(name).map(|tensor| tensor.value.shape().into_iter().map(Some).collect());
@@ -92,12 +93,15 @@ impl Model {
         let nodes = self.nodes_for(wanted, &scope)?;
         // In a model with doubles, only the constants that decide a shape are taken to be single.
         let single = graph.needs_doubles().map(|_| fixed_tensors(&self.network, &nodes));
+        let mut shortened = Shortened::default();
         for node in nodes {
             let is_single = |single: &HashSet<&str>| node.outputs.iter().any(|name| single.contains(name.as_str()));
             let context = context.rounding(single.as_ref().is_none_or(is_single));
-            self.network.add(graph, node, &mut scope, &context).map_err(|error| error.at(node).at(self.name()))?;
+            self.network
+                .add(graph, node, &mut scope, &context, &mut shortened)
+                .map_err(|error| error.at(node).at(self.name()))?;
         }
-        let find = |name: &&str| self.network.find(graph, name, &scope);
+        let find = |name: &&str| self.network.find(graph, name, &scope).map(|usual| shortened.result(name, usual));
         wanted.iter().map(find).collect::<Result<_>>().map_err(|error| error.at(self.name()))
     }
 
@@ -163,10 +167,12 @@ impl Network {
         context: &Context<'_, 'g>,
     ) -> Result<Vec<Typed<'g>>> {
         let mut scope: Scope = self.inputs.iter().map(TensorInfo::name).zip(inputs.iter().copied()).collect();
+        let mut shortened = Shortened::default();
         for node in &self.nodes {
-            self.add(graph, node, &mut scope, context).map_err(|error| error.at(node))?;
+            self.add(graph, node, &mut scope, context, &mut shortened).map_err(|error| error.at(node))?;
         }
-        self.outputs.iter().map(|output| self.find(graph, output.name(), &scope)).collect()
+        let find = |name| self.find(graph, name, &scope).map(|usual| shortened.result(name, usual));
+        self.outputs.iter().map(TensorInfo::name).map(find).collect()
     }
 
     fn add<'m, 'g>(
@@ -175,6 +181,7 @@ impl Network {
         node: &'m Node,
         scope: &mut Scope<'m, 'g>,
         context: &Context<'_, 'g>,
+        shortened: &mut Shortened<'m, 'g>,
     ) -> Result<()> {
         // A branch that is known not to be taken may not even fit the shapes, so its tensors stay out of the scope.
         let guard = match node.guard.as_deref().map(|name| scope.get(name)) {
@@ -194,6 +201,7 @@ impl Network {
             operands,
             guard,
             context,
+            shortened,
         )?) {
             scope.entry(name).or_insert(result);
         }

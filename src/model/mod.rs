@@ -2,6 +2,7 @@
 
 mod builder;
 mod bytes;
+mod choices;
 mod classes;
 mod cut;
 mod doubles;

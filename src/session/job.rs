@@ -168,7 +168,18 @@ impl Job {
             return Err(missing(model, need.input.name()));
         }
         model.needs_doubles(self.named_arrays()).into_iter().for_each(|reason| graph.require_doubles(reason));
-        let fixed: HashSet<_> = needs.iter().filter(|need| need.fixed).map(|need| need.input.name()).collect();
+        let mut fixed: HashSet<_> = needs.iter().filter(|need| need.fixed).map(|need| need.input.name()).collect();
+        // An input that picks a branch stays free to change, unless the branch that it avoids does not fit the job.
+        let choosers = model.branch_inputs(wanted)?;
+        if !choosers.is_subset(&fixed) && self.bind_with(&Graph::new(), &fixed)?.lower(wanted).is_err() {
+            fixed.extend(choosers);
+        }
+        self.bind_with(graph, &fixed)
+    }
+
+    /// Gives each array a node: a constant if it is one of `fixed`, else an input.
+    fn bind_with<'g>(&self, graph: &'g Graph, fixed: &HashSet<&str>) -> Result<Lowered<'g>> {
+        let model = &self.model;
         let (mut given, mut values) = (BTreeMap::new(), BTreeMap::new());
         for (name, tensor) in &self.arrays {
             let (mut tensor, constant) = (tensor.clone(), fixed.contains(name.as_str()));

@@ -106,7 +106,7 @@ fn bias<'g>(c: &Call<'_, 'g>, heads: &Heads<'g>) -> Result<Option<Value<'g>>> {
     ];
     let open = conditions.into_iter().flatten().reduce(|a, b| a * b);
     let mask = c.optional(3).map(|mask| {
-        let added = if c.kind(3) == Kind::Float { mask } else { mask.select(0.0, closed) };
+        let added = if c.kind(3) == Kind::Boolean { mask.select(0.0, closed) } else { mask };
         let last = mask.rank().saturating_sub(1);
         if mask.rank() == 0 { added } else { added.pad(last, 0, keys.saturating_sub(mask.dim(last)), closed) }
     });

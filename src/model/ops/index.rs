@@ -7,26 +7,51 @@ use crate::error::{Result, ensure, error};
 use crate::graph::Value;
 use crate::limits::RANK;
 
-pub(super) fn slice<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let (mut x, starts, ends) = (c.operand(0)?, limits(c, "starts", 1)?, limits(c, "ends", 2)?);
-    let axes = c.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = c.list("steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
-    ensure!([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], Shape, "its lists differ in length");
-    for (i, axis) in call::axes(&axes, x.rank())?.into_iter().enumerate() {
-        let (len, step) = (x.dim(axis) as i64, steps[i]);
-        ensure!(step != 0, Model, "the step of a slice cannot be 0");
-        if !(starts[i].is_known() && ends[i].is_known()) {
-            x = moving::slice(c, x, (i, axis), [starts[i], ends[i]], step)?;
-            continue;
-        }
-        let [start, end] = [starts[i], ends[i]].map(|limit| limit.known as i64);
+/// What a Slice takes of one axis.
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    pub axis: usize,
+    pub start: Shifted,
+    pub end: Shifted,
+    pub step: i64,
+}
+
+impl Range {
+    pub fn is_known(self) -> bool {
+        self.start.is_known() && self.end.is_known()
+    }
+
+    /// This part of `x`, if it is known.
+    pub fn of(self, x: Value) -> Value {
+        let Self { axis, step, .. } = self;
+        let len = x.dim(axis) as i64;
+        let [start, end] = [self.start, self.end].map(|limit| limit.known as i64);
         let bound = |index: i64, low: i64, high: i64| (if index < 0 { index + len } else { index }).max(low).min(high);
         let (start, end) = match step > 0 {
             true => (bound(start, 0, len), bound(end, 0, len)),
             false => (bound(start, 0, len - 1), bound(end, -1, len - 1)),
         };
         let count = (((end - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
-        x = x.slice(axis, start.max(0) as usize, step as isize, count as usize);
+        x.slice(axis, start.max(0) as usize, step as isize, count as usize)
+    }
+}
+
+/// The entries of a Slice's lists, in their order.
+pub(super) fn ranges(c: &Call) -> Result<Vec<Range>> {
+    let starts = limits(c, "starts", 1)?;
+    let ends = limits(c, "ends", 2)?;
+    let axes = c.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = c.list("steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    ensure!([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], Shape, "its lists differ in length");
+    ensure!(!steps.contains(&0), Model, "the step of a slice cannot be 0");
+    let range = |(i, axis): (usize, usize)| Range { axis, start: starts[i], end: ends[i], step: steps[i] };
+    Ok(call::axes(&axes, c.operand(0)?.rank())?.into_iter().enumerate().map(range).collect())
+}
+
+pub(super) fn slice<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let mut x = c.operand(0)?;
+    for (entry, range) in ranges(c)?.into_iter().enumerate() {
+        x = if range.is_known() { range.of(x) } else { moving::slice(c, x, entry, range)? };
     }
     Ok(x)
 }

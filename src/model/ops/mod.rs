@@ -3,7 +3,9 @@
 mod attention;
 mod branch;
 mod call;
+mod chosen;
 mod conv;
+mod determinant;
 mod einsum;
 mod gather;
 mod grid;
@@ -21,8 +23,10 @@ mod recurrent;
 mod reduce;
 mod resize;
 mod runtime;
+mod runtime_quantized;
 mod scatter;
 mod shape;
+mod short;
 mod spectrum;
 mod table;
 mod window;
@@ -34,6 +38,7 @@ pub(super) use branch::decided;
 use call::Call;
 pub(super) use quantized::{ROUNDING, rounded};
 pub(super) use random::DRAWING;
+pub(super) use short::Shortened;
 use table::{Operator, Rule};
 
 use super::network::{Attribute, Kind, Network, Node};
@@ -84,20 +89,14 @@ impl<'a> Context<'a, '_> {
 }
 
 /// The operators whose result has a shape that depends on its operands' values.
-const SHAPED_BY_VALUES: [&str; 4] = ["Compress", "NonMaxSuppression", "NonZero", "Unique"];
+const SHAPED_BY_VALUES: [&str; 2] = ["NonMaxSuppression", "Unique"];
 
 /// Fails with every unsupported operator among `nodes`. One in a branch fails only if that is lowered.
 pub(super) fn check_supported(nodes: &[&Node]) -> Result<()> {
     const NAMED: usize = 5;
     let is_missing = |node: &&&Node| node.guard.is_none() && table::find(&node.op).is_none();
     if let Some(node) = nodes.iter().find(is_missing).filter(|node| SHAPED_BY_VALUES.contains(&node.op.as_str())) {
-        let before = node.inputs.first().map_or("", String::as_str);
-        return Err(error!(
-            Unsupported,
-            "the shape of its result depends on values, and shapes are fixed when a step is compiled"
-        )
-        .at(node)
-        .hint(format_args!("`{before}` is the last tensor before it that a goal can read")));
+        return Err(chosen::refusal(node).at(node));
     }
     let mut missing: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
     for node in nodes.iter().filter(is_missing) {
@@ -127,32 +126,33 @@ pub(super) fn fixed_operands<'m>(
 ) -> impl Iterator<Item = &'m str> + use<'m> {
     let listed = table::find(&node.op).map_or(&[][..], |operator| operator.fixed);
     let listed = if network.is_moving_slice(node) { &[3, 4] } else { listed };
+    // Integer inputs may say which elements are kept. A float that was fixed could not be optimised.
+    let chooser = [("NonZero", 0), ("Compress", 1)].into_iter().find(|(op, _)| *op == node.op).map(|(_, index)| index);
+    let chooser =
+        chooser.filter(|&index| node.inputs.get(index).is_some_and(|name| network.integer_sources(name).is_some()));
     let unread = |index| matches!((node.op.as_str(), index), ("Shape" | "Size" | "EyeLike", _) | ("CastLike", 1));
     let by_body = node.inside.as_ref().map(|inside| inside.fixed_operands(network, node)).unwrap_or_default();
-    let fixed = move |index| listed.contains(&index) || by_body.contains(&index) || result_is_fixed && !unread(index);
+    let fixed = move |index| {
+        listed.contains(&index)
+            || chooser == Some(index)
+            || by_body.contains(&index)
+            || result_is_fixed && !unread(index)
+    };
     node.inputs.iter().enumerate().filter(move |(index, _)| fixed(*index)).map(|(_, name)| name.as_str())
 }
 
 /// The results of `node`. Optional ones at the end may be missing.
-pub(super) fn lower<'g>(
+pub(super) fn lower<'m, 'g>(
     graph: &'g Graph,
-    node: &Node,
+    node: &'m Node,
     opset: i64,
     operands: Vec<Option<Typed<'g>>>,
     guard: Option<Value<'g>>,
     context: &Context<'_, 'g>,
+    shortened: &mut Shortened<'m, 'g>,
 ) -> Result<Vec<Typed<'g>>> {
-    let operator = table::find(&node.op).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
-    check_attributes(operator, node)?;
     let call = Call { graph, node, opset, operands, guard, context };
-    let typed = |value| vec![Typed { value, kind: operator.kind.unwrap_or(call.kind(0)) }];
-    let results = match operator.rule {
-        Rule::Unary(rule) => call.operand(0).map(rule).map(typed),
-        Rule::One(rule) => rule(&call).map(typed),
-        Rule::Many(rule) => rule(&call),
-    };
-    // A misfit comes first, because any later error may stem from its stand-in.
-    graph.check()?;
+    let results = apply(&call)?;
     let is_small_leaf = |x: Value| x.is_constant() && x.len() <= FOLDED && x.source().operands().is_empty();
     let foldable = call.operands.iter().flatten().all(|operand| is_small_leaf(operand.value));
     let fold = |Typed { value, kind }| {
@@ -168,7 +168,23 @@ pub(super) fn lower<'g>(
         let round = |number: f64| if kind == Kind::Float && context.rounds { f64::from(number as f32) } else { number };
         Ok(Typed { value: graph.exact(&value.shape(), call::known(value)?.into_iter().map(round).collect()), kind })
     };
-    results?.into_iter().map(fold).collect()
+    let mut results = results.into_iter().map(fold).collect::<Result<Vec<_>>>()?;
+    shortened.follow(&call, &node.outputs, &mut results)?;
+    graph.check().map(|()| results)
+}
+
+/// The operator's formula on the call's operands.
+fn apply<'g>(call: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
+    let operator = table::find(&call.node.op).ok_or_else(|| error!(Unsupported, "the operator is not supported"))?;
+    check_attributes(operator, call.node)?;
+    let typed = |value| vec![Typed { value, kind: operator.kind.unwrap_or(call.kind(0)) }];
+    let results = match operator.rule {
+        Rule::Unary(rule) => call.operand(0).map(rule).map(typed),
+        Rule::One(rule) => rule(call).map(typed),
+        Rule::Many(rule) => rule(call),
+    };
+    // A misfit comes first, because any later error may stem from its stand-in.
+    call.graph.check().and(results)
 }
 
 /// An attribute that is not understood would give a wrong answer in silence.
@@ -183,7 +199,13 @@ fn check_attributes(operator: &Operator, node: &Node) -> Result<()> {
             || ml::is_text(name)
             || matches!(
                 name.as_str(),
-                "approximate" | "auto_pad" | "direction" | "equation" | "keep_aspect_ratio_policy" | "reduction"
+                "approximate"
+                    | "auto_pad"
+                    | "direction"
+                    | "equation"
+                    | "keep_aspect_ratio_policy"
+                    | "metric"
+                    | "reduction"
             );
         let fits = match value {
             Attribute::Text(_) => wants_text,

@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::gather::positions;
+use super::index::Range;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Bound, Func, Id, Op, Value};
 use crate::model::network::{Attribute, Kind, Network, Node};
@@ -72,30 +73,51 @@ impl Shifted {
     }
 }
 
-/// The slice of `axis` that entry `i` of the node's lists describes, whose `start` or `end` is not known.
-pub(super) fn slice<'g>(
+/// The slice that this `entry` of the node's lists describes, whose start is not known. A step fails unless the slice
+/// lies within its axis.
+pub(super) fn slice<'g>(c: &Call<'_, 'g>, x: Value<'g>, entry: usize, range: Range) -> Result<Value<'g>> {
+    let len = x.dim(range.axis);
+    let (start, span) = start_and_span(c, x, entry, range)?;
+    // ONNX would shorten a slice that leaves its axis, or whose start counts from the back and whose end does not.
+    let from_the_back = start.less(-(span as f64)) * start.greater_or_equal(-(len as f64));
+    let start = c.promised(from_the_back.select(start + len as f64, start), 1, Bound::Start { span, len });
+    picked(c, x, range, start, span)
+}
+
+/// The same wherever it lies, with the number of its elements that ONNX would give. The others repeat the axis' last.
+pub(super) fn clipped_slice<'g>(
     c: &Call<'_, 'g>,
     x: Value<'g>,
-    (i, axis): (usize, usize),
-    [start, end]: [Shifted; 2],
-    step: i64,
-) -> Result<Value<'g>> {
+    entry: usize,
+    range: Range,
+) -> Result<(Value<'g>, Value<'g>)> {
+    let len = x.dim(range.axis) as f64;
+    let (start, span) = start_and_span(c, x, entry, range)?;
+    let within = |index: Value<'g>| index.less(0.0).select(index + len, index).clamp(0.0, len).detach();
+    let covered = (within(start + span as f64) - within(start)).max(0.0);
+    let count = (covered + (range.step - 1) as f64).quotient(range.step as f64);
+    Ok((picked(c, x, range, within(start), span)?, count))
+}
+
+fn start_and_span<'g>(c: &Call<'_, 'g>, x: Value<'g>, entry: usize, range: Range) -> Result<(Value<'g>, usize)> {
+    let Range { axis, start, end, step } = range;
     if start.unknown != end.unknown || step < 0 {
         return Err(error!(Unsupported, "its length along axis {axis} depends on an input that varies")
             .hint("a slice may move if it runs forwards and its end is its start plus a constant"));
     }
-    let (span, len) = ((end.known - start.known).max(0.0) as usize, x.dim(axis));
-    ensure!(span <= len, Shape, "a slice of length {span} does not fit axis {axis} of shape {:?}", x.shape());
+    let span = (end.known - start.known).max(0.0) as usize;
+    ensure!(span <= x.dim(axis), Shape, "a slice of length {span} does not fit axis {axis} of shape {:?}", x.shape());
     let starts = c.operand(1)?;
-    let start = starts.reshape(&[starts.len()]).narrow(0, i, 1);
-    // ONNX would shorten a slice that leaves its axis, or whose start counts from the back and whose end does not.
-    let from_the_back = start.less(-(span as f64)) * start.greater_or_equal(-(len as f64));
-    let start = c.promised(from_the_back.select(start + len as f64, start), 1, Bound::Start { span, len });
-    let count = span.div_ceil(step as usize);
+    Ok((starts.reshape(&[starts.len()]).narrow(0, entry, 1).reshape(&[]), span))
+}
+
+fn picked<'g>(c: &Call<'_, 'g>, x: Value<'g>, range: Range, start: Value<'g>, span: usize) -> Result<Value<'g>> {
+    let Range { axis, step, .. } = range;
     let mut shape = x.shape();
     let table = x.reshape(&around(&shape, axis..axis + 1));
-    shape[axis] = count;
-    Ok(table.gather(start + positions(c, count, 1, 2)? * step as f64).reshape(&shape))
+    shape[axis] = span.div_ceil(step as usize);
+    let places = start + positions(c, shape[axis], 1, 2)? * step as f64;
+    Ok(table.gather(places.min(x.dim(axis) as f64 - 1.0)).reshape(&shape))
 }
 
 impl Network {

@@ -8,8 +8,24 @@ use crate::model::network::Kind;
 use crate::tensor::Tensor;
 
 /// The operators that round.
-pub(in crate::model) const ROUNDING: [&str; 4] =
-    ["DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear"];
+pub(in crate::model) const ROUNDING: [&str; 16] = [
+    "DynamicQuantizeLinear",
+    "QLinearConv",
+    "QLinearMatMul",
+    "QuantizeLinear",
+    "com.microsoft.DynamicQuantizeMatMul",
+    "com.microsoft.QGemm",
+    "com.microsoft.QLinearAdd",
+    "com.microsoft.QLinearAveragePool",
+    "com.microsoft.QLinearConcat",
+    "com.microsoft.QLinearGlobalAveragePool",
+    "com.microsoft.QLinearLeakyRelu",
+    "com.microsoft.QLinearMul",
+    "com.microsoft.QLinearSigmoid",
+    "com.microsoft.QLinearSoftmax",
+    "com.microsoft.QLinearWhere",
+    "com.microsoft.QuantizeLinear",
+];
 
 /// The nearest integer of this kind. The gradient passes, except where the result saturates.
 pub(in crate::model) fn rounded<'g>(x: Value<'g>, zero: Value<'g>, kind: Kind) -> Result<Typed<'g>> {

@@ -1,4 +1,4 @@
-//! Reductions and running sums.
+//! Reductions and their running forms.
 
 use super::call::{self, Call, along, budget, missing};
 use crate::error::{Result, ensure};
@@ -8,13 +8,18 @@ use crate::model::network::Kind;
 /// Applies `rule`, which keeps the axes that it reduces, as the node's attributes say.
 pub(super) fn over<'g>(c: &Call<'_, 'g>, rule: impl Fn(Value<'g>, &[usize]) -> Value<'g>) -> Result<Value<'g>> {
     let x = c.operand(0)?;
-    let axes = match c.list("axes", 1)?.unwrap_or_default() {
-        none if none.is_empty() && !c.flag("noop_with_empty_axes") => x.axes(0),
-        axes => call::axes(&axes, x.rank())?,
-    };
+    let axes = axes(c, x)?;
     let y = rule(x, &axes);
     // The maximum of no truth values is false, not −∞.
     Ok(finish(c, if c.kind(0) == Kind::Boolean { y.greater(0.0) } else { y }, &axes))
+}
+
+/// The axes of `x` that the node reduces.
+pub(super) fn axes(c: &Call, x: Value) -> Result<Vec<usize>> {
+    match c.list("axes", 1)?.unwrap_or_default() {
+        none if none.is_empty() && !c.flag("noop_with_empty_axes") => Ok(x.axes(0)),
+        axes => call::axes(&axes, x.rank()),
+    }
 }
 
 fn finish<'g>(c: &Call, y: Value<'g>, axes: &[usize]) -> Value<'g> {
@@ -64,15 +69,23 @@ pub(super) fn arg_max<'g>(c: &Call<'_, 'g>, x: Value<'g>) -> Result<Value<'g>> {
     Ok(finish(c, place, &[axis]))
 }
 
-/// Adds shifted copies, doubling the shift each time.
-pub(super) fn cumulative_sum<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+/// Running sums or products. It combines shifted copies, doubling the shift each time, and pads them with `neutral`.
+pub(super) fn cumulative<'g>(
+    c: &Call<'_, 'g>,
+    neutral: f64,
+    combine: fn(Value<'g>, Value<'g>) -> Value<'g>,
+) -> Result<Value<'g>> {
     let x = c.operand(0)?;
     let axis = call::axis(c.single(1)?.ok_or_else(|| missing("axis"))? as i64, x.rank())?;
-    let (len, zero) = (x.dim(axis), c.graph.scalar(0.0));
+    let len = x.dim(axis);
+    let neutral = c.graph.scalar(neutral);
     let shifted = |x: Value<'g>, by: usize| match c.flag("reverse") {
-        true => x.narrow(axis, by, len - by).pad(axis, 0, by, zero),
-        false => x.narrow(axis, 0, len - by).pad(axis, by, 0, zero),
+        true => x.narrow(axis, by, len - by).pad(axis, 0, by, neutral),
+        false => x.narrow(axis, 0, len - by).pad(axis, by, 0, neutral),
     };
     let start = if c.flag("exclusive") && len > 0 { shifted(x, 1) } else { x };
-    Ok((0..).map(|round| 1 << round).take_while(|&by| by < len).fold(start, |sums, by| sums + shifted(sums, by)))
+    Ok((0..)
+        .map(|round| 1 << round)
+        .take_while(|&by| by < len)
+        .fold(start, |runs, by| combine(runs, shifted(runs, by))))
 }

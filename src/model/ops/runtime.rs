@@ -17,6 +17,7 @@ pub(super) static OPERATORS: &[Operator] = &[
         self_attention,
     ),
     one("com.microsoft.BiasGelu", "", |c| Ok(gelu_by_erf(c.operand(0)? + c.operand(1)?))),
+    one("com.microsoft.CDist", "metric", distances),
     many("com.microsoft.EmbedLayerNormalization", "epsilon mask_index_type", embed),
     one("com.microsoft.FastGelu", "", |c| Ok(gelu_by_tanh(plus(c.operand(0)?, c.optional(1))))),
     one("com.microsoft.FusedMatMul", "alpha transA transB transBatchA transBatchB", product),
@@ -32,7 +33,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     many("com.microsoft.SkipLayerNormalization", "epsilon", skip_layer_norm),
 ];
 
-fn plus<'g>(x: Value<'g>, term: Option<Value<'g>>) -> Value<'g> {
+pub(super) fn plus<'g>(x: Value<'g>, term: Option<Value<'g>>) -> Value<'g> {
     term.map_or(x, |term| x + term)
 }
 
@@ -44,6 +45,15 @@ fn product<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
         Ok::<_, Error>(if c.flag(&format!("trans{name}")) && x.rank() > 1 { x.transposed() } else { x })
     };
     Ok(turned(0, "A")?.matmul(turned(1, "B")?) * c.float("alpha", 1.0))
+}
+
+/// From each row of one matrix to each row of another.
+fn distances<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
+    let [a, b] = [c.operand(0)?, c.operand(1)?];
+    ensure!(a.rank() == 2 && b.rank() == 2, Shape, "shapes {:?} and {:?} are no matrices", a.shape(), b.shape());
+    let differences = a.reshape(&[a.dim(0), 1, a.dim(1)]) - b;
+    let squares = differences.square().sum(&[2]).reshape(&[a.dim(0), b.dim(0)]);
+    Ok(if c.choice("metric", &["sqeuclidean", "euclidean"])? == "euclidean" { squares.safe_sqrt() } else { squares })
 }
 
 fn epsilon(c: &Call) -> f64 {

@@ -43,11 +43,16 @@ pub(super) fn range<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 }
 
 pub(super) fn shape<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
-    let shape = c.operand(0)?.shape();
-    let rank = shape.len() as i64;
+    let x = c.operand(0)?;
+    let lens: Vec<_> = asked_axes(c, x.rank()).map(|axis| x.dim(axis) as f64).collect();
+    Ok(c.graph.exact(&[lens.len()], lens))
+}
+
+/// The axes whose lengths a Shape node gives.
+pub(super) fn asked_axes(c: &Call, rank: usize) -> std::ops::Range<usize> {
+    let rank = rank as i64;
     let bound = |index: i64| (if index < 0 { index + rank } else { index }).clamp(0, rank) as usize;
-    let lens = shape.get(bound(c.int("start", 0))..bound(c.int("end", rank))).unwrap_or_default();
-    Ok(c.graph.exact(&[lens.len()], lens.iter().map(|&len| len as f64).collect()))
+    bound(c.int("start", 0))..bound(c.int("end", rank))
 }
 
 pub(super) fn reshape<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {

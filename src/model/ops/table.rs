@@ -3,8 +3,8 @@
 use super::call::Call;
 use super::recurrent::Cell;
 use super::{
-    Typed, attention, branch, conv, einsum, gather, grid, index, loops, loss, math, norm, pool, quantized, random,
-    recurrent, reduce, resize, scatter, shape, spectrum,
+    Typed, attention, branch, chosen, conv, determinant, einsum, gather, grid, index, loops, loss, math, norm, pool,
+    quantized, random, recurrent, reduce, resize, scatter, shape, spectrum,
 };
 use crate::error::Result;
 use crate::graph::Value;
@@ -68,7 +68,8 @@ const fn window(name: &'static str, rule: One) -> Operator {
 
 pub(super) fn find(name: &str) -> Option<&'static Operator> {
     let own = OPERATORS.binary_search_by_key(&name, |operator| operator.name).ok().map(|index| &OPERATORS[index]);
-    own.or_else(|| super::ml::OPERATORS.iter().chain(super::runtime::OPERATORS).find(|operator| operator.name == name))
+    let others = [super::ml::OPERATORS, super::runtime::OPERATORS, super::runtime_quantized::OPERATORS];
+    own.or_else(|| others.into_iter().flatten().find(|operator| operator.name == name))
 }
 
 pub(super) static OPERATORS: &[Operator] = &[
@@ -100,6 +101,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     one("Celu", "alpha", |c| math::elu(c, c.float("alpha", 1.0), 1.0 / c.float("alpha", 1.0))),
     one("Clip", "max min", math::clip),
     one("Col2Im", "dilations pads strides", pool::col2im).fixed(&[1, 2]),
+    one("Compress", "axis", chosen::compress),
     one("Concat", "axis", |c| Ok(c.graph.concat(&c.all()?, shape::concat_axis(c)?))),
     many("Constant", "value value_float value_floats value_int value_ints", shape::constant),
     many("ConstantOfShape", "value", shape::constant_of_shape).fixed(&[0]),
@@ -112,10 +114,12 @@ pub(super) static OPERATORS: &[Operator] = &[
     ),
     unary("Cos", |x| x.cos()),
     unary("Cosh", |x| 0.5 * (x.exp() + (-x).exp())),
-    one("CumSum", "exclusive reverse", reduce::cumulative_sum).fixed(&[1]),
+    one("CumProd", "exclusive reverse", |c| reduce::cumulative(c, 1.0, |a, b| a * b)).fixed(&[1]),
+    one("CumSum", "exclusive reverse", |c| reduce::cumulative(c, 0.0, |a, b| a + b)).fixed(&[1]),
     one("DFT", "axis inverse onesided", spectrum::dft).fixed(&[1, 2]),
     one("DepthToSpace", "blocksize mode", shape::depth_to_space),
     one("DequantizeLinear", "axis block_size output_dtype", quantized::dequantize).makes(Float),
+    one("Det", "", determinant::determinant),
     binary("Div", |c| math::pair(c, |a, b| c.divide(a, b))),
     many("Dropout", "is_test ratio seed", math::dropout).fixed(&[1, 2]),
     many("DynamicQuantizeLinear", "", quantized::dynamic),
@@ -188,6 +192,7 @@ pub(super) static OPERATORS: &[Operator] = &[
     binary("Mul", |c| math::pair(c, |a, b| a * b)),
     unary("Neg", |x| -x),
     one("NegativeLogLikelihoodLoss", "ignore_index reduction", loss::negative_log_likelihood),
+    one("NonZero", "", chosen::non_zero).makes(Integer),
     unary("Not", |x| x.equal(0.0)),
     many("OneHot", "axis", scatter::one_hot).fixed(&[1]),
     binary("Or", |c| math::pair(c, |a, b| a.max(b))),

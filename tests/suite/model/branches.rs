@@ -65,6 +65,23 @@ fn an_input_cannot_choose_a_shape() {
 }
 
 #[test]
+fn an_integer_input_picks_a_branch_whose_other_does_not_fit() {
+    let start = "input x 1,2; integers rate 1; c = Equal rate 16000";
+    let job = |other: &str| {
+        let model = load(&choice(start, [graph("y = MatMul x [3.,4.]@2,1"), graph(other)])).unwrap();
+        model.gradient("sum(y)").input("x", array("[1,1]@1,2")).input("rate", array("[16000]"))
+    };
+    let mut fixed = job("y = MatMul x [1.,2.,3.]@3,1").compile(&Device::cpu()).unwrap();
+    assert_eq!(fixed.run().unwrap().get("x").unwrap().data(), [3.0, 4.0]);
+    assert_refused(fixed.set("rate", array("[8000]")), ErrorKind::Input, &["new compile"]);
+
+    // Where both fit, the input stays free to change.
+    let mut free = job("y = MatMul x [5.,6.]@2,1").compile(&Device::cpu()).unwrap();
+    free.set("rate", array("[8000]")).unwrap();
+    assert_eq!(free.run().unwrap().get("x").unwrap().data(), [5.0, 6.0]);
+}
+
+#[test]
 fn nesting_has_a_limit() {
     let nested = |depth: usize| {
         let wrap = |inner, _| choice("c = Greater x 0.", [inner, graph("y = Identity x")]).graph.unwrap();

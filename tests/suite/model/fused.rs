@@ -9,7 +9,7 @@ fn attention_and_rotary_embeddings() {
     let nodes = [
         format!("y = Attention x {two_keys}"),
         format!("y = Attention x {two_keys} is_causal=1"),
-        format!("y = Attention x {two_keys} [0,1,0,0]@2,2"),
+        format!("m = Cast [0,1,0,0]@2,2 to=9; y = Attention x {two_keys} m"),
         format!("y = Attention x {two_keys} left_window_size=0"),
     ];
     let x = "[0,1.0986123]@1,1,2,1";

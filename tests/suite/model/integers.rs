@@ -93,3 +93,52 @@ fn a_slice_moves_with_an_input_and_may_not_leave_its_axis() {
         assert_refused(from("[-2]"), ErrorKind::Shape, &["from -2 "]);
     }
 }
+
+#[test]
+fn a_slice_that_is_cut_short_gives_what_is_there() {
+    let window = "input x 4; integers at 1; to = Add at 2; s = Slice x at to";
+    let written = "p = Slice [0,1,2,3] at to; i = Unsqueeze p [1]; n = Shape s; z = Expand 0. n; y = ScatterND x i z";
+    for (reader, start, want, slopes) in [
+        ("e = Add s 10.; y = ReduceSum e", "[3]", "[14]", "[0,0,0,1]"),
+        ("e = Add s 10.; y = ReduceSum e", "[9]", "[0]", "[0,0,0,0]"),
+        ("y = ReduceMean s", "[-5]", "[1]", "[1,0,0,0]"),
+        ("n = Shape s; f = Cast n to=1; y = Mul x f", "[3]", "[1,2,3,4]", "[1,1,1,1]"),
+        (written, "[1]", "[1,0,0,4]", "[1,0,0,1]"),
+        (written, "[3]", "[1,2,3,0]", "[1,1,1,0]"),
+        (written, "[62]", "[1,2,3,4]", "[1,1,1,1]"),
+    ] {
+        let model = model(&format!("{window}; {reader}"));
+        let inputs = [("x", array("[1,2,3,4]")), ("at", array(start))];
+        for device in devices() {
+            let results = model.evaluate().inputs(inputs.clone()).run(&device).unwrap();
+            assert_eq!(results.get("y"), Some(&array(want)), "{reader} from {start}");
+            let gradients = model.gradient("sum(y)").inputs(inputs.clone()).run(&device).unwrap();
+            assert_eq!(gradients.get("x"), Some(&array(slopes)), "{reader} from {start}");
+        }
+    }
+    let counting = model(&format!("{window}; n = Size s; r = Range 0 n 1; y = ReduceSum r")).evaluate();
+    let job = counting.input("x", array("[1,2,3,4]")).input("at", array("[3]"));
+    assert_refused(job.run(&Device::cpu()), ErrorKind::Shape, &["Range", "leaves its axis"]);
+}
+
+#[test]
+fn integer_inputs_may_say_which_elements_are_kept() {
+    let kept = model("input x 3; integers mask 3; n = NonZero mask; y = Gather x n").gradient("sum(y ^ 2)");
+    let found = kept.input("x", array("[1,2,3]")).input("mask", array("[1,0,1]")).run(&Device::cpu()).unwrap();
+    assert_eq!(found.get("x").unwrap().data(), [2.0, 0.0, 6.0]);
+}
+
+#[test]
+fn a_run_restarts_after_its_index_is_corrected() {
+    for optimizer in [backdrive::Optimizer::from(backdrive::Sgd::new(0.5)), backdrive::Lbfgs::new(15.0).into()] {
+        let job = model(LOOKUP).minimize("sum(y)").input("x", array("[0,0]@2,1")).input("i", array("[0,7]"));
+        let mut run = job.optimizer(optimizer).bounds("x", -5.0..=5.0).compile(&Device::cpu()).unwrap();
+        run.steps(1).unwrap();
+        assert_refused(run.read("x"), ErrorKind::Shape, &["index 7 "]);
+        run.set("i", array("[0,2]")).unwrap();
+        assert!(run.read("x").is_err(), "the steps so far are still wrong");
+        run.restart().unwrap();
+        run.steps(2).unwrap();
+        assert_eq!(run.read("x").unwrap().data(), [-5.0, -5.0]);
+    }
+}
