@@ -4,15 +4,23 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from . import _options
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _agreement, _options
 from ._model import Model, load
+from ._native import Notice
 
 if TYPE_CHECKING:
     import keras
+
+# A model as TensorFlow runs it, from arrays by name to arrays by name.
+_Original = Callable[[dict[str, NDArray[Any]]], dict[str, Any]]
 
 
 def from_keras(
@@ -25,6 +33,7 @@ def from_keras(
     """Converts a model with tf2onnx, and loads it. It needs `backdrive[keras]`.
 
     The inputs and outputs of a Keras model have the names of their layers. Those of a frozen graph keep their own.
+    The export is compared with the original on random inputs, and a difference raises `ValueError`.
 
     Args:
         source: A Keras model, a `.keras` or `.h5` file, a SavedModel's folder, or a frozen graph in a `.pb` file.
@@ -38,19 +47,81 @@ def from_keras(
             found_inputs, found_outputs = _ends(path)
             arguments = ["--graphdef", str(path), "--inputs", ",".join(inputs or found_inputs)]
             arguments += ["--outputs", ",".join(outputs or found_outputs)]
+            original, specs = _frozen(path, inputs or found_inputs, outputs or found_outputs)
         elif inputs or outputs:
             raise ValueError("`inputs` and `outputs` are for a frozen graph; a goal can read any tensor of a model")
         elif path and path.is_dir():
             arguments = ["--saved-model", str(path)]
+            original, specs = _saved(path)
         else:
             # Keras' own ONNX export would turn a Normalization layer's statistics into inputs.
             arguments = ["--saved-model", f"{scratch}/saved"]
-            _save(path or source, arguments[1])
-        return load(_converted(arguments, Path(scratch) / "model.onnx"), **preprocess)
+            original, specs = _save(path or source, arguments[1])
+        exported = _converted(arguments, Path(scratch) / "model.onnx")
+    _compare(exported, original, specs)
+    return load(exported, **preprocess)
 
 
-def _save(source: "keras.Model | Path", folder: str) -> None:
-    """Writes a SavedModel whose inputs and outputs have the names of their layers."""
+def _compare(exported: bytes, original: _Original, specs: dict[str, Any]) -> None:
+    """`specs` has each input's shape and type."""
+    import tensorflow as tf
+
+    random = np.random.default_rng(0)
+    # Only the original knows how long an open axis must be, and it fails on one that is too short.
+    for length in (8, 64, 224):
+        inputs = {}
+        for name, spec in specs.items():
+            lengths = [] if spec.shape.rank is None else spec.shape.as_list()
+            shape = [known or (length if axis else 2) for axis, known in enumerate(lengths)]
+            numbers = random.random(shape) if spec.dtype.is_floating else random.integers(0, 2, shape)
+            inputs[name] = numbers.astype(spec.dtype.as_numpy_dtype)
+        try:
+            wanted, again = ({name: np.asarray(array) for name, array in original(inputs).items()} for _ in range(2))
+        except (ValueError, tf.errors.OpError) as cause:
+            refusal = cause
+            continue
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            model = load(exported)
+        # An output that draws random numbers cannot be compared.
+        steady = {name: array for name, array in wanted.items() if not _agreement.difference(name, again[name], array)}
+        used = {tensor.name: inputs[tensor.name] for tensor in model.inputs if tensor.name in inputs}
+        return _agreement.require("tf2onnx", model, used, steady)
+    warnings.warn(f"the export could not be compared, since the original fails: {refusal}", Notice, stacklevel=3)
+
+
+def _saved(folder: Path) -> tuple[_Original, dict[str, Any]]:
+    """A SavedModel's first public signature, which is the one that tf2onnx takes, and its inputs."""
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(str(folder))
+    key = next((key for key in loaded.signatures if not key.startswith("_")), None)
+    if key is None:
+        raise ValueError(f"{folder} has no signature\n  save it with one, or give the Keras model itself")
+
+    def original(inputs: dict[str, NDArray[Any]]) -> dict[str, Any]:
+        return dict(loaded.signatures[key](**{name: tf.constant(array) for name, array in inputs.items()}))
+
+    return original, dict(loaded.signatures[key].structured_input_signature[1])
+
+
+def _frozen(path: Path, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[_Original, dict[str, Any]]:
+    """A frozen graph between these tensors, and its inputs."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(path.read_bytes()), name="")
+
+    def original(given: dict[str, NDArray[Any]]) -> dict[str, Any]:
+        with tf.compat.v1.Session(graph=graph) as session:
+            return dict(session.run({name: name for name in outputs}, given))
+
+    # tf2onnx lets a shape follow an input's name, as in "x:0[1,28,28]".
+    names = [name.partition("[")[0] for name in inputs]
+    return original, {name: graph.get_tensor_by_name(name) for name in names}
+
+
+def _save(source: "keras.Model | Path", folder: str) -> tuple[_Original, dict[str, Any]]:
+    """Writes a SavedModel whose inputs and outputs have the names of their layers. Gives the model and its inputs."""
     import keras
     import tensorflow as tf
 
@@ -69,6 +140,7 @@ def _save(source: "keras.Model | Path", folder: str) -> None:
     archive.track(model)
     archive.add_endpoint("serving_default", call, input_signature=specs)
     archive.write_out(folder, verbose=False)
+    return lambda given: call(*map(tf.constant, given.values())), {spec.name: spec for spec in specs}
 
 
 def _ends(path: Path) -> tuple[list[str], list[str]]:

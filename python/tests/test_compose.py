@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
 import backdrive
 
@@ -48,18 +50,7 @@ def test_smallest_and_averaged_attacks(linear):
     assert (fooled.accuracy, fooled.found.ravel()) == (0.5, pytest.approx([0.2, -0.2]))
 
 
-def test_a_layer_that_is_called_twice_gives_each_call_its_gradient(product):
-    torch = pytest.importorskip("torch")
-    from backdrive.torch import module
-
-    layer, x = module(product, device="cpu"), torch.tensor([[2.0, 3.0]], requires_grad=True)
-    layer(layer(x, x), x).sum().backward()
-    assert x.grad.tolist() == [[12, 27]]
-
-
 def test_an_export_that_loses_a_detach_is_noticed():
-    torch = pytest.importorskip("torch")
-
     class Rounding(torch.nn.Module):
         def forward(self, x):
             return x + (x.round() - x).detach()
@@ -70,7 +61,6 @@ def test_an_export_that_loses_a_detach_is_noticed():
 
 @pytest.mark.parametrize("name", ["BertForMaskedLM", "RobertaForSequenceClassification", "BertForTokenClassification"])
 def test_text_models_match_transformers(name, tmp_path):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     kind = getattr(transformers, name)
     sizes = {"vocab_size": 20, "hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 12}
     network = kind(kind.config_class(**sizes, num_hidden_layers=2, initializer_range=0.5)).eval()

@@ -1,10 +1,9 @@
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import backdrive
-
-keras = pytest.importorskip("keras")
-tf = pytest.importorskip("tensorflow")
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +48,20 @@ def test_a_frozen_graph_needs_no_names(tmp_path):
     (tmp_path / "frozen.pb").write_bytes(function.graph.as_graph_def().SerializeToString())
     model = backdrive.from_keras(tmp_path / "frozen.pb")
     np.testing.assert_allclose(model.grad("sum('Identity:0')", [[0.0, 0.0]])["x:0"], [[3, 3]])
+
+
+def test_a_saved_model_is_compared_and_an_export_that_differs_raises(tmp_path):
+    class Fickle(keras.layers.Layer):
+        """Computes one thing when it is called, and another when it is traced."""
+
+        def call(self, x):
+            return 2 * x if tf.executing_eagerly() else 3 * x
+
+    network = keras.Sequential([keras.Input((2,), name="x"), Fickle(name="y")])
+    with pytest.raises(ValueError, match="export differs from the original: `y` holds"):
+        backdrive.from_keras(network)
+
+    module = tf.Module()
+    module.triple = tf.function(lambda x: {"y": 3 * x}, input_signature=[tf.TensorSpec([None, 2], name="x")])
+    tf.saved_model.save(module, tmp_path, signatures=module.triple)
+    np.testing.assert_array_equal(backdrive.from_keras(tmp_path).eval([[1, 2]])["y"], [[3, 6]])

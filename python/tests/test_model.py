@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from numpy.typing import ArrayLike
 
@@ -103,8 +104,6 @@ def test_failures_are_built_in_exceptions(linear: Model, product: Model, tmp_pat
 
 
 def test_a_torch_module_gives_torchs_gradients() -> None:
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("onnxscript")
     torch.manual_seed(0)
     module = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Dropout(), torch.nn.Linear(4, 2))
     module[1].eval()
