@@ -129,7 +129,7 @@ impl Tensor {
     pub(crate) fn joined(shape: impl Into<Vec<usize>>, parts: &[Self]) -> Result<Self> {
         match parts {
             [only] => only.reshape(shape),
-            _ if parts.iter().all(Self::is_f64) => {
+            [_, ..] if parts.iter().all(Self::is_f64) => {
                 Self::from_f64(shape, Vec::from_iter(parts.iter().map(Self::to_f64)).concat())
             }
             _ => Self::new(shape, Vec::from_iter(parts.iter().map(Self::data)).concat()),

@@ -61,7 +61,8 @@ fn every_real_type_and_byte_order_is_read() {
         ("<f8", &0.1f64.to_le_bytes(), 0.1),
     ];
     for (descr, bytes, value) in cases {
-        assert_eq!(read(&npy(&format!("'{descr}'"), false, "()", bytes)).unwrap(), Contents::Array(value.into()));
+        let want = if descr == "<f8" { Tensor::from_f64([], [0.1]).unwrap() } else { value.into() };
+        assert_eq!(read(&npy(&format!("'{descr}'"), false, "()", bytes)).unwrap(), Contents::Array(want));
     }
 }
 

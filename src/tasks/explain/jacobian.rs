@@ -92,6 +92,7 @@ impl Jacobian {
 
     /// [`run`](Self::run), with progress in rows. If it is stopped, the rows that are missing hold NaN.
     pub fn run_with(&self, device: &Device, monitor: &mut Monitor) -> Result<Tensors> {
+        let device = &self.job.device(device, monitor);
         self.cut(device)?.row_by_row(device, monitor)
     }
 
@@ -121,27 +122,34 @@ impl Jacobian {
         let together = Budget::of(device).at_most(BATCH_BYTES).most(even, bytes);
 
         let mut machine = Machine::compile(&program(together)?, device)?;
-        let mut arrays: Vec<Vec<f32>> = lens.iter().map(|&len| Vec::with_capacity(len)).collect();
+        let mut arrays: Vec<Vec<Tensor>> = vec![Vec::new(); lens.len()];
         monitor.begin(rows);
         for first in (0..rows).step_by(together) {
             machine.run(1)?;
             let count = together.min(rows - first);
             for (index, array) in arrays.iter_mut().enumerate() {
-                let part = machine.read(Port::Output(index))?;
-                array.extend(self.finite(&part.data()[..lens[index] / rows * count])?);
+                let len = lens[index] / rows * count;
+                array.push(self.finite(machine.read(Port::Output(index))?.part([len], 0..len)?)?);
             }
             monitor.advance(count, None);
             if monitor.interrupted() {
                 break;
             }
         }
-        arrays.iter_mut().zip(lens).for_each(|(array, len)| array.resize(len, f32::NAN));
-        let named = shapes.into_iter().zip(arrays).map(|((name, shape), array)| Ok((name, Tensor::new(shape, array)?)));
+        for (parts, len) in arrays.iter_mut().zip(lens) {
+            let missing = len - parts.iter().map(|part| part.data().len()).sum::<usize>();
+            let unknown =
+                parts.last().filter(|_| missing > 0).map(|last| last.like([missing], vec![f64::NAN; missing]));
+            parts.extend(unknown.transpose()?);
+        }
+        let named =
+            shapes.into_iter().zip(arrays).map(|((name, shape), parts)| Ok((name, Tensor::joined(shape, &parts)?)));
         named.collect::<Result<_>>().map(Tensors)
     }
 
     /// The vector-Jacobian product for each input, in one backward pass: the gradient of `sum(vector * tensor)`.
     pub fn product(&self, vector: &Tensor, device: &Device) -> Result<Tensors> {
+        let device = &self.job.device(device, &mut Monitor::new());
         let cut = self.cut(device)?;
         let graph = Graph::new();
         let feed = cut.feed()?;
@@ -155,11 +163,7 @@ impl Jacobian {
             pullback.filled(&feed).into_iter().map(|product| pullback.program.output(product)).collect();
         let mut machine = Machine::compile(&pullback.program, device)?;
         machine.run(1)?;
-        let read = |(fed, port): (&Fed, Port)| {
-            let product = machine.read(port)?;
-            self.finite(product.data())?;
-            Ok((fed.name.into(), product))
-        };
+        let read = |(fed, port): (&Fed, Port)| Ok((fed.name.into(), self.finite(machine.read(port)?)?));
         feed.iter().filter(|fed| fed.free).zip(ports).map(read).collect::<Result<_>>().map(Tensors)
     }
 
@@ -196,8 +200,8 @@ impl Jacobian {
         Ok(lens)
     }
 
-    fn finite<'a>(&self, values: &'a [f32]) -> Result<&'a [f32]> {
-        ensure!(values.iter().all(|x| x.is_finite()), NonFinite, "a derivative of `{}` is not finite", self.tensor);
+    fn finite(&self, values: Tensor) -> Result<Tensor> {
+        ensure!(values.is_finite(), NonFinite, "a derivative of `{}` is not finite", self.tensor);
         Ok(values)
     }
 }
