@@ -71,9 +71,12 @@ class Model:
         """The inputs for a text, from the tokenizer that came with the model."""
         return self._model.tokenize(text)
 
-    def then(self, name: str, other: "Model") -> "Model":
-        """This model's first output fed to `other`, whose tensors are called "NAME.TENSOR"."""
-        return _made(self._model.then(name, other._model), (Model.then, (self, name, other)))
+    def then(self, name: str, other: "Model", span: tuple[float, float] | None = None) -> "Model":
+        """This model's first output fed to `other`, whose tensors are called "NAME.TENSOR".
+
+        `span`, such as `(-1, 1)`, is mapped to 0..1 on the way. Without it, pictures in another range are refused.
+        """
+        return _made(self._model.then(name, other._model, span), (Model.then, (self, name, other, span)))
 
     def beside(self, name: str, other: "Model") -> "Model":
         """This model's first input fed to `other` too, whose tensors are called "NAME.TENSOR"."""
@@ -160,8 +163,8 @@ class Model:
             maximize: The goal, to be raised.
             steps: 100 by default.
             optimizer: "adam" (the default), "adam-keras", "sgd", "sign" or "lbfgs".
-            lr: The learning rate, 0.01 by default. Adam also takes `beta1`, `beta2` and `epsilon`, SGD `momentum`,
-                and L-BFGS `history`.
+            lr: The learning rate. By default 0.01, times the size of each element that is far from 1. Adam also takes
+                `beta1`, `beta2` and `epsilon`, SGD `momentum`, and L-BFGS `history`.
             linf: By input, how far any element may move from its start.
             l2: By input, the Euclidean distance that each sample may move from its start.
             bounds: By input, `(low, high)`. A side is a number, an array or the name of an array in `inputs`.

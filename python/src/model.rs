@@ -71,8 +71,12 @@ impl Model {
         named(py, &detached(py, || self.0.tokenize(text))?.inputs)
     }
 
-    fn then(&self, name: &str, next: &Self) -> PyResult<Self> {
-        self.0.then(name, &next.0).map(Self).map_err(exception)
+    fn then(&self, name: &str, next: &Self, span: Option<(f32, f32)>) -> PyResult<Self> {
+        let joined = match span {
+            Some((black, white)) => self.0.then_from(name, &next.0, black..=white),
+            None => self.0.then(name, &next.0),
+        };
+        joined.map(Self).map_err(exception)
     }
 
     fn beside(&self, name: &str, other: &Self) -> PyResult<Self> {

@@ -48,7 +48,7 @@ impl Limit {
     fn side(self, job: Optimization, name: String) -> (Optimization, Side) {
         match self {
             Self::Name(given) => (job, Side::Array(given)),
-            Self::Values(Array(number)) if number.shape().is_empty() => (job, Side::Number(number.data()[0])),
+            Self::Values(Array(number)) if number.shape().is_empty() => (job, Side::Double(number.to_f64()[0])),
             Self::Values(array) => (job.input(&name, array), Side::Array(name)),
         }
     }
@@ -60,6 +60,7 @@ fn optimization(model: &Model, options: &Options) -> PyResult<Optimization> {
         (None, Some(goal)) => model.0.maximize(goal),
         _ => return Err(PyTypeError::new_err("give exactly one of `minimize` and `maximize`")),
     };
+    let job = job.fit_rate(!options.has("lr")?);
     let rule = optimizer(options.take::<String>("optimizer")?.as_deref().unwrap_or("adam"), options)?;
     let mut job = options.names("wrt")?.into_iter().fold(job, Optimization::wrt).optimizer(rule);
     job = job.inputs(options.inputs()?);

@@ -28,6 +28,11 @@ impl<'py> Options<'py> {
         if value.is_none() { Ok(None) } else { convert(key, &value).map(Some) }
     }
 
+    /// Whether there is a value to [`take`](Self::take).
+    pub fn has(&self, key: &str) -> PyResult<bool> {
+        Ok(self.0.get_item(key)?.is_some_and(|value| !value.is_none()))
+    }
+
     /// A sequence of names, or one name alone.
     pub fn names(&self, key: &str) -> PyResult<Vec<String>> {
         match self.take::<Bound<PyAny>>(key)? {

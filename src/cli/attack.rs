@@ -270,6 +270,7 @@ fn mask(model: &Model, path: &Path) -> Result<Tensor> {
 fn side(side: &Side, files: &mut Files) -> Result<Tensor> {
     match side {
         &Side::Number(number) => Ok(number.into()),
+        &Side::Double(number) => Ok((number as f32).into()),
         Side::Array(name) => {
             files.data(name)?.ok_or_else(|| error!(Options, "the bound `{name}` is no number and no given array"))
         }

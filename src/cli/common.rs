@@ -1,5 +1,6 @@
 //! The arguments that several commands share.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -174,6 +175,9 @@ pub(super) struct ModelArgs {
     /// Then feed the first output to this model, whose tensors are called NAME.TENSOR
     #[arg(long, value_name = "NAME=MODEL", value_parser = named_model, help_heading = "More models")]
     then: Vec<(String, PathBuf)>,
+    /// What --then feeds on spans this range, which is mapped to 0..1; repeat it for each --then
+    #[arg(long, value_name = "LO:HI", value_parser = span, allow_hyphen_values = true, requires = "then", help_heading = "More models")]
+    then_range: Vec<RangeInclusive<f32>>,
     #[command(flatten)]
     pub preprocess: PreprocessArgs,
 }
@@ -185,9 +189,24 @@ impl ModelArgs {
             model = model.beside(name, &download(source)?)?;
         }
         let given_names = self.preprocess.classes.as_ref().and(model.class_names()).map(<[String]>::to_vec);
-        let whole = self.then.iter().try_fold(model, |model, (name, source)| model.then(name, &download(source)?))?;
+        let [chained, ranges] = [self.then.len(), self.then_range.len()];
+        ensure!(
+            ranges == 0 || ranges == chained,
+            Options,
+            "there are {ranges} --then-range for {chained} --then; give one for each"
+        );
+        let mut spans = self.then_range.iter().cloned();
+        let whole = self.then.iter().try_fold(model, |model, (name, source)| {
+            let next = download(source)?;
+            spans.next().map_or_else(|| model.then(name, &next), |span| model.then_from(name, &next, span))
+        })?;
         Ok(given_names.into_iter().fold(whole, Model::with_class_names))
     }
+}
+
+fn span(text: &str) -> Result<RangeInclusive<f32>, &'static str> {
+    let ends = text.split_once(':').and_then(|(low, high)| Some(low.trim().parse().ok()?..=high.trim().parse().ok()?));
+    ends.ok_or("expected LO:HI, such as -1:1")
 }
 
 fn named_model(text: &str) -> Result<(String, PathBuf), &'static str> {

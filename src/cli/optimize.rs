@@ -8,7 +8,7 @@ use serde_json::json;
 use super::common::{CheckpointArgs, Common, ModelArgs};
 use super::constraints::{named_bounds, named_radius};
 use super::grad::GoalArgs;
-use super::inputs::InputArgs;
+use super::inputs::{self, InputArgs};
 use super::output;
 use super::plot::{self, Plot};
 use super::profile::ProfileArgs;
@@ -48,9 +48,10 @@ struct RuleArgs {
     /// The update rule
     #[arg(long, value_enum, default_value = "adam", help_heading = "Rule")]
     optimizer: RuleChoice,
-    /// The learning rate; for lbfgs, the size of the first step
-    #[arg(long, default_value_t = 0.01, allow_negative_numbers = true, help_heading = "Rule")]
-    lr: f64,
+    /// The learning rate; for lbfgs, the size of the first step [default: 0.01, times the size of each element that is
+    /// far from 1]
+    #[arg(long, allow_negative_numbers = true, help_heading = "Rule")]
+    lr: Option<f64>,
     /// Take exactly this many steps, or with --tolerance at most
     #[arg(long, value_name = "N", default_value_t = 100, help_heading = "Rule")]
     steps: usize,
@@ -106,17 +107,18 @@ impl RuleArgs {
                 terminal::notice(format_args!("{flag} has no effect on this --optimizer"));
             }
         }
+        let rate = self.lr.unwrap_or(0.01);
         let adam = |rule: Adam| {
             let rule = self.beta1.into_iter().fold(rule, Adam::beta1);
             let rule = self.beta2.into_iter().fold(rule, Adam::beta2);
             self.epsilon.into_iter().fold(rule, Adam::epsilon).into()
         };
         match self.optimizer {
-            RuleChoice::Adam => adam(Adam::new(self.lr)),
-            RuleChoice::AdamKeras => adam(Adam::keras(self.lr)),
-            RuleChoice::Sgd => Sgd::new(self.lr).momentum(self.momentum.unwrap_or(0.0)).into(),
-            RuleChoice::Sign => Sign::new(self.lr).into(),
-            RuleChoice::Lbfgs => self.history.into_iter().fold(Lbfgs::new(self.lr), Lbfgs::history).into(),
+            RuleChoice::Adam => adam(Adam::new(rate)),
+            RuleChoice::AdamKeras => adam(Adam::keras(rate)),
+            RuleChoice::Sgd => Sgd::new(rate).momentum(self.momentum.unwrap_or(0.0)).into(),
+            RuleChoice::Sign => Sign::new(rate).into(),
+            RuleChoice::Lbfgs => self.history.into_iter().fold(Lbfgs::new(rate), Lbfgs::history).into(),
         }
     }
 }
@@ -148,7 +150,25 @@ impl Args {
         let job = l2.iter().fold(job, |job, (name, radius)| job.l2(name, *radius));
         let job = bounds.iter().cloned().fold(job, |job, (name, [low, high])| job.between(name, low, high));
         let job = self.rule.tolerance.into_iter().fold(job, Optimization::tolerance);
+        let job = job.fit_rate(self.rule.lr.is_none());
         Ok(job.optimizer(self.rule.optimizer()).steps(self.rule.steps).keep_best(self.rule.keep == Keep::Best))
+    }
+
+    /// Keeps an input that `--out` writes as a picture within 0..1, unless it has bounds or starts outside. Clamped
+    /// only when it is written, the picture would lose what the search has found.
+    fn within_picture(&self, job: Optimization, model: &Model, given: &[(String, Tensor)]) -> Optimization {
+        let is_picture = self.common.out.as_deref().is_some_and(io::is_picture);
+        match inputs::varied(model, given, &self.goal.wrt)[..] {
+            [(name, start)]
+                if is_picture
+                    && self.constraints.bounds.is_empty()
+                    && start.data().iter().all(|value| (0.0..=1.0).contains(value)) =>
+            {
+                terminal::notice(format_args!("`{name}` stays within 0..1, as the picture that --out writes must"));
+                job.bounds(name, 0.0..=1.0)
+            }
+            _ => job,
+        }
     }
 }
 
@@ -165,7 +185,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         .writes("--save-outputs", &args.save_outputs)?
         .writes("--checkpoint", &args.checkpoint.checkpoint)?;
     let given = args.inputs.read(&model)?;
-    let job = args.job(&model)?.inputs(given);
+    let job = args.within_picture(args.job(&model)?, &model, &given).inputs(given);
     let graph = Graph::new();
     let preview = job.preview(&graph)?;
     let shapes: Vec<_> = preview.shapes.iter().map(|(name, shape)| (&name[..], &shape[..])).collect();

@@ -8,22 +8,10 @@ use crate::error::{Result, ensure, error};
 use crate::graph::{Data, Shared};
 
 impl Model {
-    /// Feeds this model's first output to `next`, as a generator feeds a classifier.
-    ///
-    /// The tensors of `next` are called `NAME.TENSOR`, and its outputs come first. Each model keeps its preprocessing.
-    ///
-    /// ```
-    /// use backdrive::{Model, ModelBuilder};
-    ///
-    /// let generator = ModelBuilder::new("generator");
-    /// generator.input("code", [1]).dense(&[0.1; 784], &[0.0; 784]).sigmoid().reshape(&[28, 28, 1]).output("picture");
-    /// let both = generator.build()?.then("digits", &Model::load("assets/digits.onnx")?)?;
-    /// assert_eq!(both.outputs()[0].name(), "digits.probabilities");
-    /// # Ok::<(), backdrive::Error>(())
-    /// ```
-    pub fn then(&self, name: &str, next: &Self) -> Result<Self> {
+    /// The two models in a row, with the first one's output mapped from `span` to 0..1. See [`then`](Self::then).
+    pub(crate) fn followed_by(&self, name: &str, next: &Self, span: [f64; 2]) -> Result<Self> {
         let source = self.outputs().first().ok_or_else(|| error!(Model, "{} has no output", self.name()))?;
-        let mut joined = self.joined(name, next, source)?;
+        let mut joined = self.joined(name, next, source, span)?;
         Arc::make_mut(&mut joined.network).outputs.rotate_left(self.outputs().len());
         Ok(Self { class_names: next.class_names.clone(), names_are_given: next.names_are_given, ..joined })
     }
@@ -33,10 +21,25 @@ impl Model {
     /// The tensors of `other` are called `NAME.TENSOR`, and its outputs come last. Each model keeps its preprocessing.
     pub fn beside(&self, name: &str, other: &Self) -> Result<Self> {
         let source = self.inputs().first().ok_or_else(|| error!(Model, "{} has no input", self.name()))?;
-        self.joined(name, other, source)
+        self.joined(name, other, source, [0.0, 1.0])
     }
 
-    fn joined(&self, name: &str, other: &Self, source: &TensorInfo) -> Result<Self> {
+    /// Whether anything happens to the values before the first layer.
+    pub(crate) fn has_preprocessing(&self) -> bool {
+        !self.preprocess.steps().is_empty()
+    }
+
+    /// Whether the first output is a Tanh's, at most rearranged.
+    pub(crate) fn ends_in_tanh(&self) -> bool {
+        const REARRANGING: [&str; 8] =
+            ["Cast", "DepthToSpace", "Identity", "Reshape", "Resize", "Squeeze", "Transpose", "Unsqueeze"];
+        let last = self.outputs().first().and_then(|output| self.network.maker(output.name()));
+        let before =
+            |node: &&Node| self.network.maker(node.inputs.first().filter(|_| REARRANGING.contains(&&node.op[..]))?);
+        std::iter::successors(last, before).any(|node| node.op == "Tanh")
+    }
+
+    fn joined(&self, name: &str, other: &Self, source: &TensorInfo, [black, white]: [f64; 2]) -> Result<Self> {
         let [input] = other.inputs() else {
             return Err(error!(
                 Unsupported,
@@ -54,7 +57,20 @@ impl Model {
 
         let (mut network, second) = (self.self_contained()?, other.self_contained()?);
         let renamed = |tensor: &String| if tensor.is_empty() { String::new() } else { format!("{name}.{tensor}") };
-        network.nodes.push(node("Identity", [source.name.clone()], renamed(&input.name)));
+        let mut fed = source.name.clone();
+        for (op, number) in
+            [("Sub", black), ("Div", white - black)].into_iter().filter(|_| [black, white] != [0.0, 1.0])
+        {
+            let result = format!("{}:{op}", renamed(&input.name));
+            let operand = format!("{result}:operand");
+            let data = Shared::new(Data::Double(vec![number]));
+            network.weights.insert(operand.clone(), Ok(Weight { shape: Vec::new(), kind: Kind::Float, data }));
+            network.nodes.push(node(op, [fed, operand], result.clone()));
+            fed = result;
+        }
+        network.nodes.push(node("Identity", [fed], renamed(&input.name)));
+        // The first model's inputs are the only ones that are left to say that the job needs float64.
+        network.inputs.iter_mut().filter(|own| own.is_floating()).for_each(|own| own.is_double |= input.is_double);
         network.nodes.extend(second.nodes.iter().map(|node| Node {
             name: renamed(&node.name),
             inputs: node.inputs.iter().map(renamed).collect(),

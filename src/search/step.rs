@@ -132,12 +132,14 @@ pub(crate) struct Step<'g> {
     refilled: Option<Value<'g>>,
     /// See [`memory`](Self::memory).
     pub(super) memories: Vec<Port>,
+    /// By a variable's name. See [`measure`](Self::measure).
+    units: Vec<(String, Value<'g>)>,
 }
 
 impl<'g> Step<'g> {
     /// A step of a single row that never ends. A NaN in it ends the job.
     pub fn together(program: Program<'g>) -> Self {
-        Self { program, rows: Rows::ONE, life: None, refilled: None, memories: Vec::new() }
+        Self { program, rows: Rows::ONE, life: None, refilled: None, memories: Vec::new(), units: Vec::new() }
     }
 
     /// A step of rows that begin together, and each of which may end while the others go on.
@@ -214,6 +216,27 @@ impl<'g> Step<'g> {
 
     fn running(&self) -> Option<Value<'g>> {
         self.life.map(|life| life.status.equal(Status::Running.number()))
+    }
+
+    /// Lets the rules work as if the variable `name` were divided by units, which the host writes to this port.
+    pub fn measure(&mut self, name: &str, shape: &[usize]) -> Port {
+        let units = self.program.zeros(shape);
+        self.units.push((name.into(), units));
+        units.port()
+    }
+
+    pub(super) fn unit(&self, x: &Variable<'g>) -> Option<Value<'g>> {
+        self.units.iter().find(|(name, _)| *name == x.name).map(|&(_, units)| units)
+    }
+
+    /// A step that is counted in the units of `x`, as a change of `x`.
+    pub(super) fn in_units(&self, x: &Variable<'g>, step: Value<'g>) -> Value<'g> {
+        self.unit(x).map_or(step, |unit| step * unit)
+    }
+
+    /// The same for a step along a slope, which takes the units once more.
+    pub(super) fn in_square_units(&self, x: &Variable<'g>, slope: Value<'g>) -> Value<'g> {
+        self.in_units(x, self.in_units(x, slope))
     }
 
     /// Moves `variables`, which are inputs of the program, by `rule` and into their regions. Rows that have ended stay.

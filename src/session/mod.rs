@@ -1,6 +1,7 @@
 //! The public face: compile a job once, then evaluate it, differentiate it or take steps.
 
 mod batches;
+mod chain;
 pub(crate) mod checkpoint;
 mod differentiable;
 mod doubles;

@@ -15,16 +15,18 @@ impl<'g> Rule<'g> for Adam {
         let root = correction(self.beta2).sqrt();
         let size = rate * root / correction(self.beta1);
         let epsilon = if self.keras { graph.scalar(self.epsilon) } else { root * self.epsilon };
-        let mut average = |name: String, new: Value<'g>, beta: f64| {
+        let average = |step: &mut Step<'g>, name: String, new: Value<'g>, beta: f64| {
             let old = step.zeros(name, &new.shape());
             let average = graph.map(Func::Moment, &[*old, new, graph.scalar(1.0 - beta)]);
             step.set(old, average);
             average
         };
         let next = |x: &Variable<'g>| {
-            let mean = average(format!("adam/mean/{}", x.name), x.gradient, self.beta1);
-            let square = average(format!("adam/square/{}", x.name), x.gradient.square(), self.beta2);
-            x.value - rows.scale(size, graph.map(Func::AdamDirection, &[mean, square, rows.along(epsilon, mean)]))
+            let mean = average(step, format!("adam/mean/{}", x.name), x.gradient, self.beta1);
+            let square = average(step, format!("adam/square/{}", x.name), x.gradient.square(), self.beta2);
+            let epsilon = rows.along(epsilon, mean);
+            let epsilon = step.unit(x).map_or(epsilon, |unit| epsilon / unit);
+            x.value - rows.scale(size, step.in_units(x, graph.map(Func::AdamDirection, &[mean, square, epsilon])))
         };
         Move { next: variables.iter().map(next).collect(), iterate: Iterate::at(variables, loss) }
     }
@@ -39,7 +41,7 @@ impl<'g> Rule<'g> for Sgd {
                 velocity = *old * self.momentum + x.gradient;
                 step.set(old, velocity);
             }
-            x.value - step.rows.scale(rate, velocity)
+            x.value - step.rows.scale(rate, step.in_square_units(x, velocity))
         };
         Move { next: variables.iter().map(next).collect(), iterate: Iterate::at(variables, loss) }
     }
@@ -47,7 +49,7 @@ impl<'g> Rule<'g> for Sgd {
 
 impl<'g> Rule<'g> for Sign {
     fn propose(&self, step: &mut Step<'g>, rate: Value<'g>, loss: Value<'g>, variables: &[Variable<'g>]) -> Move<'g> {
-        let next = variables.iter().map(|x| x.value - step.rows.scale(rate, x.gradient.sign()));
+        let next = variables.iter().map(|x| x.value - step.rows.scale(rate, step.in_units(x, x.gradient.sign())));
         Move { next: next.collect(), iterate: Iterate::at(variables, loss) }
     }
 }

@@ -71,7 +71,7 @@ impl<'g> Rule<'g> for Lbfgs {
 
         let y = unblocked(&zip(&trial_gradient, &old_gradient.now, |new, old| new - old));
         let sy = dot(rows, &s, &y);
-        let yy = dot(rows, &y, &y);
+        let yy = dot(rows, &y, &preconditioned(step, variables, &y));
         let curved = sy.greater(0.0).gate((1.0 / sy + sy / yy + yy).non_finite().equal(0.0));
         let remember = searching.gate(accept.gate(curved));
         // The minimum of the parabola through both losses with the promised slope.
@@ -81,12 +81,16 @@ impl<'g> Rule<'g> for Lbfgs {
         let history = self.remember(step, variables, Pair { s, y, rho: 1.0 / sy }, remember, forget);
 
         let slope = unblocked(&gradient);
-        let steepest = slope.iter().map(|part| rows.maximum(part.abs())).reduce(|a, b| a.max(b));
+        let steepest = variables
+            .iter()
+            .zip(&slope)
+            .map(|(x, part)| rows.maximum(step.in_units(x, part.abs())))
+            .reduce(|a, b| a.max(b));
         let first_scale = rate / steepest.unwrap_or(rate).max(1e-30);
         let scale = first.select(first_scale, remember.select(sy / yy, *old_scale));
         let longer = (2.0 * *old_length).min(LONGEST);
         let length = first.max(remember).select(1.0, accept.select(longer, shorter.max(1e-30)));
-        let direction = unblocked(&two_loops(rows, &history, slope, scale));
+        let direction = unblocked(&two_loops(step, variables, &history, slope, scale));
 
         let loss = accept.select(loss, *old_loss);
         step.set(searching, loss.graph.scalar(1.0));
@@ -132,20 +136,31 @@ impl Lbfgs {
     }
 }
 
-/// The estimate of the inverse Hessian times `q`, by Nocedal's recursion from `scale` times the identity.
-fn two_loops<'g>(rows: Rows, history: &[Pair<'g>], mut q: Vector<'g>, scale: Value<'g>) -> Vector<'g> {
+/// The estimate of the inverse Hessian times `q`, by Nocedal's recursion from `scale` times the squared units.
+fn two_loops<'g>(
+    step: &Step<'g>,
+    variables: &[Variable<'g>],
+    history: &[Pair<'g>],
+    mut q: Vector<'g>,
+    scale: Value<'g>,
+) -> Vector<'g> {
+    let rows = step.rows;
     let mut alphas = Vec::new();
     for Pair { s, y, rho } in history {
         let alpha = *rho * dot(rows, s, &q);
         q = zip(&q, y, |q, y| q - rows.scale(alpha, y));
         alphas.push(alpha);
     }
-    let mut r: Vector = q.iter().map(|&q| rows.scale(scale, q)).collect();
+    let mut r: Vector = preconditioned(step, variables, &q).into_iter().map(|q| rows.scale(scale, q)).collect();
     for (Pair { s, y, rho }, alpha) in history.iter().zip(alphas).rev() {
         let weight = alpha - *rho * dot(rows, y, &r);
         r = zip(&r, s, |r, s| r + rows.scale(weight, s));
     }
     r
+}
+
+fn preconditioned<'g>(step: &Step<'g>, variables: &[Variable<'g>], slope: &[Value<'g>]) -> Vector<'g> {
+    variables.iter().zip(slope).map(|(x, &part)| step.in_square_units(x, part)).collect()
 }
 
 fn zip<'g>(a: &[Value<'g>], b: &[Value<'g>], mut each: impl FnMut(Value<'g>, Value<'g>) -> Value<'g>) -> Vector<'g> {

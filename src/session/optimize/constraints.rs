@@ -15,6 +15,8 @@ const ROUNDING: f32 = 1e-6;
 pub enum Side {
     /// The same number for every element. An infinite one leaves that side open.
     Number(f32),
+    /// A number with all its digits, for a job that runs in float64.
+    Double(f64),
     /// The name of a given array, which is broadcast to the input's shape.
     Array(String),
 }
@@ -37,13 +39,18 @@ impl Side {
     }
 
     pub(super) fn number(&self) -> Option<f32> {
-        if let Self::Number(number) = self { Some(*number) } else { None }
+        match *self {
+            Self::Number(number) => Some(number),
+            Self::Double(number) => Some(number as f32),
+            Self::Array(_) => None,
+        }
     }
 
     /// The side's values. GPUs need not support infinities, so an open side is the largest finite number.
     pub(super) fn tensor(&self, inputs: &Inputs) -> Result<Tensor> {
         match self {
             Self::Number(number) => as_written(number.clamp(f32::MIN, f32::MAX)),
+            Self::Double(number) => Tensor::from_f64([], [number.clamp(f32::MIN.into(), f32::MAX.into())]),
             Self::Array(name) => inputs
                 .tensor(name)
                 .cloned()
@@ -80,6 +87,7 @@ impl Constraints {
         for (end, side) in ["low", "high"].into_iter().zip(bounds.iter().flatten()) {
             match side {
                 Side::Number(number) => identity.set(format!("{end}/{name}"), number),
+                Side::Double(number) => identity.set(format!("{end}/{name}"), *number as f32),
                 Side::Array(array) => identity.set(format!("{end}/{name}"), format_args!("array/{array}")),
             }
         }
@@ -91,7 +99,18 @@ impl Constraints {
         let Some([low, high]) = &self.bounds else { return Ok(vec![has_radius; x.data().len()]) };
         let [low, high] = [low.tensor(inputs)?, high.tensor(inputs)?];
         let sides = spread(&low, x.shape()).zip(spread(&high, x.shape()));
-        Ok(x.data().iter().zip(sides).map(|(&value, (low, high))| has_radius && low < value && value < high).collect())
+        // A job in float32 stops at the rounded bounds.
+        let is_inside = |(&value, (low, high)): (&f32, (f64, f64))| (low as f32) < value && value < high as f32;
+        Ok(x.data().iter().zip(sides).map(|element| has_radius && is_inside(element)).collect())
+    }
+
+    /// For each element of `x`, the width of its bounds, if it has them on both sides.
+    pub fn widths(&self, x: &Tensor, inputs: &Inputs) -> Result<Vec<Option<f64>>> {
+        let Some([low, high]) = &self.bounds else { return Ok(vec![None; x.data().len()]) };
+        let [low, high] = [low.tensor(inputs)?, high.tensor(inputs)?];
+        let is_open = |side: f64| side.abs() as f32 == f32::MAX;
+        let width = |(low, high): (f64, f64)| (!is_open(low) && !is_open(high)).then_some(high - low);
+        Ok(spread(&low, x.shape()).zip(spread(&high, x.shape())).map(width).collect())
     }
 
     /// Refuses radii and bounds that make no sense for the input `name`, and with `start` a start outside them.
@@ -105,7 +124,8 @@ impl Constraints {
             let fits = broadcast(side, x.shape()).is_some_and(|shape| shape == x.shape());
             ensure!(fits, Shape, "bounds of shape {side:?} do not fit `{name}`, which has shape {:?}", x.shape());
         }
-        let sides = || spread(&low, x.shape()).zip(spread(&high, x.shape()));
+        let rounded = |(low, high): (f64, f64)| (low as f32, high as f32);
+        let sides = || spread(&low, x.shape()).zip(spread(&high, x.shape())).map(rounded);
         for (low, high) in sides() {
             ensure!(low <= high, Options, "the bounds of `{name}` are empty: they go from {low} to {high}");
         }
@@ -122,10 +142,11 @@ impl Constraints {
 }
 
 /// The elements of `tensor` when it is broadcast to `shape`.
-fn spread<'a>(tensor: &'a Tensor, shape: &[usize]) -> impl Iterator<Item = f32> + 'a {
+fn spread<'a>(tensor: &'a Tensor, shape: &[usize]) -> impl Iterator<Item = f64> + 'a {
     let own = tensor.shape();
     let outer = strides(shape).into_iter().skip(shape.len() - own.len());
     let axes: Vec<_> = outer.zip(own).zip(strides(own)).filter(|((_, len), _)| **len > 1).collect();
     let offset = move |at: usize| axes.iter().map(|&((outer, len), inner)| at / outer % len * inner).sum::<usize>();
-    (0..shape.iter().product()).map(move |at| tensor.data()[offset(at)])
+    let values = tensor.to_f64();
+    (0..shape.iter().product()).map(move |at| values[offset(at)])
 }

@@ -7,6 +7,7 @@ mod run;
 mod saved;
 mod standstill;
 mod step;
+mod units;
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -52,8 +53,14 @@ impl Model {
     /// ```
     pub fn minimize(&self, goal: impl Into<String>) -> Optimization {
         let optimizer = Optimizer::default();
-        let settings =
-            Settings { sign: 1.0, optimizer, constraints: BTreeMap::new(), keep_best: false, tolerance: None };
+        let settings = Settings {
+            sign: 1.0,
+            optimizer,
+            constraints: BTreeMap::new(),
+            keep_best: false,
+            tolerance: None,
+            fits_rate: None,
+        };
         Optimization { job: Job::new(self), goal: goal.into(), wrt: Vec::new(), settings, steps: 100 }
     }
 
@@ -94,9 +101,20 @@ impl Optimization {
         self
     }
 
-    /// Sets the update rule. The default is Adam at a learning rate of 0.01.
+    /// Sets the update rule. The default is Adam at a learning rate of 0.01, which is [fitted](Self::fit_rate).
     pub fn optimizer(mut self, optimizer: impl Into<Optimizer>) -> Self {
         self.settings.optimizer = optimizer.into();
+        self.settings.fits_rate.get_or_insert(false);
+        self
+    }
+
+    /// Whether the learning rate is in units of each element's own size, so that one rate moves a pressure of 1e6 and
+    /// a share of 0.3 alike. It is so by default, unless an [`optimizer`](Self::optimizer) is given.
+    ///
+    /// The size is the width of the element's bounds, or else its start if that is above 1, and at most a radius above
+    /// 1. Sizes from 0.1 to 10 count as 1.
+    pub fn fit_rate(mut self, fit: bool) -> Self {
+        self.settings.fits_rate = Some(fit);
         self
     }
 
@@ -184,6 +202,7 @@ impl Optimization {
         let graph = Graph::new();
         let (whole, grouping) = self.lower(&graph, device)?;
         whole.inputs.remark(monitor);
+        self.settings.announce_units(&whole.wrt, &whole.inputs, monitor);
         let mut checkpoint = self.open_checkpoint(&whole, device, monitor)?;
         let glimpse = Glimpse::of(&whole, grouping, device);
         let shown = glimpse.as_ref().map_or(&[][..], Glimpse::shown);

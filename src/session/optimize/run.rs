@@ -77,6 +77,7 @@ impl Run {
         if self.steps_taken() == 0 {
             self.inputs.announce(&self.stepper.machine, monitor);
             self.inputs.remark(monitor);
+            self.settings.announce_units(&self.wrt, &self.inputs, monitor);
         }
         while self.steps_taken() < until && !monitor.interrupted() && !self.all_are_retired() {
             self.stepper.take_chunk(until - self.steps_taken(), monitor)?;
@@ -143,13 +144,26 @@ impl Run {
         self.forget()?;
         self.inputs = inputs;
         self.inputs.write(name, &mut self.stepper.machine)?;
-        self.write_center(name)
+        self.write_center(name)?;
+        // A loop that sets an array before each step should not pay for a write that changes nothing.
+        if self.ports.free.values().any(|ports| ports.units.is_some()) { self.write_rate() } else { Ok(()) }
     }
 
-    /// Sets the learning rate for the steps to come.
+    /// Sets the learning rate for the steps to come. It is taken as it is, not [fitted](crate::Optimization::fit_rate).
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_size("the learning rate", rate)?;
         self.settings.optimizer.set_learning_rate(rate);
+        self.settings.fits_rate = Some(false);
+        self.write_rate()
+    }
+
+    fn write_rate(&mut self) -> Result<()> {
+        for (name, port) in self.ports.free.iter().filter_map(|(name, ports)| Some((name, ports.units?))) {
+            let ones = || Tensor::full(self.inputs.get(name)?.tensor.shape(), 1.0);
+            let units = self.settings.units(name, &self.inputs).map_or_else(ones, Ok)?;
+            self.stepper.machine.write(port, units.data())?;
+        }
+        let rate = self.settings.optimizer.learning_rate();
         self.stepper.machine.write_tensor(self.ports.rate, &Tensor::from_f64([], [rate])?)
     }
 
@@ -366,7 +380,8 @@ impl Run {
         constraints.check(input, &self.inputs, false)?;
         self.forget()?;
         self.settings.constraints.insert(input.into(), constraints);
-        self.write_constraints(input)
+        self.write_constraints(input)?;
+        self.write_rate()
     }
 
     fn write_settings(&mut self) -> Result<()> {
@@ -374,7 +389,7 @@ impl Run {
             self.write_center(&name)?;
             self.write_constraints(&name)?;
         }
-        self.set_learning_rate(self.settings.optimizer.learning_rate())
+        self.write_rate()
     }
 
     fn write_center(&mut self, name: &str) -> Result<()> {

@@ -57,10 +57,10 @@ impl Optimization {
         Ok(())
     }
 
-    /// The steps are no part of it, so that a run can be extended.
+    /// The steps are no part of it, so that a run can be extended. Nor are the rate's units: no state depends on them.
     fn identity(&self, lowered: &Lowered) -> Identity {
         let Self { job, goal, wrt: _, settings, steps: _ } = self;
-        let Settings { sign, optimizer, constraints, keep_best, tolerance } = settings;
+        let Settings { sign, optimizer, constraints, keep_best, tolerance, fits_rate: _ } = settings;
         let mut identity = Identity::new("optimize");
         job.model.identify(&mut identity);
         for (name, array) in &job.arrays {

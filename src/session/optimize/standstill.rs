@@ -31,6 +31,12 @@ pub(super) fn explain(job: &Lowered, settings: &Settings, result: &Optimized, de
             }
         }
     }
+    let is_worse = |last: f32| f64::from(last - first) * settings.sign > 1e-3 * f64::from(first.abs());
+    if let Some(last) = result.loss.filter(|&last| result.retired.is_empty() && is_worse(last)) {
+        monitor.notice(format_args!(
+            "the goal has ended at {last}, which is worse than its start of {first}; lower the learning rate, or keep the best iterate"
+        ));
+    }
     if !later.is_empty() && later.iter().all(|loss| loss == first) {
         monitor.notice(format_args!("the loss has not moved from {first}; check the learning rate and the bounds"));
     }
@@ -48,6 +54,8 @@ struct Input<'a> {
 impl<'a> Input<'a> {
     fn new(job: &Lowered, settings: &Settings, name: &'a str, end: &'a Tensor, retired: &[usize]) -> Option<Self> {
         let start = job.inputs.tensor(name)?;
+        // Float64, and a rate that is fitted to the elements, lose no step to float32's spacing.
+        let may_lose_steps = !end.is_f64() && settings.units(name, &job.inputs).is_none();
         let values = end.data();
         let rate = settings.optimizer.learning_rate() as f32;
         let each = values.len() / job.samples().max(1);
@@ -58,9 +66,16 @@ impl<'a> Input<'a> {
         let unconstrained = Constraints::default();
         let has_room = settings.constraints.get(name).unwrap_or(&unconstrained).room(start, &job.inputs).ok()?;
         let unmoved = (0..values.len())
-            .filter(|&at| rate > 0.0 && has_room[at] && values[at] == start.data()[at] && may_be_lost(at))
+            .filter(|&at| {
+                may_lose_steps && rate > 0.0 && has_room[at] && values[at] == start.data()[at] && may_be_lost(at)
+            })
             .filter(|&at| retired.binary_search(&(at / each.max(1))).is_err());
-        Some(Self { name, values, is_still: start == end, unmoved: unmoved.collect() })
+        Some(Self {
+            name,
+            values,
+            is_still: if end.is_f64() { start == end } else { start.data() == values },
+            unmoved: unmoved.collect(),
+        })
     }
 
     /// `gradient` is that at the start, if it could be computed.

@@ -16,6 +16,8 @@ pub(super) struct Settings {
     pub constraints: BTreeMap<String, Constraints>,
     pub keep_best: bool,
     pub tolerance: Option<f64>,
+    /// Whether the rate is in each element's own units. `None`, where the caller has chosen nothing, means that it is.
+    pub fits_rate: Option<bool>,
 }
 
 /// What the rows of the search are.
@@ -54,6 +56,8 @@ pub(super) struct FreePorts {
     pub l2: Option<Port>,
     /// The sides of the bounds that are numbers.
     pub sides: [Option<Port>; 2],
+    /// What the rate is multiplied by for each element.
+    pub units: Option<Port>,
 }
 
 impl Settings {
@@ -69,7 +73,8 @@ impl Settings {
         for (name, gradient) in job.wrt.iter().zip(job.gradients(self.sign)) {
             let value = job.values[name];
             if !value.is_constant() {
-                let (region, own_ports) = self.region(&mut step.program, job, name);
+                let (region, mut own_ports) = self.region(&mut step.program, job, name);
+                own_ports.units = self.units(name, &job.inputs).map(|_| step.measure(name, &value.shape()));
                 let gradient = gradient.unwrap_or_else(|| job.graph.full(&value.shape(), 0.0));
                 variables.push(Variable { name: name.clone(), value, gradient, region });
                 ports.push(own_ports);
@@ -107,7 +112,7 @@ impl Settings {
         let bounds = constraints.bounds.map(|bounds| {
             [0, 1].map(|end| match &bounds[end] {
                 Side::Array(array) => job.values[array],
-                Side::Number(_) => *sides[end].insert(program.zeros(&[])),
+                Side::Number(_) | Side::Double(_) => *sides[end].insert(program.zeros(&[])),
             })
         });
         let ports = FreePorts {
@@ -118,6 +123,7 @@ impl Settings {
             linf: linf.map(|ball| ball.radius.port()),
             l2: l2.map(|ball| ball.radius.port()),
             sides: sides.map(|side| side.map(Value::port)),
+            units: None,
         };
         (Region { linf, l2, bounds, ..Region::default() }, ports)
     }

@@ -23,6 +23,7 @@ pub(super) fn run(
     frame: &mut dyn FnMut(usize, &Tensor) -> Result<()>,
 ) -> Result<Styled> {
     ensure!(every > 0, Options, "frames must be at least 1 step apart");
+    let device = &device.for_job(&job.model, [], monitor);
     let (full, options) = (checked_size(job)?, &job.options);
     let vision = Vision::new(&job.model)?;
     let recipe = recipe(&vision, options)?;

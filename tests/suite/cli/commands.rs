@@ -137,7 +137,9 @@ fn an_attack_does_not_overwrite_its_originals_through_links() {
 #[test]
 fn a_picture_that_loses_values_comes_with_a_notice() {
     let (folder, line) = (Folder::new(), format!("{TOWARDS_THREE} --device cpu --steps 5 --out x.png"));
-    assert!(folder.expect(0, &line)[1].contains("clamped"));
+    assert!(folder.expect(0, &format!("{line} --bounds image=:"))[1].contains("clamped"));
+    let [_, said] = folder.expect(0, &line);
+    assert!(said.contains("stays within 0..1") && !said.contains("clamped"), "{said}");
     assert!(!folder.expect(0, &format!("{line} --bounds image=0:1"))[1].contains("clamped"));
 }
 

@@ -63,6 +63,12 @@ fn float64_can_be_asked_for() {
 }
 
 #[test]
+fn a_jacobian_keeps_its_digits() {
+    let job = model("doubles x 2; y = Mul x x").jacobian("y").input("x", doubles(&[2], &[0.1, 0.3]));
+    assert_within(job.run(&Device::cpu()).unwrap().get("x").unwrap(), &[0.2, 0.0, 0.0, 0.6], 0.0);
+}
+
+#[test]
 fn large_integers_are_exact_wherever_they_come_from() {
     let check = |text: &str, given: f64, want: f64| {
         let result = model(text).evaluate().input("i", doubles(&[1], &[given])).run(&Device::cpu()).unwrap();
@@ -106,6 +112,9 @@ fn a_search_moves_by_less_than_float32_can_tell() {
         let result = job.run(&Device::cpu()).unwrap();
         assert_within(result.inputs.get("x").unwrap(), &[1_700_000_000.25; 2], 1e-5);
     }
+    let [low, high] = [1_699_999_980.5, 1_700_000_003.5].map(backdrive::Side::Double);
+    let rising = offset.maximize("sum(y)").input("x", doubles(&[1, 1], &[1_700_000_000.0])).between("x", low, high);
+    assert_within(rising.run(&Device::cpu()).unwrap().inputs.get("x").unwrap(), &[1_700_000_003.5], 0.0);
     let result = job.optimizer(Sgd::new(0.25)).linf("x", 0.1).run(&Device::cpu()).unwrap();
     assert_within(result.inputs.get("x").unwrap(), &[1_700_000_002.9, 1_699_999_990.1], 1e-6);
 }

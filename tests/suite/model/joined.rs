@@ -18,6 +18,28 @@ fn each_model_of_a_chain_keeps_its_preprocessing_and_its_operator_set() {
 }
 
 #[test]
+fn pictures_in_another_range_are_refused_until_it_is_given() {
+    let judge = model("input x ?,1,1,2; y = Flatten x");
+    let generator = |last: &str| model(&format!("input z ?,2; a = {last}; y = Reshape a [-1,1,1,2]"));
+    let fed = |joined: backdrive::Model| {
+        let results = joined.evaluate().input("z", array("[-50,0]@1,2")).run(&Device::cpu()).unwrap();
+        results.get("judge.y").unwrap().data().to_vec()
+    };
+    let signed = generator("Tanh z");
+    assert_refused(signed.then("judge", &judge), ErrorKind::Options, &["Tanh", "--then-range=-1:1"]);
+    assert_close(&fed(signed.then_from("judge", &judge, -1.0..=1.0).unwrap()), &[0.0, 0.5], 1e-6, "rescaled");
+    assert_close(&fed(signed.then_from("judge", &judge, 0.0..=1.0).unwrap()), &[-1.0, 0.0], 1e-6, "as it is");
+    assert_close(&fed(generator("Sigmoid z").then("judge", &judge).unwrap()), &[0.0, 0.5], 1e-6, "in range");
+    assert_refused(generator("Sub z 3.").then("judge", &judge), ErrorKind::Options, &["random input"]);
+
+    // Only a judge with preprocessing is known not to take 0..255.
+    let bytes = generator("Add z 100.");
+    assert!(bytes.then("judge", &judge).is_ok());
+    let normalizing = judge.with_preprocess(Preprocess::new().mean([0.5]));
+    assert_refused(bytes.then("judge", &normalizing), ErrorKind::Options, &["random input"]);
+}
+
+#[test]
 fn models_side_by_side_see_the_same_picture_in_their_own_way() {
     let plain = model("input x ?,3,1,1; y = Flatten x");
     let first = plain.clone().with_preprocess(Preprocess::new().mean([1.0]));

@@ -219,7 +219,7 @@ fn batches_and_checkpoints_keep_what_became_of_each_sample() {
 #[test]
 fn an_element_whose_step_rounds_away_is_named() {
     let cpu = Device::cpu();
-    let job = |goal| plain(&[2]).minimize(goal).input("x", tensor(&[1, 2], &[1.0, 1e6])).steps(5);
+    let job = |goal| plain(&[2]).minimize(goal).input("x", tensor(&[1, 2], &[1.0, 1e6])).fit_rate(false).steps(5);
     let goal = "x[0, 0] ^ 2 + x[0, 1] / 1e6";
     for rule in [Optimizer::from(Adam::new(0.01)), Sign::new(0.01).into(), Sgd::new(0.1).into()] {
         let notices = with_notices(&job(goal).optimizer(rule), &cpu).1;
@@ -229,6 +229,35 @@ fn an_element_whose_step_rounds_away_is_named() {
     for job in [job(goal).optimizer(Adam::new(0.1)), job("x[0, 0] ^ 2"), job(goal).bounds("x", 0.0..=1e6)] {
         assert_eq!(with_notices(&job, &cpu).1, "");
     }
+}
+
+#[test]
+fn the_default_rate_moves_elements_of_every_size() {
+    // A pressure, a share and a concentration, whose best values are 1.5e6, 0.5 and 3e-5.
+    let goal = "(x[0, 0] / 1e6 - 1.5) ^ 2 + (x[0, 1] - 0.5) ^ 2 + (x[0, 2] / 1e-4 - 0.3) ^ 2";
+    let job = plain(&[3]).minimize(goal).input("x", tensor(&[1, 3], &[1e6, 0.2, 5e-5])).steps(400);
+    let job = job.input("low", tensor(&[3], &[0.0; 3])).input("high", tensor(&[3], &[f32::MAX, 1.0, 1e-4]));
+    let job = job.between("x", "low", "high");
+    let fitted = |rule: Optimizer| job.clone().optimizer(rule).fit_rate(true);
+    let rules = [Sign::new(0.01).into(), Sgd::new(0.01).into(), backdrive::Lbfgs::new(0.01).into()];
+    for job in rules.map(fitted).into_iter().chain([job.clone()]) {
+        let (done, notices) = with_notices(&job, &Device::cpu());
+        let found = done.inputs.get("x").unwrap().data();
+        assert_close(&[found[0] / 1e6, found[1], found[2] / 1e-4], &[1.5, 0.5, 0.3], 0.03);
+        assert!(notices.contains("from 0.0001 to 1000000"), "{notices}");
+    }
+
+    // A rate that is given later is taken as it is.
+    let mut run = job.compile(&Device::cpu()).unwrap();
+    run.set_learning_rate(1000.0).unwrap();
+    run.steps(1).unwrap();
+    assert_close(&run.read("x").unwrap().data()[..1], &[1.001e6], 1e-4);
+}
+
+#[test]
+fn a_run_that_ends_worse_than_it_began_says_so() {
+    let job = plain(&[1]).minimize("sum(x ^ 2)").input("x", tensor(&[1, 1], &[0.1])).optimizer(Sign::new(1.0));
+    assert!(with_notices(&job.steps(1), &Device::cpu()).1.contains("worse than its start"));
 }
 
 #[test]
