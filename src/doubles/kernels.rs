@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::spare::Spare;
 use crate::graph::{Func, Node, Op, Reduction, View};
 use crate::host::Pool;
 use crate::reference::{self, Array};
@@ -40,12 +41,12 @@ impl Operand {
     }
 
     /// The elements in row-major order.
-    pub fn stored(&self, source: &Buffer) -> Buffer {
+    pub fn stored(&self, source: &Buffer, spare: &mut Spare) -> Buffer {
         let len = self.outer.iter().map(|run| run.0).product::<usize>() * self.inner.0;
         if self.is_contiguous() && len == source.len() {
             return source.clone();
         }
-        in_parallel(len, 1, 1, |first, part| self.copy(source, first, part)).into()
+        in_parallel(spare.take(len), 1, 1, |first, part| self.copy(source, first, part)).into()
     }
 
     /// The `scratch.len()` elements from `first` on. They are copied only if they do not lie in a row already.
@@ -73,8 +74,10 @@ impl Operand {
         while !into.is_empty() {
             let (row, later) = into.split_at_mut(into.len().min(len - column));
             let start = row_start + column as isize * stride;
-            for (index, element) in row.iter_mut().enumerate() {
-                *element = source[(start + index as isize * stride) as usize];
+            match stride {
+                0 => row.fill(source[start as usize]),
+                1 => row.copy_from_slice(&source[start as usize..][..row.len()]),
+                _ => (0..).zip(row).for_each(|(index, element)| *element = source[(start + index * stride) as usize]),
             }
             into = later;
             column = 0;
@@ -91,15 +94,19 @@ impl Operand {
     }
 }
 
-/// Makes `rows` rows of `width` elements, each of which costs `depth` multiply-adds. `fill` gets some rows and the
+/// Fills `result`, whose rows have `width` elements, each of which costs `depth` multiply-adds. `fill` gets some rows and the
 /// number of the first. No element's value depends on how the rows are divided.
-fn in_parallel(rows: usize, width: usize, depth: usize, fill: impl Fn(usize, &mut [f64]) + Send + Sync) -> Vec<f64> {
-    let mut result = vec![0.0; rows * width];
+fn in_parallel(
+    mut result: Vec<f64>,
+    width: usize,
+    depth: usize,
+    fill: impl Fn(usize, &mut [f64]) + Send + Sync,
+) -> Vec<f64> {
     let rows_each = TASK.div_ceil((width * depth).max(1));
     if result.is_empty() {
         return result;
     }
-    if rows < 2 * rows_each {
+    if result.len() < 2 * rows_each * width {
         fill(0, &mut result);
         return result;
     }
@@ -108,9 +115,9 @@ fn in_parallel(rows: usize, width: usize, depth: usize, fill: impl Fn(usize, &mu
     result
 }
 
-/// `func` of the corresponding elements of its operands.
-pub(super) fn map(func: Func, operands: &[Operand], sources: [&[f64]; 3], len: usize) -> Vec<f64> {
-    in_parallel(len, 1, 2, |first, part| {
+/// `func` of the corresponding elements of its operands, written over `result`.
+pub(super) fn map(func: Func, operands: &[Operand], sources: [&[f64]; 3], result: Vec<f64>) -> Vec<f64> {
+    in_parallel(result, 1, 2, |first, part| {
         let mut scratch = vec![0.0; operands.len() * BLOCK.min(part.len())];
         for (index, results) in part.chunks_mut(BLOCK).enumerate() {
             let mut blocks = [&[][..]; 3];
@@ -145,20 +152,20 @@ fn apply(func: Func, [a, b, c]: [&[f64]; 3], results: &mut [f64]) {
 }
 
 /// The elements of `node`, if there is a faster way to them than the oracle's.
-pub(super) fn fast(node: &Node, operands: &[Array]) -> Option<Vec<f64>> {
+pub(super) fn fast(node: &Node, operands: &[Array], spare: &mut Spare) -> Option<Vec<f64>> {
     match &node.op {
-        Op::MatMul => Some(product(operands[0], operands[1])),
+        Op::MatMul => Some(product(operands[0], operands[1], spare.take(node.len()))),
         Op::Reduce { kind: Reduction::Sum, axes } => {
-            Some(sum(operands[0].data, around(operands[0].shape, axes.clone())))
+            Some(sum(operands[0].data, around(operands[0].shape, axes.clone()), spare.take(node.len())))
         }
         _ => None,
     }
 }
 
-fn product(a: Array, b: Array) -> Vec<f64> {
+fn product(a: Array, b: Array, result: Vec<f64>) -> Vec<f64> {
     let rank = a.shape.len();
     let [height, depth, width] = [a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]];
-    in_parallel(a.data.len() / depth, width, depth, |first, part| {
+    in_parallel(result, width, depth, |first, part| {
         for (row, sums) in (first..).zip(part.chunks_exact_mut(width)) {
             let left = &a.data[row * depth..][..depth];
             let right = &b.data[row / height * depth * width..][..depth * width];
@@ -166,6 +173,7 @@ fn product(a: Array, b: Array) -> Vec<f64> {
                 *only = left.iter().zip(right).map(|(left, right)| left * right).sum();
                 continue;
             }
+            sums.fill(0.0);
             for (&factor, terms) in left.iter().zip(right.chunks_exact(width)) {
                 sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
             }
@@ -174,13 +182,14 @@ fn product(a: Array, b: Array) -> Vec<f64> {
 }
 
 /// Sums `[outer, len, inner]` along its middle axis.
-fn sum(data: &[f64], [outer, len, inner]: [usize; 3]) -> Vec<f64> {
-    in_parallel(outer, inner, len, |first, part| {
+fn sum(data: &[f64], [_, len, inner]: [usize; 3], result: Vec<f64>) -> Vec<f64> {
+    in_parallel(result, inner, len, |first, part| {
         for (sums, block) in part.chunks_exact_mut(inner).zip(data[first * len * inner..].chunks_exact(len * inner)) {
             if let [only] = sums {
                 *only = block.iter().sum();
                 continue;
             }
+            sums.fill(0.0);
             for terms in block.chunks_exact(inner) {
                 sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
             }

@@ -4,11 +4,13 @@
 
 mod kernels;
 mod routine;
+mod spare;
 
 use std::collections::BTreeMap;
 
 use kernels::Buffer;
 use routine::{Routine, Stage};
+use spare::Spare;
 
 use crate::error::Result;
 use crate::graph::{Port, Program};
@@ -19,6 +21,7 @@ pub(crate) struct Executor {
     routine: Routine,
     /// The routine's registers.
     registers: Vec<Buffer>,
+    spare: Spare,
     ports: Vec<PortData>,
     /// Each updated input's slot, and the register of its next value.
     updates: Vec<(Slot, usize)>,
@@ -65,6 +68,7 @@ impl Executor {
             updates: program.updates.iter().map(update).collect(),
             records: program.records.iter().map(record).collect(),
             registers: Vec::new(),
+            spare: Spare::default(),
             ports,
             routine,
         }
@@ -132,11 +136,11 @@ impl Executor {
     /// Runs the set-up if `setup` is set, and then `steps` steps.
     pub fn run(&mut self, setup: bool, steps: usize) -> Result<()> {
         if setup {
-            self.routine.run(Stage::Setup, &mut self.registers)?;
+            self.routine.run(Stage::Setup, &mut self.registers, &mut self.spare)?;
             self.publish(Stage::Setup);
         }
         for _ in 0..steps {
-            self.routine.run(Stage::Step, &mut self.registers)?;
+            self.routine.run(Stage::Step, &mut self.registers, &mut self.spare)?;
             self.publish(Stage::Step);
             self.keep_logs();
             // One input's next value may be another input's present one, so all are taken before any is replaced.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::kernels::{self, Buffer, Operand};
+use super::spare::Spare;
 use crate::error::Result;
 use crate::graph::{Body, Func, Graph, Id, LoopKey, Node, Op, Value, Yield};
 use crate::reference::{self, Array};
@@ -159,7 +160,7 @@ impl Routine {
             }
         }
         let mut registers = vec![Buffer::default(); self.stages.len()];
-        self.run(Stage::Constant, &mut registers)?;
+        self.run(Stage::Constant, &mut registers, &mut Spare::default())?;
         self.constants = registers;
         Ok(())
     }
@@ -169,30 +170,37 @@ impl Routine {
         self.constants.clone()
     }
 
-    pub fn run(&self, stage: Stage, registers: &mut [Buffer]) -> Result<()> {
+    pub fn run(&self, stage: Stage, registers: &mut [Buffer], spare: &mut Spare) -> Result<()> {
         let nothing = Buffer::default();
         for Instruction { work, reads, writes, frees } in &self.instructions[stage as usize] {
             let len = self.len(writes[0]);
+            // A root still holds its last value.
+            writes
+                .iter()
+                .for_each(|&register| spare.give_back(std::mem::replace(&mut registers[register], nothing.clone())));
             match work {
                 Work::Map(func, operands) => {
                     let sources = std::array::from_fn(|index| reads.get(index).map_or(&[][..], |&at| &registers[at]));
-                    registers[writes[0]] = kernels::map(*func, operands, sources, len).into();
+                    registers[writes[0]] = kernels::map(*func, operands, sources, spare.take(len)).into();
                 }
-                Work::View(operand) => registers[writes[0]] = operand.stored(&registers[reads[0]]),
+                Work::View(operand) => registers[writes[0]] = operand.stored(&registers[reads[0]], spare),
                 Work::Node(node) => {
                     let array = |&register: &usize| Array { shape: &self.shapes[register], data: &registers[register] };
                     let operands: Vec<_> = reads.iter().map(array).collect();
-                    let result = kernels::fast(node, &operands).map_or_else(|| reference::compute(node, &operands), Ok);
+                    let result =
+                        kernels::fast(node, &operands, spare).map_or_else(|| reference::compute(node, &operands), Ok);
                     registers[writes[0]] = result?.into();
                 }
                 Work::Loop(inner) => {
                     let operands: Vec<_> = reads.iter().map(|&register| registers[register].clone()).collect();
-                    for (&register, result) in writes.iter().zip(inner.run(&operands)?) {
+                    for (&register, result) in writes.iter().zip(inner.run(&operands, spare)?) {
                         registers[register] = result;
                     }
                 }
             }
-            frees.iter().for_each(|&register| registers[register] = nothing.clone());
+            frees
+                .iter()
+                .for_each(|&register| spare.give_back(std::mem::replace(&mut registers[register], nothing.clone())));
         }
         Ok(())
     }
@@ -201,20 +209,24 @@ impl Routine {
         self.shapes[register].iter().product()
     }
 
-    /// The most elements that are held at one time.
+    /// The most elements that are held at one time, with the buffers that are [kept](Spare) for reuse.
     pub fn peak_elements(&self) -> u64 {
-        let total = |registers: &[usize]| registers.iter().map(|&register| self.len(register) as u64).sum::<u64>();
-        let mut held = total(&self.inputs().map(|id| self.register(id)).collect::<Vec<_>>());
-        let mut peak = held;
+        let mut total: usize = self.inputs().map(|id| self.len(self.register(id))).sum();
+        let mut in_loops = 0;
+        let mut free: HashMap<usize, usize> = HashMap::new();
         for instruction in self.instructions.iter().flatten() {
-            held += total(&instruction.writes);
-            if let Work::Loop(inner) = &instruction.work {
-                held += inner.body.peak_elements();
+            for len in instruction.writes.iter().map(|&register| self.len(register)) {
+                match free.get_mut(&len).filter(|count| **count > 0) {
+                    Some(count) => *count -= 1,
+                    None => total += len,
+                }
             }
-            peak = peak.max(held);
-            held -= total(&instruction.frees);
+            if let Work::Loop(inner) = &instruction.work {
+                in_loops += inner.body.peak_elements();
+            }
+            instruction.frees.iter().for_each(|&register| *free.entry(self.len(register)).or_default() += 1);
         }
-        peak
+        total as u64 + in_loops
     }
 
     /// Those of the step or, where there is no state, of the set-up.
@@ -304,7 +316,7 @@ impl Loop {
         }
     }
 
-    fn run(&self, operands: &[Buffer]) -> Result<Vec<Buffer>> {
+    fn run(&self, operands: &[Buffer], spare: &mut Spare) -> Result<Vec<Buffer>> {
         let mut registers = self.body.registers();
         let mut sequences = Vec::new();
         for (index, (parameter, operand)) in self.parameters.iter().zip(operands).enumerate() {
@@ -314,11 +326,11 @@ impl Loop {
                 None => {}
             }
         }
-        self.body.run(Stage::Setup, &mut registers)?;
+        self.body.run(Stage::Setup, &mut registers, spare)?;
 
         let empty_stack = |result: &LoopResult| match *result {
             LoopResult::Last(_) => Vec::new(),
-            LoopResult::Each(register) => vec![0.0; self.count * self.body.len(register)],
+            LoopResult::Each(register) => spare.take(self.count * self.body.len(register)),
         };
         let mut stacks: Vec<_> = self.results.iter().map(empty_stack).collect();
         let mut next = Vec::new();
@@ -328,7 +340,7 @@ impl Loop {
                 let len = self.body.len(register);
                 registers[register] = sequence[position * len..][..len].to_vec().into();
             }
-            self.body.run(Stage::Step, &mut registers)?;
+            self.body.run(Stage::Step, &mut registers, spare)?;
             for (stack, result) in stacks.iter_mut().zip(&self.results) {
                 if let LoopResult::Each(register) = *result {
                     let item = &registers[register];

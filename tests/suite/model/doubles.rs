@@ -64,7 +64,8 @@ fn float64_can_be_asked_for() {
 
 #[test]
 fn a_jacobian_keeps_its_digits() {
-    let job = model("doubles x 2; y = Mul x x").jacobian("y").input("x", doubles(&[2], &[0.1, 0.3]));
+    let job = backdrive::explain::Jacobian::new(&model("doubles x 2; y = Mul x x"), "y")
+        .input("x", doubles(&[2], &[0.1, 0.3]));
     assert_within(job.run(&Device::cpu()).unwrap().get("x").unwrap(), &[0.2, 0.0, 0.0, 0.6], 0.0);
 }
 
