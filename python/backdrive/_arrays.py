@@ -54,14 +54,3 @@ def _places(name: str, array: ArrayLike, known: list[str]) -> ArrayLike:
     if unknown := [text for text in given.flat if text not in places]:
         raise ValueError(f"`{name}` holds {unknown[0]!r}, which is none of {known}")
     return np.reshape([places[text] for text in given.flat], given.shape)
-
-
-def class_numbers(labels: ArrayLike) -> list[int]:
-    """Takes whole numbers of any numeric type, since data sets often store their labels as floats."""
-    array = np.atleast_1d(np.squeeze(labels))
-    if array.ndim != 1 or array.dtype.kind not in "biuf":
-        raise ValueError(f"the labels must be one class number for each sample, not {array.dtype} {array.shape}")
-    wrong = np.flatnonzero(~np.isfinite(array) | (array < 0) | (array != np.floor(array)))
-    if wrong.size:
-        raise ValueError(f"the label of sample {wrong[0]} is {array[wrong[0]]}, which is no class number")
-    return [int(label) for label in array]

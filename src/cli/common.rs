@@ -117,12 +117,7 @@ impl PrecisionChoice {
 }
 
 impl DeviceArgs {
-    /// Opens the device, and says which it is unless the user chose the CPU.
-    pub fn open(&self) -> Result<Device> {
-        self.open_with(Device::auto, None)
-    }
-
-    /// The same for a job with this model, which may need float64.
+    /// Opens the device for a job with this model, and says which it is unless the user chose the CPU.
     pub fn open_for_model(&self, model: &Model) -> Result<Device> {
         self.open_with(Device::auto, model.needs_doubles([]).as_deref())
     }
