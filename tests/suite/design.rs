@@ -97,10 +97,11 @@ fn an_optimum_next_to_a_limit_is_not_moved_onto_it() {
 #[test]
 fn an_answer_far_below_the_ranges_is_found() {
     let plain = Design::new(&linear(&[1.0, 2.0]), [Variable::real("a", 0.0..=1e6), Variable::real("b", 0.0..=1e6)]);
-    // By Lagrange's multipliers, each of the two terms of `y` takes half of its limit.
+    // The first three are by Lagrange's multipliers.
     let cases = [
         (plain.clone().maximize("a * b").subject_to("y <= 1e-2"), [5e-3, 2.5e-3]),
         (plain.clone().maximize("log(a) + log(b)").subject_to("y <= 10"), [5.0, 2.5]),
+        (plain.clone().maximize("sqrt(a) + sqrt(b)").subject_to("y <= 6"), [4.0, 1.0]),
         (plain.maximize("a * exp(-a) + b / 1e6"), [1.0, 1e6]),
     ];
     for (design, want) in cases {

@@ -20,7 +20,7 @@ const SCALES: [f32; 4] = [1e-2, 1e-4, 1e-6, 1e-8];
 const SURVEYED: usize = 32;
 const STARTS: usize = 16;
 
-/// The most designs that are refined, and by how much of its box's spreads one may miss the conditions.
+/// The most designs that are refined although they miss the conditions, and by how much of their boxes' spreads they may.
 const REFINED: usize = 3;
 const SLACK: f64 = 1e-2;
 
@@ -56,9 +56,9 @@ impl Solver<'_, '_> {
             }
         }
         found.sort_by(|a, b| brief.cost(&a.0).total_cmp(&brief.cost(&b.0)));
-        for (design, aim) in found.into_iter().take(REFINED) {
+        for (rank, (design, aim)) in found.into_iter().enumerate() {
             let record = settled.met.first().map_or(f64::INFINITY, |best| brief.cost(best));
-            if brief.cost(&design) < record {
+            if brief.cost(&design) < record && (rank < REFINED || design.holds()) {
                 let close_up = Brief { scales: aim.bounds.shares(space), ..brief.clone() };
                 let design = refined(&self.judge, &close_up, design.point, Effort::Thorough)?;
                 if design.holds() && brief.cost(&design) < record {

@@ -15,6 +15,9 @@ const RELUCTANCE: f64 = 1e3;
 /// In a correction, giving up a condition's room costs as much as this many of the longest moves.
 const ROOM_FIRST: f64 = 1e6;
 
+/// The length of a secant, as a share of the range.
+const SECANT: f64 = 1e-9;
+
 /// The lowest and the highest excess that a move may leave a condition with.
 pub(super) type Target = [f64; 2];
 
@@ -50,7 +53,20 @@ enum Action {
 impl<'a> Tangent<'a> {
     /// For moves of the real variables.
     pub fn new(judge: &Judge, brief: &'a Brief<'a>, design: &Judged) -> Result<Self> {
-        Ok(Self { brief, goals: judge.problem.goals.len(), slopes: judge.slopes(&design.point)?, switches: Vec::new() })
+        let mut slopes = judge.slopes(&design.point)?;
+        // A root has no slope at 0, where it rises fastest. A short secant stands in.
+        for (at, axis) in brief.space.axes.iter().enumerate().filter(|(at, axis)| axis.is_real() && !brief.is_held(*at))
+        {
+            if !slopes[at].iter().all(|slope| slope.is_finite()) {
+                let inwards = if design.point[at] - axis.limits[0] < axis.range() / 2.0 { 1.0 } else { -1.0 };
+                let step = inwards * SECANT * brief.scales[at] * axis.range();
+                let mut point = design.point.clone();
+                point[at] += step;
+                let changes = judge.results_at(&point)?.into_iter().zip(&design.results).map(|(to, from)| to - from);
+                slopes[at].iter_mut().zip(changes).for_each(|(slope, change)| *slope = change / step);
+            }
+        }
+        Ok(Self { brief, goals: judge.problem.goals.len(), slopes, switches: Vec::new() })
     }
 
     /// For moves of all variables. What has no slope is tried out, one change at a time.

@@ -45,11 +45,21 @@ impl Refiner<'_, '_> {
                 None => self.newton_step(&Tangent::new(self.judge, self.brief, &design)?, &design, &rooms, 1.0),
             };
             match moved {
-                Some((point, _)) if point != design.point => design = self.judge.judge(point)?,
+                Some((point, _)) if point != design.point => design = self.short_of_infinity(&design, point)?,
                 _ => break,
             }
         }
         Ok(Some(design).filter(Judged::holds).or(met))
+    }
+
+    /// The design at `point` or, if a logarithm or a quotient has its pole there, most of the way to it.
+    fn short_of_infinity(&self, from: &Judged, point: Vec<f64>) -> Result<Judged> {
+        let design = self.judge.judge(point)?;
+        let results = &design.results[..self.judge.problem.excesses.end];
+        if results.iter().all(|&result| result < f64::INFINITY) {
+            return Ok(design);
+        }
+        self.judge.judge(from.point.iter().zip(&design.point).map(|(from, to)| from + 0.9 * (to - from)).collect())
     }
 
     /// Whether each equality holds to this share of its terms' sizes.

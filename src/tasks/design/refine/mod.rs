@@ -101,6 +101,9 @@ impl Refiner<'_, '_> {
                         reach[at] = (1.5 * reach[at]).min(farthest);
                     }
                 }
+                if effort == Effort::Thorough {
+                    self.extrapolate(moves.iter().zip(&last_moves).map(|(a, b)| a + b).collect(), &tangent)?;
+                }
                 last_moves = moves;
                 design = self.trail[self.trail.len() - 1].clone();
                 tangent = Tangent::new(self.judge, self.brief, &design)?;
@@ -110,6 +113,27 @@ impl Refiner<'_, '_> {
             if reach.iter().zip(&self.brief.scales).all(|(&reach, scale)| reach < LAST_REACH * scale) {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// Goes on by `stride`, and by twice as much each time, while that gains. Two steps that zigzag across a valley add
+    /// up to one along it, as in the method of parallel tangents.
+    fn extrapolate(&mut self, mut stride: Vec<f64>, nearby: &Tangent) -> Result<()> {
+        while let Some(design) = self.trail.last() {
+            let mut point = design.point.clone();
+            for (at, axis) in self.brief.space.axes.iter().enumerate() {
+                if self.brief.is_loose(at, point[at]) {
+                    point[at] = (point[at] + stride[at]).clamp(axis.limits[0], axis.limits[1]);
+                }
+            }
+            let ahead = self.judge.judge(point)?;
+            // A correction costs more than the rest of a step, and seldom lowers the cost.
+            let is_promising = self.brief.cost(&ahead) < self.brief.cost(design);
+            if !(is_promising && self.keep(self.corrected(ahead, Some(nearby))?)) {
+                break;
+            }
+            stride.iter_mut().for_each(|length| *length *= 2.0);
         }
         Ok(())
     }
