@@ -60,7 +60,9 @@ def variable_cells(variables: Rows) -> Cells | str | os.PathLike[str]:
         elif isinstance(values, list | set | frozenset) and all(isinstance(value, Real) for value in values):
             if isinstance(values, list) and len(values) == 2:
                 low, high = values
-                raise ValueError(f"the variable `{name}` may be a range, ({low}, {high}), or a choice, {{{low}, {high}}}")
+                raise ValueError(
+                    f"the variable `{name}` may be a range, ({low}, {high}), or a choice, {{{low}, {high}}}"
+                )
             rows.append([name, "", "", "|".join(str(float(value)) for value in sorted(values)) + "|"])
         elif isinstance(values, tuple) and (len(values) == 2 or (len(values) == 3 and isinstance(values[2], str))):
             rows.append([name, *map(_text, values), ""][:4])

@@ -52,6 +52,7 @@ pub fn design<'py>(
 
     let setting = |setting: &Setting| match setting {
         Setting::Number(number) => number.into_py_any(py),
+        Setting::Missing => Ok(py.None()),
         other => other.to_string().into_py_any(py),
     };
     let row = |design: &Found| {

@@ -46,7 +46,9 @@ def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
 def test_a_variable_called_distance_and_a_row_with_no_answer(linear):
     rows = [{"distance": 0.9, "b": 0.1}, {"distance": 0.0, "b": 0.1}]
     with pytest.warns(backdrive.Notice, match="1 of 2 rows have no answer"):
-        found = linear.design({"distance": (0, 1), "b": (0, 1)}, near=rows, fix="distance", subject_to="distance + b >= 1.5")
+        found = linear.design(
+            {"distance": (0, 1), "b": (0, 1)}, near=rows, fix="distance", subject_to="distance + b >= 1.5"
+        )
     assert [found.designs[0][name] for name in ("distance", "b", "distance_")] == pytest.approx([0.9, 0.6, 0.5], 1e-5)
     assert set(found.designs[1].values()) == {None}
     assert found.missed == [[], ["distance + b >= 1.5: missed by 5.0000e-1"]]

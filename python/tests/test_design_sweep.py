@@ -93,7 +93,9 @@ def by_highs(programme: Programme, costs: Numbers, row: Numbers | None = None) -
         np.concatenate([costs * unit / scale, np.ones(count)]),
         constraints=constraints,
         integrality=np.concatenate([programme.is_whole, np.zeros(count)]),
-        bounds=Bounds(np.append(programme.low / unit, np.zeros(count)), np.append(programme.high / unit, np.ones(count))),
+        bounds=Bounds(
+            np.append(programme.low / unit, np.zeros(count)), np.append(programme.high / unit, np.ones(count))
+        ),
         options={"mip_rel_gap": 1e-7},
     )
     assert solved.success, solved.message

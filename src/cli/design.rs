@@ -180,6 +180,7 @@ fn report(designed: &Designed, seconds: f64) -> serde_json::Value {
     let setting = |setting: &Setting| match setting {
         Setting::Number(number) => json!(number),
         Setting::Text(text) => json!(text),
+        Setting::Missing => json!(null),
     };
     let design = |design: &Found| {
         let settings: Vec<_> = design.settings.iter().map(setting).collect();

@@ -103,10 +103,11 @@ impl Table {
         self
     }
 
-    /// Whether a cell is empty, or holds what pandas or R write for a missing number.
-    #[cfg(feature = "cli")]
+    /// Whether a cell is empty, or holds what pandas, R or a spreadsheet writes for a missing number.
     pub(crate) fn is_missing(&self, row: usize, column: usize) -> bool {
-        ["", "nan", "na"].iter().any(|mark| self.rows[row][column].eq_ignore_ascii_case(mark))
+        ["", "nan", "na", "n/a", "#n/a", "<na>", "null"]
+            .iter()
+            .any(|mark| self.rows[row][column].eq_ignore_ascii_case(mark))
     }
 
     pub(crate) fn width(&self) -> usize {

@@ -9,6 +9,10 @@ use crate::table::{excerpt, one_of};
 /// A variable whose range is less than this share of its size is searched as its difference from its lower limit.
 const NARROW: f64 = 1e-2;
 
+/// Stands for a value that a row lacks, and becomes NaN only on its way into the model. Unlike NaN it equals itself, so
+/// the search holds it as it holds any fixed value. It is exact in float32, and no origin changes it.
+pub(super) const MISSING: f64 = (1u128 << 126) as f64;
+
 pub(super) struct Axis {
     pub name: String,
     pub limits: [f64; 2],
@@ -124,6 +128,9 @@ impl Axis {
     }
 
     pub fn setting(&self, value: f64) -> Setting {
+        if value == MISSING {
+            return Setting::Missing;
+        }
         let option = self.options().iter().find(|option| option.1 == value);
         // Adding 0 turns −0 into 0.
         option.map_or(Setting::Number(value + 0.0), |option| option.0.clone())

@@ -11,9 +11,6 @@ use crate::model::{Model, TensorInfo};
 use crate::session::Monitor;
 use crate::table::{Table, excerpt, find};
 
-/// What pandas, R and spreadsheets write among numbers for one that is missing.
-const GAPS: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "<na>", "null"];
-
 /// A variable for each column that the model takes. A notice says which kinds were chosen.
 pub(super) fn from_data(
     table: &Table,
@@ -31,7 +28,7 @@ pub(super) fn from_data(
     for (at, (column, input)) in columns.into_iter().enumerate() {
         let name = &table.header()[column];
         let rows = 0..table.rows().len();
-        let is_gap = |row: usize| GAPS.iter().any(|gap| gap.eq_ignore_ascii_case(&table.rows()[row][column]));
+        let is_gap = |row: usize| table.is_missing(row, column);
         // Digits are texts where the model takes texts. Elsewhere a stray text among numbers is an error.
         let takes_texts = input.is_some_and(|input| input.texts().is_some());
         if takes_texts || !rows.clone().any(|row| table.is_number(row, column) && !is_gap(row)) {

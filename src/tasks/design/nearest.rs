@@ -1,13 +1,13 @@
 //! The nearest design to each of the given rows.
 
 use super::aim::Aim;
-use super::axis::Nature;
+use super::axis::{MISSING, Nature};
 use super::brief::Brief;
 use super::outcome::Found;
 use super::select::{PARENTS, Solver};
 use super::space::Space;
 use crate::error::{Result, error};
-use crate::model::suggestion;
+use crate::model::{Model, suggestion};
 use crate::session::Monitor;
 use crate::table::{Table, find};
 
@@ -26,7 +26,8 @@ impl Solver<'_, '_> {
             let numbers = first..rows.len().min(first + ROWS_AT_ONCE);
             let quest = |number: usize| {
                 let mut aim = Aim { row: space.searched(&rows[number]), ..self.aim.clone() };
-                fixed.iter().for_each(|&at| aim.bounds.hold(at, aim.row[at]));
+                let gaps = (0..space.axes.len()).filter(|&at| rows[number][at] == MISSING);
+                fixed.iter().copied().chain(gaps).for_each(|at| aim.bounds.hold(at, aim.row[at]));
                 self.quest(vec![aim], number)
             };
             let mut quests: Vec<_> = numbers.clone().map(quest).collect();
@@ -68,7 +69,7 @@ pub(super) fn place_of(name: &str, space: &Space) -> Result<usize> {
 }
 
 /// The values of the variables in each row. Other columns are left aside.
-pub(super) fn rows_in(table: &Table, space: &Space) -> Result<Vec<Vec<f64>>> {
+pub(super) fn rows_in(table: &Table, space: &Space, model: &Model) -> Result<Vec<Vec<f64>>> {
     let is_bare = table.header().is_empty() && table.width() == space.axes.len();
     let column = |at: usize| {
         let name = &space.axes[at].name;
@@ -76,7 +77,12 @@ pub(super) fn rows_in(table: &Table, space: &Space) -> Result<Vec<Vec<f64>>> {
         found.ok_or_else(|| table.at(error!(Input, "the rows have no column `{name}`")))
     };
     let columns = (0..space.axes.len()).map(column).collect::<Result<Vec<_>>>()?;
+    let mut is_imputed = vec![false; space.axes.len()];
+    for field in space.signature.fields.iter().filter(|field| field.input.texts().is_none()) {
+        is_imputed[field.place.clone()].fill(model.imputes(&field.input));
+    }
     let value = |row: usize, at: usize| match &space.axes[at].nature {
+        _ if is_imputed[at] && table.is_missing(row, columns[at]) => Ok(MISSING),
         Nature::Choice { options, .. } => {
             let texts: Vec<_> = options.iter().map(|option| option.0.to_string()).collect();
             // A number may be written in many ways, such as `10.0`.
@@ -96,6 +102,10 @@ pub(super) fn rows_in(table: &Table, space: &Space) -> Result<Vec<Vec<f64>>> {
     };
     let row = |row: usize| {
         let values = (0..columns.len()).map(|at| value(row, at)).collect::<Result<Vec<f64>>>()?;
+        for field in space.signature.fields.iter().filter(|field| values[field.place.clone()].contains(&MISSING)) {
+            let gaps = values[field.place.clone()].iter().map(|&value| if value == MISSING { f32::NAN } else { 0.0 });
+            model.check_missing(&field.input, &Vec::from_iter(gaps)).map_err(|error| table.at_row(error, row))?;
+        }
         for group in space.groups() {
             let ones = group.members.iter().filter(|&&at| values[at] == 1.0).count();
             let zeros = group.members.iter().filter(|&&at| values[at] == 0.0).count();

@@ -22,6 +22,8 @@ pub enum Setting {
     Number(f64),
     /// That of a choice among texts.
     Text(String),
+    /// That of an empty cell in a given row, which the model imputes. It stays empty.
+    Missing,
 }
 
 impl fmt::Display for Setting {
@@ -29,6 +31,7 @@ impl fmt::Display for Setting {
         match self {
             Self::Number(number) => number.fmt(f),
             Self::Text(text) => text.fmt(f),
+            Self::Missing => Ok(()),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::Design;
+use super::axis::MISSING;
 use super::space::Space;
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::{Graph, Value};
@@ -38,7 +39,14 @@ pub(super) struct Problem<'g> {
 }
 
 impl<'g> Problem<'g> {
-    pub fn new(graph: &'g Graph, design: &Design, space: &Space, monitor: &mut Monitor) -> Result<Self> {
+    /// It `has_gaps` if a design may hold [`MISSING`].
+    pub fn new(
+        graph: &'g Graph,
+        design: &Design,
+        space: &Space,
+        has_gaps: bool,
+        monitor: &mut Monitor,
+    ) -> Result<Self> {
         let model = &design.model;
         let within = |text: &str| {
             let shown = format!("`{}`", excerpt(text));
@@ -88,10 +96,14 @@ impl<'g> Problem<'g> {
         let lower = |(condition, text): (&Goal, &String)| condition.lower_condition(&scope).map_err(within(text));
         let conditions = conditions.iter().zip(&design.conditions).map(lower).collect::<Result<Vec<_>>>()?;
         results.extend(conditions.iter().map(|condition| condition.excess));
+        let written = graph.input(&x.shape());
         let shifted = graph.input(&x.shape());
+        let at = |point: Value<'g>, results: &[Value<'g>]| {
+            let point = if has_gaps { point.equal(MISSING).select(f64::NAN, point) } else { point };
+            graph.substitute(results, &[(x, point)])
+        };
         let origins = space.axes.iter().map(|axis| axis.origin).collect();
-        let searched =
-            Function::new(shifted, &graph.substitute(&results, &[(x, shifted + graph.exact(&x.shape(), origins))]))?;
+        let searched = Function::new(shifted, &at(shifted + graph.exact(&x.shape(), origins), &results))?;
         results.extend(conditions.iter().map(|condition| condition.size));
         let output_names = match (named, len) {
             (0, 1) => vec![result.into()],
@@ -102,7 +114,7 @@ impl<'g> Problem<'g> {
 
         let [first, second, third] = [0, 1, 2].map(|parts| goals.len() + parts * conditions.len());
         Ok(Self {
-            function: Function::new(x, &results)?,
+            function: Function::new(written, &at(written, &results))?,
             searched,
             goals: 0..first,
             excesses: first..second,

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::aim::{Aim, Candidate};
+use super::axis::MISSING;
 use super::brief::Brief;
 use super::judge::{Judge, Judged};
 use super::nearest::{place_of, rows_in};
@@ -38,8 +39,9 @@ pub(super) fn solve(
 ) -> Result<Designed> {
     let graph = Graph::new();
     let space = Space::new(&design.model, variables, monitor)?;
-    let problem = Problem::new(&graph, design, &space, monitor)?;
-    let rows = design.near.as_ref().map(|table| rows_in(table, &space)).transpose()?;
+    let rows = design.near.as_ref().map(|table| rows_in(table, &space, &design.model)).transpose()?;
+    let has_gaps = rows.iter().flatten().any(|row| row.contains(&MISSING));
+    let problem = Problem::new(&graph, design, &space, has_gaps, monitor)?;
     let fixed = design.fixed.iter().map(|name| place_of(name, &space)).collect::<Result<Vec<_>>>()?;
     let why_doubles = space.needs_doubles(&design.model)?;
     let (device, notice) = why_doubles.as_deref().map_or((device.clone(), None), |reason| device.for_doubles(reason));

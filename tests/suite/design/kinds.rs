@@ -1,9 +1,9 @@
 //! Choices among numbers, groups that may be empty, and what a table of data is taken for.
 
-use backdrive::design::{Design, Variable};
+use backdrive::design::{Design, Setting, Variable};
 use backdrive::{Device, Model, Table};
 
-use super::{linear, numbers, on_each_device};
+use super::{assert_near, linear, numbers, on_each_device};
 use crate::model::sketch;
 
 /// y = dose + 3, 1 or 2 for the plants 10, 20 and 30. Any other plant adds nothing.
@@ -68,4 +68,16 @@ fn integers_and_doubles_keep_the_digits_that_float32_lacks() {
     let cancelling = sketch::model("doubles x ?,1; s = Add x 100000000.d; y = Sub s 100000000.d");
     let design = Design::new(&cancelling, [Variable::real("a", 0.0..=1.0)]).minimize("(y - 0.3) ^ 2");
     assert!((best(design)[0] - 0.3).abs() < 1e-4);
+}
+
+#[test]
+fn a_gap_in_a_row_stays_for_the_model_to_impute() {
+    // The sketch has no word for NaN, so the model tests for it itself: y = a + 2 b, where a gap counts as 30.
+    let model = sketch::model("input x ?,2; gap = IsNaN x; full = Where gap 30. x; y = MatMul full [1.,2.]@2,1");
+    let design = Design::new(&model, [Variable::real("a", 0.0..=100.0), Variable::real("b", 0.0..=10.0)]);
+    let rows = Table::new(["a", "b"], [["", "1"], ["20", "1"]]).unwrap();
+    for designed in on_each_device(&design.subject_to("y >= 40").near(rows)) {
+        assert_eq!(designed.designs[0].settings[0], Setting::Missing);
+        assert_near(&[designed.designs[0].goals[0], designed.designs[1].goals[0]], &[0.4, 0.18], 1e-4);
+    }
 }
