@@ -26,8 +26,13 @@ pub(super) trait Files {
     /// The path of a file that must exist.
     fn get(&mut self, file: &str) -> Result<PathBuf>;
 
-    /// The path of one that need not.
+    /// The path of one that need not. It fails if there is no telling whether the model has it.
     fn find(&mut self, file: &str) -> Result<Option<PathBuf>>;
+
+    /// Whether [`get`](Self::get) can have a file now, for a caller that may do without knowing if it exists.
+    fn is_at_hand(&mut self, file: &str) -> Result<bool> {
+        Ok(self.find(file)?.is_some())
+    }
 }
 
 pub(super) struct Folder<'a> {

@@ -3,8 +3,11 @@
 //! ```text
 //! .locks/models--OWNER--NAME/ETAG.lock          held during a download
 //! models--OWNER--NAME/blobs/ETAG                the bytes of a file
+//! models--OWNER--NAME/blobs/ETAG.incomplete     the start of them, from which a download goes on
 //! models--OWNER--NAME/snapshots/COMMIT/FILE     a link to its blob; the bytes, where links cannot be made
 //! models--OWNER--NAME/refs/REVISION             the commit that a branch or a tag last stood for
+//! models--OWNER--NAME/.no_exist/COMMIT/FILE     empty; it says that the commit has no such file
+//! models--OWNER--NAME/trees/COMMIT.json         all files of the commit, if Python's client has listed them
 //! ```
 
 use std::fs::{self, File};
@@ -15,7 +18,8 @@ use std::os::unix::fs::symlink;
 use std::os::windows::fs::symlink_file as symlink;
 use std::path::{Path, PathBuf};
 
-use super::client::{Failure, Version};
+use super::client::Version;
+use super::failure::Failure;
 use super::is_plain;
 use crate::whole;
 
@@ -36,9 +40,36 @@ impl Cache {
 
     /// A file as it was when `revision` was last fetched.
     pub fn find(&self, revision: &str, file: &str) -> Option<PathBuf> {
+        Some(self.in_snapshot(&self.commit(revision)?, file)).filter(|path| path.is_file())
+    }
+
+    /// Whether `revision` is known to have had no such file. One that is merely not cached may well exist.
+    pub fn is_missing(&self, revision: &str, file: &str) -> bool {
+        let Some(commit) = self.commit(revision) else { return false };
+        let is_unlisted = || {
+            let tree = fs::read(self.folder.join("trees").join(format!("{commit}.json"))).ok()?;
+            let tree: serde_json::Value = serde_json::from_slice(&tree).ok()?;
+            Some(tree["format_version"] == 1 && !tree["files"].as_object()?.contains_key(file))
+        };
+        self.missing_mark(&commit, file).is_file() || is_unlisted() == Some(true)
+    }
+
+    pub fn set_missing(&self, commit: &str, file: &str) -> io::Result<()> {
+        let mark = self.missing_mark(commit, file);
+        if mark.is_file() {
+            return Ok(());
+        }
+        create_parent(&mark)?;
+        File::create(mark).map(drop)
+    }
+
+    fn missing_mark(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(file)
+    }
+
+    fn commit(&self, revision: &str) -> Option<String> {
         let recorded = fs::read_to_string(self.folder.join("refs").join(revision));
-        let commit = recorded.as_deref().map_or(revision, str::trim);
-        Some(self.in_snapshot(commit, file)).filter(|path| is_plain(commit) && path.is_file())
+        Some(recorded.as_deref().map_or(revision, str::trim).to_owned()).filter(|commit| is_plain(commit))
     }
 
     /// Records the commit that `revision` stands for.
@@ -51,12 +82,12 @@ impl Cache {
         whole::replace(&path, |out| out.write_all(commit.as_bytes()))
     }
 
-    /// The path of a version of `file`. Unless the cache has it, `download` is asked for its bytes.
+    /// The path of a version of `file`. Unless the cache has it, `download` is asked to complete it.
     pub fn store(
         &self,
         file: &str,
         version: &Version,
-        download: impl FnOnce(&mut dyn Write) -> Result<(), Failure>,
+        download: impl FnOnce(&mut File) -> Result<(), Failure>,
     ) -> Result<PathBuf, Failure> {
         // Another client may have left an error page or half a file under the right name.
         let is_whole = |path: &Path| path.metadata().is_ok_and(|found| version.size.is_none_or(|n| n == found.len()));
@@ -64,7 +95,7 @@ impl Cache {
         if is_whole(&path) {
             return Ok(path);
         }
-        let _lock = self.lock(&version.etag);
+        let lock = self.lock(&version.etag);
         if is_whole(&path) {
             return Ok(path);
         }
@@ -73,8 +104,18 @@ impl Cache {
         let is_new = !blob.exists();
         if !is_whole(&blob) {
             create_parent(&blob)?;
-            let written = whole::replace(&blob, |out| download(out).map_err(io::Error::other));
-            written.map_err(|cause| cause.downcast().unwrap_or_else(Failure::Cache))?;
+            // Without the lock, another process may be writing the part that is shared.
+            let own = if lock.is_some() { String::new() } else { format!(".{}", std::process::id()) };
+            let path = blob.with_file_name(format!("{}{own}.incomplete", version.etag));
+            let mut part = File::options().create(true).write(true).truncate(lock.is_none()).open(&path)?;
+            let downloaded = download(&mut part).and_then(|()| Ok(part.sync_all()?));
+            let is_worth_keeping = lock.is_some() && part.metadata()?.len() > 0;
+            drop(part);
+            if downloaded.is_err() && !is_worth_keeping {
+                fs::remove_file(&path).ok();
+            }
+            downloaded?;
+            fs::rename(path, &blob)?;
         }
         create_parent(&path)?;
         if path.symlink_metadata().is_ok() {

@@ -1,38 +1,21 @@
 //! The two requests that fetch a file: which version is current, and its bytes.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::{Agent, Body, Proxy, ProxyProtocol, RequestBuilder};
 
+use super::failure::{Failure, Retries};
 use super::is_plain;
 use super::settings::Settings;
 use crate::model::Download;
 
 const MOST_REDIRECTS: usize = 10;
-
-/// Why a file did not arrive.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("the hub answered {0}")]
-    Status(StatusCode),
-    #[error("the hub cannot be reached: {0}")]
-    Unreachable(#[from] ureq::Error),
-    #[error("the download broke off: {0}")]
-    Interrupted(io::Error),
-    #[error("the hub sent {received} bytes instead of {expected}")]
-    Size { received: u64, expected: u64 },
-    #[error("the answer is not a hub's: {0}")]
-    Malformed(&'static str),
-    #[error("the repository changed during the download")]
-    Changed,
-    #[error("the cache cannot be written: {0}")]
-    Cache(#[from] io::Error),
-}
 
 /// One version of one file. Its commit and its etag are safe to use as names of files.
 pub(super) struct Version {
@@ -71,11 +54,16 @@ impl<'a> Client<'a> {
 
     /// The version of `file` that a revision of the repository `OWNER/NAME` holds.
     pub fn version(&self, repository: &str, revision: &str, file: &str) -> Result<Version, Failure> {
+        // A pull request's revision is `refs/pr/1`, which must stay one step of the address.
+        let revision = revision.replace('/', "%2F");
         let mut url = format!("{}/{repository}/resolve/{revision}/{file}", self.settings.endpoint);
         let mut commit = None;
         let mut etag = None;
         for _ in 0..MOST_REDIRECTS {
             let response = self.send(self.agent.head(&url), self.settings.etag_timeout)?;
+            if response.status() == StatusCode::NOT_FOUND {
+                return Err(Failure::Missing);
+            }
             commit = commit.or_else(|| header(&response, "x-repo-commit"));
             etag = etag.or_else(|| header(&response, "x-linked-etag"));
             let mut size = header(&response, "x-linked-size");
@@ -100,18 +88,51 @@ impl<'a> Client<'a> {
         Err(ureq::Error::TooManyRedirects.into())
     }
 
-    /// Copies a file into `out`. After a failure, what was written is not the file.
-    pub fn download(&self, version: &Version, out: &mut dyn Write, progress: &dyn Fn(Download)) -> Result<(), Failure> {
-        let response = self.get(version.url.clone())?;
-        let expected = version.size.or(response.body().content_length());
+    /// Completes `part`, which holds the start of the file or nothing. After a failure it still holds a start.
+    pub fn download(&self, version: &Version, part: &mut File, progress: &dyn Fn(Download)) -> Result<(), Failure> {
+        let mut retries = Retries::default();
+        let mut furthest = part.metadata()?.len();
+        while let Err(failure) = self.download_rest(version, part, progress) {
+            // A connection that keeps breaking is given up only once it brings nothing new.
+            if part.metadata()?.len() > furthest {
+                furthest = part.metadata()?.len();
+                retries = Retries::default();
+            }
+            retries.wait_after(failure)?;
+        }
+        Ok(())
+    }
+
+    fn download_rest(&self, version: &Version, part: &mut File, progress: &dyn Fn(Download)) -> Result<(), Failure> {
+        let held = Some(part.metadata()?.len()).filter(|&held| version.size.is_some_and(|size| held < size));
+        let response = self.get(version.url.clone(), held.unwrap_or(0))?;
+        // A server may ignore the range, and send the whole file.
+        let start = if response.status() == StatusCode::PARTIAL_CONTENT { held.unwrap_or(0) } else { 0 };
+        let range = header(&response, "content-range");
+        if start > 0 && !range.is_some_and(|range| range.starts_with(&format!("bytes {start}-"))) {
+            part.set_len(0)?;
+            return Err(Failure::Interrupted(io::Error::other("the server sent another part than was asked for")));
+        }
+        let announced = response.body().content_length().map(|len| start.saturating_add(len));
+        let expected = version.size.or(announced);
         // Chunks mark their own end. Without them or a length, a lost connection looks like the end of the file.
         if expected.is_none() && !response.headers().contains_key("transfer-encoding") {
             return Err(Failure::Malformed("it does not say how long the file is"));
         }
+        let check_size = |received: u64| match expected {
+            Some(expected) if received != expected => Err(Failure::Size { received, expected }),
+            _ => Ok(()),
+        };
+        // An error page must not become the start of the file.
+        announced.map_or(Ok(()), check_size)?;
+
+        part.set_len(start)?;
+        part.seek(SeekFrom::Start(start))?;
         // One byte more than is expected shows that a body is too long.
-        let mut body = response.into_body().into_reader().take(expected.unwrap_or(u64::MAX).saturating_add(1));
+        let mut body =
+            response.into_body().into_reader().take(expected.map_or(u64::MAX, |len| len - start).saturating_add(1));
         let mut buffer = vec![0; 1 << 16];
-        let mut received = 0;
+        let mut received = start;
         loop {
             let len = match body.read(&mut buffer) {
                 Ok(0) => break,
@@ -119,19 +140,26 @@ impl<'a> Client<'a> {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
                 Err(cause) => return Err(Failure::Interrupted(cause)),
             };
-            out.write_all(&buffer[..len])?;
+            part.write_all(&buffer[..len])?;
             received += len as u64;
             progress(Download { done: received, total: expected.unwrap_or(received) });
         }
-        match expected {
-            Some(expected) if received != expected => Err(Failure::Size { received, expected }),
-            _ => Ok(()),
+        // A body that ended by itself at another length was something else.
+        let checked = check_size(received);
+        if checked.is_err() {
+            part.set_len(start)?;
         }
+        checked
     }
 
-    fn get(&self, mut url: String) -> Result<Response<Body>, Failure> {
+    /// The file from the byte `start` on.
+    fn get(&self, mut url: String, start: u64) -> Result<Response<Body>, Failure> {
         for _ in 0..MOST_REDIRECTS {
-            let response = self.send(self.agent.get(&url), self.settings.download_timeout)?;
+            let mut request = self.agent.get(&url);
+            if start > 0 {
+                request = request.header("range", format!("bytes={start}-"));
+            }
+            let response = self.send(request, self.settings.download_timeout)?;
             match redirect(&url, &response)? {
                 Some(target) => url = target,
                 None => return Ok(response),
@@ -147,8 +175,10 @@ impl<'a> Client<'a> {
             request = request.header("authorization", format!("Bearer {token}"));
         }
         let patience = Some(patience);
+        let proxy = request.uri_ref().and_then(|uri| self.settings.proxies.of(uri)).map(http_proxy).transpose()?;
         let request = request
             .config()
+            .proxy(proxy)
             .timeout_resolve(patience)
             .timeout_connect(patience)
             .timeout_per_write(patience)
@@ -158,6 +188,12 @@ impl<'a> Client<'a> {
     }
 }
 
+/// ureq is built without SOCKS, and would panic at it.
+fn http_proxy(address: &str) -> Result<Proxy, Failure> {
+    let is_http = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
+    Proxy::new(address).ok().filter(is_http).ok_or(Failure::Proxy)
+}
+
 fn header(response: &Response<Body>, name: &str) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.to_owned())
 }
@@ -165,9 +201,12 @@ fn header(response: &Response<Body>, name: &str) -> Option<String> {
 /// Where the response to `url` leads, or `None` if it is the file. Any other response is a failure.
 fn redirect(url: &str, response: &Response<Body>) -> Result<Option<String>, Failure> {
     match (response.status(), header(response, "location")) {
-        (StatusCode::OK, _) => Ok(None),
+        (StatusCode::OK | StatusCode::PARTIAL_CONTENT, _) => Ok(None),
         (status, Some(location)) if status.is_redirection() => Ok(Some(resolve(url, &location))),
-        (status, _) => Err(Failure::Status(status)),
+        (status, _) => {
+            let seconds = header(response, "retry-after").and_then(|seconds| seconds.parse().ok());
+            Err(Failure::Status { status, retry_after: seconds.map(Duration::from_secs) })
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod cache;
 mod client;
+mod failure;
+mod proxy;
 mod repository;
 mod settings;
 
@@ -29,17 +31,24 @@ struct Fetching<'s, 'r> {
     progress: &'s dyn Fn(Download),
 }
 
+impl<'s> Fetching<'s, '_> {
+    /// Settings arrive too soon to be worth a bar.
+    fn progress_of(&self, file: &str) -> &'s dyn Fn(Download) {
+        if file.ends_with(".json") || file.ends_with(".txt") { &|_| {} } else { self.progress }
+    }
+}
+
 impl Files for Fetching<'_, '_> {
     fn get(&mut self, file: &str) -> Result<PathBuf> {
-        let is_small = file.ends_with(".json") || file.ends_with(".txt");
-        self.snapshot.fetch(file, if is_small { &|_| {} } else { self.progress })
+        self.snapshot.fetch(file, self.progress_of(file))
     }
 
     fn find(&mut self, file: &str) -> Result<Option<PathBuf>> {
-        match self.get(file) {
-            Err(_) if self.snapshot.lacks_latest() => Ok(None),
-            found => found.map(Some),
-        }
+        self.snapshot.find(file, self.progress_of(file))
+    }
+
+    fn is_at_hand(&mut self, file: &str) -> Result<bool> {
+        if self.snapshot.keeps_to_cache() { Ok(self.get(file).is_ok()) } else { Ok(self.find(file)?.is_some()) }
     }
 }
 

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::proxy::Proxies;
 use crate::error::{Result, error};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const ETAG_TIMEOUT_SECONDS: u64 = 10;
 
-/// Python's client waits ten seconds, but then tries five more times.
+/// Python's client waits ten seconds, which is too short for a mirror that first fetches the file itself.
 const DOWNLOAD_TIMEOUT_SECONDS: u64 = 60;
 
 /// People write a huge number for "never", which would overflow a clock or a socket's option.
@@ -21,6 +22,7 @@ pub(super) struct Settings {
     pub endpoint: String,
     pub token: Option<String>,
     pub offline: bool,
+    pub proxies: Proxies,
     /// How long the hub may take to say which version of a file is current.
     pub etag_timeout: Duration,
     /// How long a download may go without a byte.
@@ -59,6 +61,7 @@ impl Settings {
             endpoint: text("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT).trim_end_matches('/').into(),
             token: token.filter(|_| !is_on(text("HF_HUB_DISABLE_IMPLICIT_TOKEN"))),
             offline: is_on(text("HF_HUB_OFFLINE").or_else(|| text("TRANSFORMERS_OFFLINE"))),
+            proxies: Proxies::new(|name| environment(name)?.into_string().ok()),
             etag_timeout: timeout("HF_HUB_ETAG_TIMEOUT", ETAG_TIMEOUT_SECONDS),
             download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT", DOWNLOAD_TIMEOUT_SECONDS),
         })

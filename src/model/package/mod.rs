@@ -74,7 +74,8 @@ fn usual_onnx(files: &mut dyn Files) -> Result<Option<PathBuf>> {
 fn onnx_with_data(files: &mut dyn Files, file: &str) -> Result<Option<PathBuf>> {
     let path = files.find(file)?;
     for suffix in ["_data", ".data"].into_iter().filter(|_| path.is_some()) {
-        files.find(&format!("{file}{suffix}"))?;
+        // If the ONNX file needs one that is not there, reading it says so.
+        files.is_at_hand(&format!("{file}{suffix}"))?;
     }
     Ok(path)
 }

@@ -1,6 +1,8 @@
 //! `hf:` models, from a mock hub on the loopback interface.
 
 mod mock;
+mod partial;
+mod retries;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -86,11 +88,10 @@ fn the_cache_has_pythons_layout_and_is_used_again() {
 #[test]
 fn nothing_but_the_whole_file_is_stored() {
     type Fault = fn(Response) -> Response;
-    let faults: [(Fault, &str); 5] = [
+    let faults: [(Fault, &str); 4] = [
         (|_| Response::page(403), "403"),
         (|_| Response::page(503), "503"),
         (|_| Response::page(200), "bytes instead of"),
-        (|whole| Response { pace: Pace::HalfThenClose, ..whole }, "broke off"),
         (|whole| Response { body: WEIGHTS.repeat(2), ..whole }, "bytes instead of"),
     ];
     let user = User::new();
@@ -160,13 +161,16 @@ fn offline_mode_and_a_cached_commit_ask_nothing() {
 }
 
 #[test]
-fn a_stalled_download_times_out_and_a_long_one_does_not() {
+fn a_stalled_download_is_taken_up_again_and_a_long_one_is_left_alone() {
     let mut user = User::new();
     user.variables.push(("HF_HUB_DOWNLOAD_TIMEOUT", "3"));
-    user.spoil_download(FIRST, |whole| Response { pace: Pace::HalfThenSilent, ..whole });
-    assert!(user.load(1).contains("timeout"));
-    user.spoil_download(FIRST, |whole| Response { pace: Pace::Over(Duration::from_secs(4)), ..whole });
+    user.hub.answer(|request| match healthy(request, FIRST) {
+        whole if !request.is_for_the_weights() => whole,
+        whole if request.start == 0 => Response { pace: Pace::HalfThenSilent, ..whole },
+        whole => Response { pace: Pace::Over(Duration::from_secs(4)), ..whole.from(request.start) },
+    });
     user.load(0);
+    assert_eq!(user.downloads(), 2);
 }
 
 #[test]

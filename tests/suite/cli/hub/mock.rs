@@ -14,6 +14,8 @@ pub struct Request {
     pub method: String,
     pub path: String,
     pub authorization: Option<String>,
+    /// The first byte that is asked for.
+    pub start: usize,
 }
 
 impl Request {
@@ -46,7 +48,15 @@ impl Response {
     }
 
     pub fn page(status: u16) -> Self {
-        Self { status, ..Self::file(b"<html>Try again later</html>") }
+        // No test need wait between its retries.
+        Self { status, ..Self::file(b"<html>Try again later</html>") }.with("Retry-After", 0)
+    }
+
+    /// The part of the body from `start` on.
+    pub fn from(self, start: usize) -> Self {
+        let len = self.body.len();
+        let range = format!("bytes {start}-{}/{len}", len - 1);
+        Self { status: 206, body: self.body[start..].into(), ..self }.with("Content-Range", range)
     }
 
     pub fn with(self, header: &str, value: impl std::fmt::Display) -> Self {
@@ -137,5 +147,7 @@ fn read_request(stream: &TcpStream) -> Request {
     let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let words: Vec<_> = lines[0].split(' ').collect();
     let authorization = lines.iter().find_map(|line| line.strip_prefix("authorization: "));
-    Request { method: words[0].into(), path: words[1].into(), authorization: authorization.map(Into::into) }
+    let range = lines.iter().find_map(|line| line.strip_prefix("range: bytes="));
+    let start = range.map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
+    Request { method: words[0].into(), path: words[1].into(), authorization: authorization.map(Into::into), start }
 }
