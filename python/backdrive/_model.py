@@ -12,6 +12,7 @@ from ._arrays import Array, Inputs, by_name, namer
 from ._attack import Attacked, Attacker, Fooled, class_labels
 from ._device import DeviceLike, opened
 from ._function import Function
+from ._photos import as_photo
 from ._results import Answer, Dreamed, Explanation, Optimized, Styled, TensorInfo, Tuned
 from ._run import Run
 from ._tables import Designed, Rows, cells, designed, variable_cells
@@ -67,9 +68,37 @@ class Model:
         """The name of each class, if the model or its configuration gives them."""
         return self._model.class_names()
 
-    def tokenize(self, text: str) -> dict[str, Array]:
-        """The inputs for a text, from the tokenizer that came with the model."""
-        return self._model.tokenize(text)
+    @property
+    def sampling_rate(self) -> int | None:
+        """The frames a second of the sound that the model takes, if its configuration says so."""
+        return self._model.sampling_rate()
+
+    def tokenize(self, text: str | Sequence[str], pair: str | Sequence[str] = ()) -> dict[str, Array]:
+        """The inputs for a text, or a padded batch for several, from the tokenizer that came with the model.
+
+        `pair` is the second text of each, as for a cross-encoder. A single one on either side goes with all.
+        """
+        texts, pairs = ([given] if isinstance(given, str) else list(given) for given in (text, pair))
+        return self._model.tokenize(texts, pairs)
+
+    def frame(self, photo: ArrayLike) -> Array:
+        """The input for a photo, resized and cropped as the model's processor does it: a batch of one, in 0..1.
+
+        `photo` is one of Pillow's, or an array of [height, width, channels] in 0..1 or of bytes.
+        """
+        return self._model.frame(as_photo(photo))
+
+    def unframe(self, sample: ArrayLike, original: ArrayLike | None = None) -> Array:
+        """The photo to save for an input such as `frame` gives, as [height, width, channels] in 0..1.
+
+        It has the margin that the processor crops, from the `original` photo or else from its own edge, so that the
+        model sees exactly `sample` of it.
+        """
+        return self._model.unframe(sample, None if original is None else as_photo(original))
+
+    def listen(self, sound: ArrayLike, rate: int) -> Array:
+        """The input for [channels, frames] of sound in -1..1: mixed down, and resampled to `sampling_rate`."""
+        return self._model.listen(sound, rate)
 
     def then(self, name: str, other: "Model", span: tuple[float, float] | None = None) -> "Model":
         """This model's first output fed to `other`, whose tensors are called "NAME.TENSOR".

@@ -67,8 +67,25 @@ impl Model {
         self.0.class_names()
     }
 
-    fn tokenize<'py>(&self, py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyDict>> {
-        named(py, &detached(py, || self.0.tokenize(text))?.inputs)
+    fn tokenize<'py>(&self, py: Python<'py>, texts: Vec<String>, pairs: Vec<String>) -> PyResult<Bound<'py, PyDict>> {
+        let [texts, pairs] = [&texts, &pairs].map(|all| all.iter().map(String::as_str).collect::<Vec<_>>());
+        named(py, &detached(py, || self.0.tokenize_batch(&texts, &pairs))?)
+    }
+
+    fn frame(&self, py: Python, photo: Array) -> PyResult<Array> {
+        detached(py, || self.0.frame(&photo.0)).map(Array)
+    }
+
+    fn unframe(&self, py: Python, sample: Array, original: Option<Array>) -> PyResult<Array> {
+        detached(py, || self.0.unframe(&sample.0, original.as_ref().map(|photo| &photo.0))).map(Array)
+    }
+
+    fn listen(&self, py: Python, sound: Array, rate: u32) -> PyResult<Array> {
+        detached(py, || self.0.listen(&sound.0, rate)).map(Array)
+    }
+
+    fn sampling_rate(&self) -> Option<u32> {
+        self.0.sampling_rate()
     }
 
     fn then(&self, name: &str, next: &Self, span: Option<(f32, f32)>) -> PyResult<Self> {

@@ -39,7 +39,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     let (graph, names) = (Graph::new(), job.names());
     let program = job.program(&graph)?;
     let shapes = names.iter().zip(&program.outputs).map(|(name, &id)| (name.as_str(), graph.value(id).shape()));
-    args.common.check_fits(&model, shapes)?;
+    let shapes: Vec<_> = shapes.collect();
+    let shapes: Vec<_> = shapes.iter().map(|(name, shape)| (*name, &shape[..])).collect();
+    args.common.out.iter().try_for_each(|path| output::check_from(path, &model, &shapes, &args.inputs))?;
     let scores = model.ranking_scores(None).ok().filter(|_| args.tensor.is_empty());
     let shown = names.iter().position(|name| Some(name.as_str()) == scores);
     let classes = match shown.map(|output| graph.value(program.outputs[output]).shape()).as_deref() {
@@ -58,7 +60,7 @@ pub(super) fn run(args: Args) -> Result<()> {
         print_likeliest(&classes, &arrays[output].1)?;
     }
     args.common.write_report("eval", &device, fields)?;
-    args.common.out.iter().try_for_each(|path| output::write(&terminal::spared(path), &model, &arrays))
+    args.common.out.iter().try_for_each(|path| output::write_from(&terminal::spared(path), &model, &arrays, &args.inputs))
 }
 
 /// Each sample's highest scores, if they are those of classes that have names.

@@ -8,8 +8,7 @@ use super::terminal::notice;
 use super::{folder, media, tables};
 use crate::error::{Result, ensure, error};
 use crate::io::{self, Contents};
-use crate::media::{background, is_translucent};
-use crate::tasks::picture::to_batch;
+use crate::media::{background, is_translucent, to_batch};
 use crate::{Layout, Model, Tensor, TensorInfo};
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::output::as_pictures;
 use super::terminal::notice;
 use crate::error::{Result, error};
-use crate::tasks::picture::from_batch;
+use crate::media::from_batch;
 use crate::tensor::checked_len;
 use crate::{Layout, Model, Tensor, io};
 
@@ -90,7 +90,7 @@ fn as_photo(model: &Model, name: &str, sample: &Tensor, source: Option<&Path>) -
     };
     let picture = from_batch(&sample.reshape(shape)?, layout == Layout::Nchw)?.remove(0);
     let original = source.filter(|path| model.crops_pictures() && io::is_picture(path)).map(io::read_picture);
-    model.unframe(&picture, original.transpose()?.as_ref())
+    model.with_margin(&picture, original.transpose()?.as_ref())
 }
 
 /// The shape of a sample as channels and frames.

@@ -128,8 +128,12 @@ impl Framing {
         checked_len(&resized)?;
         // A photo of more than 8 bits keeps them.
         let rounds = self.rounds && photo.data().iter().all(|value| (to_level(*value) - value).abs() < 1e-6);
-        let mut picture = with_channels(&self.flattened(photo, channels)?, channels)?;
-        // The width goes first, as in Pillow and torchvision: the order shows once each pass is rounded.
+        let settled = |picture: Tensor| {
+            let settled = |&value: &f32| if rounds { to_level(value) } else { value.clamp(0.0, 1.0) };
+            Tensor::new(picture.shape(), picture.data().iter().map(settled).collect::<Vec<_>>())
+        };
+        let mut picture = settled(with_channels(&self.flattened(photo, channels)?, channels)?)?;
+        // The width goes first, as in torchvision: the order shows once each pass is rounded.
         for axis in [1, 0] {
             if [resized[axis], kept[axis]] == [own[axis]; 2] {
                 continue;
@@ -139,9 +143,7 @@ impl Framing {
                 Some(index) => self.filter.taps(own[axis], resized[axis], index),
                 None => Vec::new(),
             };
-            picture = along(&picture, axis, &Table::new(own[axis], (0..kept[axis]).map(taps)))?;
-            let settled = |&value: &f32| if rounds { to_level(value) } else { value.clamp(0.0, 1.0) };
-            picture = Tensor::new(picture.shape(), picture.data().iter().map(settled).collect::<Vec<_>>())?;
+            picture = settled(along(&picture, axis, &Table::new(own[axis], (0..kept[axis]).map(taps)))?)?;
         }
         Ok(picture)
     }

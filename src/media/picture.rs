@@ -84,3 +84,38 @@ pub(super) fn along(picture: &Tensor, axis: usize, table: &Table) -> Result<Tens
     }
     Tensor::new(shape, data)
 }
+
+/// The picture as a batch of one: `[1, c, h, w]` or `[1, h, w, c]`.
+pub(crate) fn to_batch(picture: &Tensor, channels_first: bool) -> Result<Tensor> {
+    let [height, width, channels] = dimensions(picture)?;
+    if channels_first {
+        Tensor::new([1, channels, height, width], transposed(picture.data(), channels))
+    } else {
+        picture.reshape([1, height, width, channels])
+    }
+}
+
+/// Each sample of a batch with four axes, as `[h, w, c]`.
+pub(crate) fn from_batch(batch: &Tensor, channels_first: bool) -> Result<Vec<Tensor>> {
+    let &[_, a @ (1..), b @ (1..), c @ (1..)] = batch.shape() else {
+        return Err(error!(Shape, "an array of shape {:?} is no batch of pictures", batch.shape()));
+    };
+    let picture = |sample: &[f32]| {
+        if channels_first { Tensor::new([b, c, a], transposed(sample, b * c)) } else { Tensor::new([a, b, c], sample) }
+    };
+    batch.data().chunks(a * b * c).map(picture).collect()
+}
+
+/// The transpose of a matrix with this many columns.
+fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
+    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
+}
+
+/// Fails unless `picture` is a picture with values in 0..1. `what` names it.
+pub(crate) fn check(picture: &Tensor, what: &str) -> Result<[usize; 2]> {
+    let [height, width, _] = dimensions(picture).map_err(|error| error.at(what))?;
+    match picture.data().iter().find(|value| !(-1e-3..=1.001).contains(*value)) {
+        Some(value) => Err(error!(Input, "{what} holds {value}, but a picture's values lie in 0..1")),
+        None => Ok([height, width]),
+    }
+}

@@ -5,6 +5,7 @@ mod devices;
 mod doubles;
 mod hub;
 mod long_runs;
+mod media;
 mod overwriting;
 mod pictures;
 mod tables;

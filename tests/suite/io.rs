@@ -1,6 +1,8 @@
 //! Arrays and pictures in files. `tests/data/pictures` holds one random 8×6 picture, saved by Pillow in several ways,
 //! and a larger one as a progressive JPEG.
 
+mod sound;
+
 use std::io::{Cursor, Write};
 use std::path::Path;
 
@@ -131,6 +133,7 @@ fn a_picture_is_the_same_however_it_was_saved() {
     for (name, tolerance) in [("ALPHA.PNG", 0.0), ("turned.jpg", 0.03), ("cmyk.jpg", 0.03), ("palette.png", 0.0)] {
         assert_close(&fixture(name), &rgb, tolerance);
     }
+    assert_close(&fixture("palette.tiff"), &rgb, 0.0);
     let grey = io::fit_picture(&io::fit_picture(&rgb, [6, 8, 1]).unwrap(), [6, 8, 3]).unwrap();
     assert_close(&fixture("grey.png"), &grey, 0.51 / 255.0);
     assert_close(&fixture("deep.png"), &fixture("grey.png"), 1e-7);
@@ -260,15 +263,4 @@ fn files_get_ordinary_permissions_and_links_are_followed() {
     std::os::unix::fs::symlink(&written, &link).unwrap();
     io::write_arrays(&link, &[("x", Tensor::from(2.0))]).unwrap();
     assert_eq!((io::read(&written).unwrap(), mode(&written)), (Contents::Array(2.0.into()), 0o640));
-}
-
-#[test]
-fn sound_comes_as_channels_between_minus_one_and_one() {
-    let path = tempfile::NamedTempFile::new().unwrap();
-    let format =
-        hound::WavSpec { channels: 2, sample_rate: 8000, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
-    let mut writer = hound::WavWriter::create(&path, format).unwrap();
-    [i16::MIN, 0, 16384, 8192].into_iter().for_each(|sample| writer.write_sample(sample).unwrap());
-    writer.finalize().unwrap();
-    assert_eq!(io::read_sound(&path).unwrap(), (Tensor::new([2, 2], [-1.0, 0.5, 0.0, 0.25]).unwrap(), 8000));
 }

@@ -118,6 +118,10 @@ fn framing(keys: &mut Keys, habit: Habit) -> Result<Framing> {
         lays_on_white: keys.is_on("do_convert_rgb")?,
         ..Framing::NONE
     };
+    // Without rounding, nothing clamps what these filters overshoot, and an input could leave 0..1.
+    if !framing.rounds && matches!(framing.filter, Filter::Bicubic | Filter::Lanczos) {
+        return Err(keys.refusal("resample", &json!(filter)));
+    }
     if keys.is_on("do_resize")? {
         (framing.resize, framing.crop) = resizing(keys, habit)?;
     }
@@ -143,7 +147,7 @@ fn framing(keys: &mut Keys, habit: Habit) -> Result<Framing> {
 /// How `size` is reached, and the crop that belongs to that.
 fn resizing(keys: &mut Keys, habit: Habit) -> Result<(Resize, Option<[usize; 2]>)> {
     let written: Value = keys.clone().take("size")?.unwrap_or_default();
-    let is_square = keys.is_on("default_to_square")?;
+    let is_square = keys.is_on("default_to_square")? && habit != Habit::Detr;
     let size = size(keys, "size", is_square)?.unwrap_or(Resize::Never);
     let shorter = |side: usize| Resize::Shorter { side, longer_limit: None };
     let share: f64 =

@@ -2,9 +2,9 @@
 
 use crate::Tensor;
 use crate::error::{Result, error};
-use crate::media::{Framing, at_rate, dimensions, mixed_down, resized, with_channels};
-use crate::model::Model;
+use crate::media::{Framing, at_rate, check, dimensions, from_batch, mixed_down, resized, to_batch, with_channels};
 use crate::model::info::Picture;
+use crate::model::{Layout, Model};
 
 /// What a model's configuration says that its inputs are made from.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,23 +23,28 @@ pub(in crate::model) enum Source {
 }
 
 impl Model {
-    /// What the model sees of a photo: resized and cropped as its processor does it, or else stretched to its size.
+    /// The model's input for a photo: resized and cropped as its processor does it, or else stretched to its size.
     ///
-    /// Both are `[height, width, channels]` in 0..1. Scaling and normalising are part of the model.
+    /// `photo` is `[height, width, channels]` in 0..1. The result is a batch of one in the model's layout, still in
+    /// 0..1, since scaling and normalising are part of the model.
     pub fn frame(&self, photo: &Tensor) -> Result<Tensor> {
-        let [_, _, own] = dimensions(photo)?;
-        let wanted = self.first_picture().ok_or_else(|| error!(Model, "{} takes no pictures", self.name()))?;
-        self.frame_to(photo, wanted.size, wanted.channels.unwrap_or(if own < 3 { 1 } else { 3 }))
+        check(photo, "the photo")?;
+        let wanted = self.first_picture()?;
+        let channels = wanted.channels.unwrap_or(if photo.shape()[2] < 3 { 1 } else { 3 });
+        to_batch(&self.frame_to(photo, wanted.size, channels)?, wanted.layout == Layout::Nchw)
     }
 
-    /// The reverse of [`frame`](Self::frame): a photo of which the model's processor keeps exactly `picture`.
+    /// The reverse of [`frame`](Self::frame): a photo of which the model's processor keeps exactly this one `sample`.
     ///
-    /// Save this rather than `picture`, which the processor would enlarge and crop again. The margin comes from the
-    /// `original` photo, or else repeats the picture's edge.
-    pub fn unframe(&self, picture: &Tensor, original: Option<&Tensor>) -> Result<Tensor> {
-        let [height, width, _] = dimensions(picture)?;
-        let size = self.first_picture().map_or([Some(height), Some(width)], |wanted| wanted.size);
-        self.framing(size).map_or_else(|| Ok(picture.clone()), |framing| framing.surround(picture, original))
+    /// Save this rather than the sample, which the processor would enlarge and crop again. The margin comes from the
+    /// `original` photo, or else repeats the sample's edge.
+    pub fn unframe(&self, sample: &Tensor, original: Option<&Tensor>) -> Result<Tensor> {
+        original.map(|photo| check(photo, "the original")).transpose()?;
+        let pictures = from_batch(sample, self.first_picture()?.layout == Layout::Nchw)?;
+        let [picture] = &pictures[..] else {
+            return Err(error!(Shape, "a photo is made of one sample, not of {}", pictures.len()));
+        };
+        self.with_margin(picture, original)
     }
 
     /// A recording with `rate` frames a second, as the model takes it: mixed down and resampled to `[1, frames]` if its
@@ -67,7 +72,7 @@ impl Model {
         if let Source::Sound { rate } = self.preprocess.source { Some(rate) } else { None }
     }
 
-    /// [`frame`](Self::frame) for an input of this size, where `None` stands for any length.
+    /// [`frame`](Self::frame) as `[height, width, channels]`, for an input of this size. `None` is any length.
     pub(crate) fn frame_to(&self, photo: &Tensor, size: [Option<usize>; 2], channels: usize) -> Result<Tensor> {
         let [height, width, _] = dimensions(photo)?;
         let own = [height, width];
@@ -85,6 +90,13 @@ impl Model {
         }
     }
 
+    /// [`unframe`](Self::unframe) for a picture of shape `[height, width, channels]`.
+    pub(crate) fn with_margin(&self, picture: &Tensor, original: Option<&Tensor>) -> Result<Tensor> {
+        let [height, width, _] = dimensions(picture)?;
+        let size = self.first_picture().map_or([Some(height), Some(width)], |wanted| wanted.size);
+        self.framing(size).map_or_else(|| Ok(picture.clone()), |framing| framing.surround(picture, original))
+    }
+
     /// Whether the model sees only the centre of a photo.
     #[cfg(feature = "cli")]
     pub(crate) fn crops_pictures(&self) -> bool {
@@ -97,8 +109,9 @@ impl Model {
         self.framing([None; 2]).is_some_and(|framing| framing.lays_on_white)
     }
 
-    fn first_picture(&self) -> Option<Picture> {
-        self.inputs().iter().filter(|input| input.is_floating()).find_map(|input| self.picture(input))
+    fn first_picture(&self) -> Result<Picture> {
+        let picture = self.inputs().iter().filter(|input| input.is_floating()).find_map(|input| self.picture(input));
+        picture.ok_or_else(|| error!(Model, "{} has no input with four axes, for pictures", self.name()))
     }
 
     /// How photos are framed for an input of this size, unless they are simply stretched to it.

@@ -65,6 +65,14 @@ impl Class {
         // Many newer models borrow the name of a class whose steps are not theirs, and transformers then reads the file.
         let is_borrowed = match class {
             Self::Generic | Self::Saved => false,
+            // These two derive from BERT's class, and yet keep the steps of the file.
+            Self::Bert
+                if name.map_or(model_type == Some("dpr"), |name| {
+                    name.starts_with("ConvBert") || name.starts_with("DPR")
+                }) =>
+            {
+                true
+            }
             Self::Llama if saved["pre_tokenizer"].to_string().contains("ByteLevel") => true,
             Self::Gpt2 | Self::Llama => model_type.is_some() && of_model != Some(class),
             _ => model_type.is_some() && of_model.is_none(),
