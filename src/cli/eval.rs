@@ -60,7 +60,10 @@ pub(super) fn run(args: Args) -> Result<()> {
         print_likeliest(&classes, &arrays[output].1)?;
     }
     args.common.write_report("eval", &device, fields)?;
-    args.common.out.iter().try_for_each(|path| output::write_from(&terminal::spared(path), &model, &arrays, &args.inputs))
+    args.common
+        .out
+        .iter()
+        .try_for_each(|path| output::write_from(&terminal::spared(path), &model, &arrays, &args.inputs))
 }
 
 /// Each sample's highest scores, if they are those of classes that have names.

@@ -171,7 +171,7 @@ fn job(args: &Args, text: Option<&str>, model: &Model, inputs: &[(String, Tensor
             Some(value) => {
                 varied(model, inputs, &args.wrt).iter().map(|(name, _)| (name.clone(), value.clone())).collect()
             }
-            None => InputArgs { input: vec![baseline.clone()], text: None }.read(model)?,
+            None => InputArgs::only(baseline.clone()).read(model)?,
         };
         explain = arrays.into_iter().fold(explain, |explain, (name, array)| explain.baseline(name, array));
     }

@@ -16,12 +16,20 @@ pub(super) struct InputArgs {
     /// Arrays by name from an .npz file, a .csv table, one .npy file, picture or WAV file, a folder of pictures, or NAME=1,2,3; repeat it for more
     #[arg(long, value_name = "[NAME=]FILE")]
     pub input: Vec<PathBuf>,
-    /// A text for a model that comes with a tokenizer
+    /// A text for a model that comes with a tokenizer; repeat it for a batch
     #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
-    pub text: Option<String>,
+    text: Vec<String>,
+    /// The second text of each --text, or one for all
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true, requires = "text")]
+    pair: Vec<String>,
 }
 
 impl InputArgs {
+    /// As if `argument` were the only `--input`.
+    pub fn only(argument: PathBuf) -> Self {
+        Self { input: vec![argument], text: Vec::new(), pair: Vec::new() }
+    }
+
     /// The files that are read, those in folders too.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
         let within = |path: PathBuf| folder::entries(&path).unwrap_or(vec![path]);
@@ -39,16 +47,16 @@ impl InputArgs {
     }
 
     /// The text, for a command that takes no more than one.
-    #[allow(dead_code)]
     pub fn only_text(&self) -> Result<Option<&str>> {
-        Ok(self.text.as_deref())
+        ensure!(self.text.len() <= 1 && self.pair.is_empty(), Options, "this command takes one --text, and no --pair");
+        Ok(self.text.first().map(String::as_str))
     }
 
     /// Every given array with its name, whether or not it is one of the model's inputs.
     /// A picture has become a batch of one in the model's layout and size.
     pub fn read(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
-        let mut arrays =
-            self.text.as_ref().map_or(Ok(Vec::new()), |text| model.tokenize(text).map(|text| text.inputs.0))?;
+        let [texts, pairs] = [&self.text, &self.pair].map(|all| all.iter().map(String::as_str).collect::<Vec<_>>());
+        let mut arrays = if texts.is_empty() { Vec::new() } else { model.tokenize_batch(&texts, &pairs)?.0 };
         for argument in &self.input {
             let (name, path) = split(argument);
             let named = || name.or(only_input(model).map(TensorInfo::name)).ok_or_else(|| nameless(model, path));
