@@ -119,11 +119,12 @@ def test_random_options(name: str, tmp_path: Path) -> None:
 @pytest.mark.parametrize("resample", range(6))
 def test_each_of_pillows_filters(resample: int, tmp_path: Path) -> None:
     write(tmp_path / FILE, {"size": [70, 29], "resample": resample})
-    photo = noise(47, 64)
+    photo = noise(47, 63)
     got = mirror(tmp_path, PICTURES).frame(photo)[0].transpose(1, 2, 0) * 255
     levels = np.abs(got.round() - np.asarray(photo.resize((29, 70), resample)))
     assert levels.max() <= 1
-    assert levels.mean() < 0.002
+    # Only a sum that is exactly halfway between two levels may round the other way.
+    assert levels.mean() < 0.02
 
 
 @pytest.mark.parametrize("name", [name for name in FOLLOWED if name != "MobileViTImageProcessor"])

@@ -48,13 +48,13 @@ def vocabulary(kind: str) -> dict[str, Any]:
 
 # The classes whose steps are rebuilt from their settings, and then those that are read as they were saved.
 REBUILT = {
-    "pieces": "Bert DistilBert Electra LayoutLM MobileBert MPNet SqueezeBert",
+    "pieces": "Bert DistilBert DPRQuestionEncoder Electra LayoutLM MobileBert MPNet SqueezeBert",
     "bytes": "Bart GPT2 Longformer Roberta",
     "unigram": "XLMRoberta",
     "letters": "Llama",
 }
 SAVED = {
-    "pieces": "ConvBert DPRQuestionEncoder Funnel",
+    "pieces": "ConvBert Funnel",
     "bytes": "CLIP CodeGen Deberta GPTNeoX Qwen2",
     "unigram": "Albert Camembert DebertaV2 T5 XLNet",
     "letters": "Gemma",

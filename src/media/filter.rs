@@ -24,11 +24,16 @@ impl Filter {
 
     /// The old pixels that make the new pixel `index`, with their weights.
     pub(super) fn taps(self, from: usize, to: usize, index: usize) -> Vec<(usize, f64)> {
-        let step = from as f64 / to as f64;
-        let centre = (index as f64 + 0.5) * step;
-        if self == Self::Nearest || from == to {
+        if from == to {
+            return vec![(index, 1.0)];
+        }
+        if self == Self::Nearest {
+            // In float32, as in PyTorch: that decides where a centre falls on the border between two pixels.
+            let centre = (index as f32 + 0.5) * (from as f32 / to as f32);
             return vec![((centre as usize).min(from - 1), 1.0)];
         }
+        let step = from as f64 / to as f64;
+        let centre = (index as f64 + 0.5) * step;
         // The filter widens as it shrinks a picture, so that fine patterns do not alias.
         let spread = step.max(1.0);
         let reach = self.radius() * spread;

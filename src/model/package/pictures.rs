@@ -125,7 +125,7 @@ fn framing(keys: &mut Keys, habit: Habit) -> Result<Framing> {
     if keys.is_on("do_resize")? {
         (framing.resize, framing.crop) = resizing(keys, habit)?;
     }
-    if keys.is_on("do_center_crop")? && !matches!(habit, Habit::Detr | Habit::Segformer) {
+    if keys.is_on("do_center_crop")? && !matches!(habit, Habit::Detr | Habit::Uncropped) {
         let crop = match size(keys, "crop_size", true)? {
             // A second crop after ConvNeXt's own would round its start twice.
             Some(Resize::Stretch(crop)) if framing.crop.is_none_or(|first| first == crop) => crop,

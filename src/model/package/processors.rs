@@ -25,7 +25,7 @@ pub(super) enum Habit {
     /// It resizes to its size divided by `crop_pct`.
     PoolFormer,
     /// It never crops.
-    Segformer,
+    Uncropped,
 }
 
 pub(super) struct Class {
@@ -128,9 +128,9 @@ impl Class {
             "Pvt" => (Habit::Common, vec![imagenet]),
             "RTDetr" => {
                 let own = json!({"default_to_square": false, "do_normalize": false});
-                (Habit::Detr, vec![imagenet, bilinear, square(640), own])
+                (Habit::Uncropped, vec![imagenet, bilinear, square(640), own])
             }
-            "Segformer" => (Habit::Segformer, vec![imagenet, bilinear, square(512)]),
+            "Segformer" => (Habit::Uncropped, vec![imagenet, bilinear, square(512)]),
             "Siglip" => (Habit::Common, vec![square(224), json!({"default_to_square": false, "do_convert_rgb": true})]),
             "ViT" => (Habit::Common, vec![bilinear]),
             _ => return None,

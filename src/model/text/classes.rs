@@ -51,6 +51,8 @@ impl Class {
                 row.ok_or_else(|| error!(Unsupported, "its `tokenizer_class` is {name}, which is not followed"))?.0
             }
             None if saved.is_none() && model_type.is_none() => Self::Bert,
+            // transformers has no usual class for Llama's models.
+            None if of_model == Some(Self::Llama) => Self::Saved,
             None => of_model.unwrap_or(Self::Saved),
         };
         let Some(saved) = saved else {
@@ -65,14 +67,8 @@ impl Class {
         // Many newer models borrow the name of a class whose steps are not theirs, and transformers then reads the file.
         let is_borrowed = match class {
             Self::Generic | Self::Saved => false,
-            // These two derive from BERT's class, and yet keep the steps of the file.
-            Self::Bert
-                if name.map_or(model_type == Some("dpr"), |name| {
-                    name.starts_with("ConvBert") || name.starts_with("DPR")
-                }) =>
-            {
-                true
-            }
+            // ConvBERT's derives from BERT's class, and yet keeps the steps of the file.
+            Self::Bert if name.is_some_and(|name| name.starts_with("ConvBert")) => true,
             Self::Llama if saved["pre_tokenizer"].to_string().contains("ByteLevel") => true,
             Self::Gpt2 | Self::Llama => model_type.is_some() && of_model != Some(class),
             _ => model_type.is_some() && of_model.is_none(),

@@ -16,7 +16,7 @@ use crate::source::read_text;
 const HARMLESS: &str = "_* *_file backend chat_template clean_up_tokenization_spaces errors from_slow is_local \
     local_files_only max_len max_length model_max_length name_or_path pad_to_multiple_of padding processor_class \
     response_schema return_* spaces_between_special_tokens stride transformers_version trim_offsets truncation* \
-    use_default_system_prompt use_fast";
+    use_default_system_prompt use_fast vocab_size";
 
 /// Keys that a class has either obeyed by now, or passes over in transformers too.
 const OF_OTHER_CLASSES: &str = "add_bos_token add_eos_token add_prefix_space do_basic_tokenize do_lower_case \
@@ -43,6 +43,10 @@ impl Tokenizer {
         let name: Option<String> = keys.take("tokenizer_class")?.or(vocabulary.class.clone());
         let class =
             Class::choose(name.as_deref(), vocabulary.model_type.as_deref(), (!is_list).then_some(&description))?;
+        // DPR's classes drop this setting, and always lower the case.
+        if name.as_ref().map_or(vocabulary.model_type.as_deref() == Some("dpr"), |name| name.starts_with("DPR")) {
+            keys.pass_over("do_lower_case");
+        }
         keys.default_to(class.special_tokens());
         let special = Special::read(&mut keys, &vocabulary.added_tokens, &description["added_tokens"])?;
         class.rebuild(&mut description, &mut keys, special.get("unk_token").unwrap_or_default())?;
