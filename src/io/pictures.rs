@@ -11,7 +11,7 @@ use zune_jpeg::{JpegDecoder, JpegScale};
 
 use super::{palette, whole};
 use crate::error::{Error, Result, ensure, error};
-use crate::media::{dimensions, resized, with_channels};
+use crate::media::{dimensions, stretched, with_channels};
 use crate::tensor::Tensor;
 
 /// Pixels in a picture file.
@@ -32,7 +32,7 @@ pub(crate) fn is_picture(path: impl AsRef<Path>) -> bool {
 /// It is stretched with an antialiased bicubic filter. Colour turns grey by BT.601's weights. Alpha is dropped
 /// unless it is asked for, as in Pillow. If that would erase what is drawn, the picture is laid on white or black.
 pub fn fit_picture(picture: &Tensor, [height, width, channels]: [usize; 3]) -> Result<Tensor> {
-    resized(&with_channels(picture, channels)?, [height, width])
+    stretched(picture, [height, width], channels)
 }
 
 fn format(path: &Path) -> Option<ImageFormat> {

@@ -55,6 +55,16 @@ pub(crate) fn resized(picture: &Tensor, size: [usize; 2]) -> Result<Tensor> {
     Tensor::new(shape, data)
 }
 
+/// The picture stretched to `size`, with this many channels.
+pub(crate) fn stretched(picture: &Tensor, size: [usize; 2], channels: usize) -> Result<Tensor> {
+    // Ink that only alpha shows needs its background before it is blurred. Any other picture is resized first: the
+    // order changes the last bits, by which a stored checkpoint knows its input.
+    match background(picture) {
+        Some(_) => resized(&with_channels(picture, channels)?, size),
+        None => with_channels(&resized(picture, size)?, channels),
+    }
+}
+
 /// Like [`resized`], for values of any range.
 pub(crate) fn resampled(picture: &Tensor, size: [usize; 2]) -> Result<Tensor> {
     let [height, width, channels] = dimensions(picture)?;

@@ -2,7 +2,7 @@
 
 use crate::Tensor;
 use crate::error::{Result, error};
-use crate::media::{Framing, at_rate, check, dimensions, from_batch, mixed_down, resized, to_batch, with_channels};
+use crate::media::{Framing, at_rate, check, dimensions, from_batch, mixed_down, stretched, to_batch};
 use crate::model::info::Picture;
 use crate::model::{Layout, Model};
 
@@ -86,7 +86,7 @@ impl Model {
                 Err(error!(Shape, "the model's processor makes {made} pixels of this picture, but {wanted} are needed")
                     .hint("give a picture of those proportions, or crop it"))
             }
-            None => resized(&with_channels(photo, channels)?, wanted),
+            None => stretched(photo, wanted, channels),
         }
     }
 
