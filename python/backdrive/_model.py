@@ -227,21 +227,22 @@ class Model:
         """Finds the best values of named variables under conditions, or the nearest ones to given rows.
 
         Args:
-            variables: By name, `(min, max)`, `(min, max, kind)` or a list of texts. Or a table, as a CSV file, a data
-                frame or a list of rows: with the columns name, min, max and kind, or of data to take them from.
+            variables: By name, `(min, max)`, `(min, max, kind)`, a list of texts or a set of numbers. Or a table, as a
+                CSV file, a data frame or a list of rows: with the columns name, min, max and kind, or of data to take
+                them from.
             near: In place of a goal: a table, for each of whose rows the nearest design is wanted.
 
         Keyword Args:
             outputs: Names for the elements of the model's result.
             maximize: A goal to raise, such as "gain - 0.1 * passes". Two goals give a Pareto front.
             minimize: A goal to lower.
-            subject_to: Conditions, each two expressions joined by "<=", ">=" or "==".
+            subject_to: Conditions, each two expressions joined by "<", "<=", ">", ">=" or "==".
             fix: The variables that keep each row's values.
             top: The most designs; 5 by default, or 20 along a front.
             starts: The fresh starts; 512 by default, or 64 for each row.
             seed: Seeds them.
 
-        It also takes `progress`. If no design meets the conditions, it raises `ValueError`.
+        It also takes `progress`. If no design meets the conditions, for any row, it raises `ValueError`.
         """
         settings = {**options, "near": None if near is None else cells(near)}
         fields = _native.design(self._model, opened(device), variable_cells(variables), settings)
@@ -345,11 +346,12 @@ class Model:
         """Shares out the credit for a class's logit among the elements of the inputs, or the tokens of a text.
 
         Keyword Args:
-            target: The class to explain; by default each sample's predicted one.
+            target: The class to explain, by number or name; by default each sample's predicted one.
             scores: The tensor that holds the class scores; by default the first output.
             layer: Grad-CAM's layer; by default the last that has positions.
             baselines: By input, where integrated gradients start; 0 by default.
-            steps: The points of integrated gradients, or SmoothGrad's noisy copies; 50 by default.
+            steps: The points of integrated gradients, or SmoothGrad's noisy copies; 50 by default, and more until
+                integrated gradients add up.
             noise: SmoothGrad's standard deviation, as a share of each sample's range; 0.15 by default.
             seed: Seeds that noise.
             baseline_token: For a text, the token that integrated gradients start from, such as "[PAD]".

@@ -102,7 +102,7 @@ class Explain(Watch, total=False):
     class_axis: int | None
     baseline_token: str | None
     faithfulness: bool | None
-    target: int | None
+    target: int | str | None
     wrt: Names
     scores: str | None
     layer: str | None

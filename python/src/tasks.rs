@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::array::{Array, fields, floats, named};
+use crate::attack::Class;
 use crate::device::Device;
 use crate::errors::detached;
 use crate::model::Model;
@@ -53,7 +54,7 @@ pub fn falsify<'py>(py: Python<'py>, model: &Model, device: &Device, path: PathB
 pub fn explain<'py>(py: Python<'py>, model: &Model, device: &Device, method: &str, options: Options) -> Fields<'py> {
     let mut job = Explain::new(&model.0, choose("method", method, &METHODS)?).inputs(options.inputs()?);
     job = options.names("wrt")?.into_iter().fold(job, Explain::wrt);
-    job = options.take("target")?.into_iter().fold(job, Explain::class);
+    job = options.take::<Class>("target")?.into_iter().fold(job, Explain::class);
     job = options.by_name("baselines")?.into_iter().fold(job, |job, (name, Array(start))| job.baseline(name, start));
     apply!(options, job, scores: String, layer: String, steps: usize, noise: f64, seed: u64);
     apply!(options, job, class_axis: usize, text: String, baseline_token: String, faithfulness: bool);
@@ -61,7 +62,7 @@ pub fn explain<'py>(py: Python<'py>, model: &Model, device: &Device, method: &st
     fields!(
         py,
         attributions: named(py, &done.attributions)?,
-        classes: &done.classes,
+        classes: &done.class_numbers,
         logits: floats(py, &done.logits)?,
         baseline_logits: floats(py, &done.baseline_logits)?,
         completeness_errors: floats(py, &done.completeness_errors)?,

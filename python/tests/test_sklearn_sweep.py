@@ -138,6 +138,7 @@ def test_an_attack_is_judged_as_predict_judges_it(name: str, classes: str) -> No
     found = model.attack(TEST, labels, eps=0.3, steps=5, device="cpu")
     assert named(found.clean) == labels.tolist()
     assert found.clean_correct == len(TEST)
+    assert named(np.array(model.explain(TEST, "saliency", device="cpu").classes)) == labels.tolist()
     after = predict(found.adversarial["X"])
     assert named(found.attacked[:, 0]) == after.tolist()
     assert found.results[0].robust_correct == (after == labels).sum() < len(TEST) / 2

@@ -15,7 +15,7 @@ use super::inputs::{InputArgs, split, varied};
 use super::{output, terminal};
 use crate::error::{Result, ensure, error};
 use crate::explain::{Explain, Method};
-use crate::{Model, Tensor, io};
+use crate::{Label, Model, Tensor, io};
 use photos::Photos;
 
 #[derive(clap::Args)]
@@ -79,7 +79,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     if page.is_some() { args.common.check_writable() } else { args.common.check() }?;
     let mut model = args.model.load()?.with_seed(args.common.seed);
     if let Some(tokens) = model.next_tokens()? {
-        model = model.with_class_names(tokens);
+        model = model.with_own_class_names(tokens);
     }
     let baselines = args.baseline.iter().filter(|baseline| number(baseline).is_none()).map(|file| split(file).1);
     args.common.claims(&model)?.reads("--input", args.inputs.paths())?.reads("--baseline", baselines)?;
@@ -114,7 +114,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let fields = json!({
         "method": args.method.to_possible_value().as_ref().map(|value| value.get_name()),
         "arrays": explanation.attributions.iter().map(|array| array.0).collect::<Vec<_>>(),
-        "classes": explanation.classes,
+        "classes": explanation.class_numbers,
         "logits": explanation.logits,
         "completeness_errors": explanation.completeness_errors,
         "points": explanation.points,
@@ -155,8 +155,7 @@ fn job(args: &Args, text: Option<&str>, model: &Model, inputs: &[(String, Tensor
     };
     let mut explain = args.wrt.iter().fold(Explain::new(model, method).seed(args.common.seed), Explain::wrt);
     explain = explain.inputs(inputs.iter().cloned());
-    explain =
-        args.class.as_ref().map(|class| model.class(class)).transpose()?.into_iter().fold(explain, Explain::class);
+    explain = args.class.as_deref().map(Label::parse).into_iter().fold(explain, Explain::class);
     explain = text.into_iter().fold(explain, Explain::text).faithfulness(args.faithfulness);
     explain = args.baseline_token.iter().fold(explain, Explain::baseline_token);
     explain = args.class_axis.into_iter().fold(explain, Explain::class_axis);

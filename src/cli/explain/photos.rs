@@ -48,7 +48,7 @@ impl<'a> Photos<'a> {
         };
         let cell = |((photo, heat), class)| Ok((io::heat_map(photo, heat)?, format!("class {class}")));
         let mut cells =
-            self.pictures.iter().zip(&heat).zip(&explanation.classes).map(cell).collect::<Result<Vec<_>>>()?;
+            self.pictures.iter().zip(&heat).zip(&explanation.class_numbers).map(cell).collect::<Result<Vec<_>>>()?;
         if cells.len() == 1 {
             Ok(cells.remove(0).0)
         } else {
@@ -77,7 +77,7 @@ mod tests {
     fn grad_cam_of_a_colour_input_has_one_channel() {
         let pictures = vec![Tensor::full([2, 2, 3], 0.5).unwrap()];
         let photos = Photos { name: "image", channels_first: true, shape: [1, 3, 2, 2], pictures };
-        let mut explanation = Explanation { classes: vec![0], ..Explanation::default() };
+        let mut explanation = Explanation { classes: vec![0], class_numbers: vec![0], ..Explanation::default() };
         explanation.attributions.0.push(("image".into(), Tensor::new([1, 1, 2, 2], [0.0, 0.0, 0.0, 1.0]).unwrap()));
         let painted = photos.heat_maps(&explanation, true).unwrap();
         let hot: Vec<_> = painted.data().chunks(3).map(|pixel| pixel[0] > 0.5).collect();

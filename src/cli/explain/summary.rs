@@ -19,6 +19,7 @@ pub(super) fn describe(explanation: &Explanation, model: &Model, inputs: &[(Stri
             .and_then(|names| names.get(*class))
             .map(|name| format!(" ({name})"))
             .unwrap_or_default();
+        let class = explanation.class_numbers[sample];
         text += &format!("sample {sample}: class {class}{name}, logit {}", number(*logit));
         if let Some(&error) = explanation.completeness_errors.get(sample) {
             let rise = logit - explanation.baseline_logits[sample];

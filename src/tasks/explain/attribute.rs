@@ -128,7 +128,7 @@ impl Batch<'_> {
         let known = logits.shape()[1];
         let best = |row: &[f32]| (0..known).fold(0, |best, class| if row[class] > row[best] { class } else { best });
         let classes: Vec<_> =
-            logits.data().chunks(known).map(|row| self.explain.class.unwrap_or_else(|| best(row))).collect();
+            logits.data().chunks(known).map(|row| self.subject.class().unwrap_or_else(|| best(row))).collect();
         let chosen =
             |logits: &Tensor| Vec::from_iter(logits.data().chunks(known).zip(&classes).map(|(row, &c)| row[c]));
 

@@ -22,7 +22,7 @@ use subject::Subject;
 use crate::error::{Result, ensure, error};
 use crate::search::Budget;
 use crate::session::job::{Job, check_finite, input_methods};
-use crate::{Device, Model, Monitor, Tensor, Tensors};
+use crate::{Device, Label, Model, Monitor, Tensor, Tensors};
 
 /// Points of integrated gradients, or noisy copies of SmoothGrad.
 const STEPS: usize = 10_000;
@@ -65,7 +65,7 @@ pub struct Explain {
     wrt: Vec<String>,
     method: Method,
     scores: Option<String>,
-    class: Option<usize>,
+    class: Option<Label>,
     class_axis: Option<usize>,
     layer: Option<String>,
     baselines: Vec<(String, Tensor)>,
@@ -83,8 +83,10 @@ pub struct Explain {
 pub struct Explanation {
     /// An array for each input, in its shape. Grad-CAM gives one array under its layer's name, with one channel.
     pub attributions: Tensors,
-    /// The class that was explained in each sample.
+    /// The class that was explained in each sample, as its place among the scores.
     pub classes: Vec<usize>,
+    /// The same as the whole number that the model stores for it, if it stores any.
+    pub class_numbers: Vec<i64>,
     /// That class's logit in each sample.
     pub logits: Vec<f32>,
     /// For integrated gradients, the logit at each sample's baseline. Else empty.
@@ -103,7 +105,7 @@ pub struct Explanation {
 }
 
 impl Explain {
-    /// Explains the model's first floating-point output by `method`.
+    /// Explains by `method` the scores that decide the model's own label, or else its first floating-point output.
     pub fn new(model: &Model, method: Method) -> Self {
         Self {
             job: Job::new(model),
@@ -138,9 +140,9 @@ impl Explain {
         Self { scores: Some(tensor.into()), ..self }
     }
 
-    /// The class to explain. By default it is each sample's predicted one.
-    pub fn class(self, class: usize) -> Self {
-        Self { class: Some(class), ..self }
+    /// The class to explain, by number or name. By default it is each sample's predicted one.
+    pub fn class(self, class: impl Into<Label>) -> Self {
+        Self { class: Some(class.into()), ..self }
     }
 
     /// Says along which axis of the scores the classes lie, where the model leaves that open.
@@ -233,7 +235,8 @@ impl Explain {
                 break;
             }
         }
-        let explanation = Explanation::joined(parts)?;
+        let mut explanation = Explanation::joined(parts)?;
+        explanation.class_numbers = explanation.classes.iter().map(|&place| subject.number(place)).collect();
         let incomplete = explanation.incomplete_samples(0.1, device).len();
         let extended = explanation.points.iter().filter(|&&points| points > steps);
         if let Some(most) = extended.clone().max() {

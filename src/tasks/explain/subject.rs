@@ -6,12 +6,15 @@ use super::Explain;
 use crate::Tensor;
 use crate::error::{Result, error};
 use crate::graph::{Program, Value};
-use crate::model::Model;
+use crate::model::{Classes, Label, Model};
 use crate::objective::{Clues, Pick, Remark, Scores, values_at};
 
 pub(super) struct Subject<'a> {
     pub pick: Pick<'a>,
-    class: Option<usize>,
+    model: &'a Model,
+    asked: Option<&'a Label>,
+    /// The classes and the place of the one that was asked for, once the scores have been looked at.
+    found: OnceCell<(Classes, Option<usize>)>,
     class_axis: Option<usize>,
     /// The scores where they were first looked at, so that every batch gets the same reading.
     first_values: OnceCell<Option<Tensor>>,
@@ -19,11 +22,38 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(explain: &'a Explain, model: &'a Model) -> Result<Self> {
-        let output = model.outputs().iter().find(|output| output.is_floating()).map(|output| output.name());
-        let text = explain.scores.as_deref().or(output);
-        let text = text.ok_or_else(|| error!(Model, "{} has no floating-point output", model.name()))?;
-        let pick = Pick::parse(text, |name| model.has_tensor(name))?;
-        Ok(Self { pick, class: explain.class, class_axis: explain.class_axis, first_values: OnceCell::new() })
+        let text = model.ranking_scores(explain.scores.as_deref())?;
+        Ok(Self {
+            pick: Pick::parse(text, |name| model.has_tensor(name))?,
+            model,
+            asked: explain.class.as_ref(),
+            found: OnceCell::new(),
+            class_axis: explain.class_axis,
+            first_values: OnceCell::new(),
+        })
+    }
+
+    /// The place of the class that was asked for. Call [`logits`](Self::logits) first.
+    pub fn class(&self) -> Option<usize> {
+        self.found.get()?.1
+    }
+
+    /// The number of the class at `place`.
+    pub fn number(&self, place: usize) -> i64 {
+        self.found.get().map_or(place as i64, |(classes, _)| classes.number(place))
+    }
+
+    fn find_class(&self, count: usize) -> Result<(Classes, Option<usize>)> {
+        let classes = self.model.classes_of(self.pick.name, count)?;
+        let place = self.asked.map(|label| classes.place(label.clone())).transpose();
+        let name = self.pick.text;
+        match place {
+            Err(_) | Ok(Some(1..)) if count == 1 => {
+                Err(error!(Options, "`{name}` has a single score, so there is no class to choose")
+                    .hint("leave the class out"))
+            }
+            place => Ok((classes, place.map_err(|error| error.at(format_args!("`{name}`")))?)),
+        }
     }
 
     /// The logits `[n, classes]` in `whole`, which is the picked tensor in `program`, and how they were found.
@@ -45,11 +75,9 @@ impl<'a> Subject<'a> {
 
         let rows = scores.arranged(scores.logits);
         let classes = rows.dim(rows.rank() - 1);
-        if let Some(class) = self.class.filter(|&class| class >= classes) {
-            return Err(match classes {
-                1 => error!(Options, "`{name}` has a single score, and no class {class}").hint("leave the class out"),
-                _ => error!(Options, "`{name}` has classes 0 to {}, and no class {class}", classes - 1),
-            });
+        if self.found.get().is_none() {
+            let found = self.find_class(classes)?;
+            self.found.get_or_init(|| found);
         }
         let mut remark = scores.remark(name);
         if let positions @ 2.. = rows.len() / rows.dim(0) / classes {

@@ -76,6 +76,17 @@ fn a_goal_means_the_same_classes() {
 }
 
 #[test]
+fn an_explanation_means_the_same_classes() {
+    use backdrive::explain::{Explain, Method};
+    let explain = Explain::new(&labelled(SVC), Method::IntegratedGradients).input("x", rows(&[[0.75, 0.25]]));
+    for (explain, class, credits) in [(explain.clone(), 4, [0.75, -0.25]), (explain.class(7), 7, [-0.75, 0.25])] {
+        let explanation = explain.run(&Device::cpu()).unwrap();
+        assert_eq!(explanation.class_numbers, [class]);
+        assert_near(explanation.attributions.get("x").unwrap().data(), &credits, 1e-5);
+    }
+}
+
+#[test]
 fn a_place_is_no_value_and_a_label_that_cannot_be_followed_is_refused() {
     let attack = |text| Attack::new(&labelled(text), Norm::Linf, [0.1]).input("x", rows(&[[0.75, 0.25]]));
     assert!(refusal(attack(SVC).target(1)).contains("classes are 4, 7"));
