@@ -299,6 +299,11 @@ def test_a_missing_value_stays_missing_and_needs_its_own_imputer() -> None:
         assert found.clean_correct == len(rows) > 2 * found.results[0].robust_correct
         assert np.array_equal(np.isnan(found.adversarial["X"]), np.isnan(rows))
         assert found.attacked[:, 0].tolist() == estimator.predict(found.adversarial["X"]).tolist()
+    for method in ("integrated-gradients", "smoothgrad"):
+        credit = model.explain(rows, method, device="cpu").attributions["X"]
+        assert np.array_equal(credit == 0, np.isnan(rows))
+    with pytest.raises(ValueError, match="missing values"):
+        model.optimize(rows, minimize="sum(output_probability[:, 0])", device="cpu")
     with pytest.raises(ValueError, match=r"feature 2 of `X`.*does not impute"):
         model.eval(with_gaps(TEST, 3), device="cpu")
 

@@ -87,7 +87,13 @@ impl Job {
 
     /// Lowers a goal. `wrt` may be empty, for every floating-point input, and `bounds` are the arrays that they name.
     pub fn goal<'g>(&self, graph: &'g Graph, text: &str, wrt: &[String], bounds: &[&str]) -> Result<Lowered<'g>> {
-        self.lower_goal(graph, text, wrt, bounds, &[])
+        let lowered = self.lower_goal(graph, text, wrt, bounds, &[])?;
+        let has_gaps = |name: &&String| lowered.inputs.tensor(name).is_some_and(|array| !array.is_finite());
+        if let Some(name) = lowered.wrt.iter().find(has_gaps) {
+            return Err(error!(Input, "`{name}` has missing values, which give a search nowhere to start")
+                .hint("fill them in, or name the other inputs as those that may change"));
+        }
+        Ok(lowered)
     }
 
     /// Lowers a goal that is only to be differentiated, so that `wrt` may name inner tensors without a

@@ -35,8 +35,8 @@ pub struct Table {
     marks: Marks,
     /// The lines below the header that have cells, all of them empty.
     blank_lines: Vec<u64>,
-    /// How the first lines were read, where they could have been read in another way.
-    remark: Option<String>,
+    /// How lines were read, where they could have been read in another way.
+    remarks: Vec<String>,
 }
 
 impl Table {
@@ -57,7 +57,7 @@ impl Table {
                 header.len()
             ));
         }
-        Ok(Self { header, rows, source: None, marks: Marks::Point, blank_lines: Vec::new(), remark: None })
+        Ok(Self { header, rows, source: None, marks: Marks::Point, blank_lines: Vec::new(), remarks: Vec::new() })
     }
 
     /// Reads a file whose cells are apart by commas, semicolons or tabs. `docs/files.md` has the rules.
@@ -88,7 +88,7 @@ impl Table {
         let inner: Vec<_> = self.blank_lines.iter().filter(|&blank| Some(blank) < lines.last()).collect();
         let skipped = (!inner.is_empty())
             .then(|| format!("these lines are empty, and are skipped: {}", excerpt(&format!("{inner:?}"))));
-        self.remark.iter().chain(&skipped).map(|remark| format!("{file}: {remark}")).collect()
+        self.remarks.iter().chain(&skipped).map(|remark| format!("{file}: {remark}")).collect()
     }
 
     /// The table with its rows of empty cells, for a model to which they are samples whose values are all missing.
@@ -96,6 +96,10 @@ impl Table {
     pub(crate) fn with_blank_rows(mut self) -> Self {
         let width = self.width();
         let Some((_, lines)) = &mut self.source else { return self };
+        if !self.blank_lines.is_empty() {
+            let shown = excerpt(&format!("{:?}", self.blank_lines));
+            self.remarks.push(format!("these lines are empty, and are samples whose values are all missing: {shown}"));
+        }
         let blank = self.blank_lines.drain(..).map(|line| (line, vec![String::new(); width]));
         let mut all: Vec<_> = lines.drain(..).zip(self.rows.drain(..)).chain(blank).collect();
         all.sort_by_key(|row| row.0);

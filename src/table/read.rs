@@ -48,7 +48,7 @@ pub(super) fn file(path: &Path) -> Result<Table> {
     let (numbers, rows): (_, Vec<_>) = lines.into_iter().map(|line| (line.number, line.cells)).unzip();
     let marks = Marks::of(rows.iter().flatten(), separator == b';');
     let source = Some((path.display().to_string(), numbers));
-    without_nameless_columns(Table { header, rows, source, marks, blank_lines, remark })
+    without_nameless_columns(Table { header, rows, source, marks, blank_lines, remarks: Vec::from_iter(remark) })
 }
 
 /// Those that have a separator, a quotation mark or a word.

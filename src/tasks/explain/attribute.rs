@@ -281,6 +281,9 @@ impl Batch<'_> {
         taken: Value<'g>,
     ) -> (Value<'g>, Value<'g>) {
         let (graph, share) = (program.graph, 1.0 / self.steps as f64);
+        // A missing value stays missing all along a path, and so gets no credit.
+        let has_gaps = !self.feed[index].array.is_finite();
+        let or_if_missing = |x: Value<'g>, fill: f64| if has_gaps { x.non_finite().select(fill, x) } else { x };
         match self.explain.method {
             Method::Saliency | Method::GradCam => (x, graph.scalar(share)),
             Method::SmoothGrad => {
@@ -291,7 +294,8 @@ impl Batch<'_> {
                     graph.scalar(key(self.explain.seed).into()).random(index as f64).random(samples).random(taken);
                 let uniform = |stream: f64| keys.random(stream).random(graph.range(rows.dim(1)));
                 let normal = (-2.0 * uniform(0.0).log()).relu().sqrt() * (TAU * uniform(1.0)).cos();
-                let deviation = self.explain.noise.unwrap_or(0.15) * (rows.maximum(&[1]) - rows.minimum(&[1]));
+                let highest = |rows| or_if_missing(rows, f32::MIN.into()).maximum(&[1]);
+                let deviation = self.explain.noise.unwrap_or(0.15) * (highest(rows) + highest(-rows)).relu();
                 (x + (deviation * normal).reshape(&x.shape()), graph.scalar(share))
             }
             Method::IntegratedGradients => {
@@ -299,7 +303,7 @@ impl Batch<'_> {
                 let now = one_hot(taken - 1.0, self.steps);
                 let [place, weight] = [places, weights].map(|all| now.gate(graph.exact(&[self.steps], all)).total());
                 let baseline = program.input(&self.baselines[index]);
-                (baseline + place * (x - baseline), weight * (x - baseline))
+                (baseline + place * (x - baseline), weight * or_if_missing(x - baseline, 0.0))
             }
         }
     }

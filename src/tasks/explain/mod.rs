@@ -20,6 +20,8 @@ pub use jacobian::Jacobian;
 use subject::Subject;
 
 use crate::error::{Result, ensure, error};
+use crate::graph::Graph;
+use crate::reference;
 use crate::search::Budget;
 use crate::session::job::{Job, check_finite, input_methods};
 use crate::{Device, Label, Model, Monitor, Tensor, Tensors};
@@ -282,6 +284,13 @@ impl Explain {
             ensure!(fits, Shape, "the baseline of `{name}` has shape {given:?}, which does not fit {shape:?}");
             check_finite(name, baseline).map_err(|error| error.at("the baseline"))?;
             baselines[index] = baseline.reshape([&vec![1; shape.len() - given.len()], given].concat())?;
+        }
+        for (baseline, fed) in baselines.iter_mut().zip(feed).filter(|(_, fed)| fed.free && !fed.array.is_finite()) {
+            // What is missing in a sample is missing in its baseline too.
+            let graph = Graph::new();
+            let given = graph.constant(&fed.array);
+            let with_gaps = reference::constant(given.non_finite().select(given, graph.constant(baseline)))?;
+            *baseline = fed.array.like(fed.array.shape(), with_gaps)?;
         }
         Ok(baselines)
     }
