@@ -12,6 +12,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::tensor::Tensor;
 
+const REVISED: &str = "revised/";
+
 /// A text for each thing that decides a job's result: an option's value, or the digest of a model or an array.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity(BTreeMap<String, String>);
@@ -53,6 +55,22 @@ impl Identity {
 
     pub fn array(&mut self, name: impl Into<String>, array: &Tensor) {
         self.set(name, Digest::default().shape(array.shape()).floats(array.data()));
+    }
+
+    /// Says that releases without this `revision` read the job otherwise, and so gave other texts to the names that begin
+    /// with one of `prefixes`.
+    pub fn revise(&mut self, revision: &str, prefixes: &[&str]) {
+        self.list(&format!("{REVISED}{revision}"), prefixes);
+    }
+
+    /// Whether `saved` is this job as a release before one of its [revisions](Self::revise) read it.
+    pub fn is_revision_of(&self, saved: &Self) -> bool {
+        let differences = self.differences(saved);
+        let is_new = |name: &str| name.starts_with(REVISED) && !saved.0.contains_key(name);
+        let prefixes = differences.iter().filter(|name| is_new(name)).flat_map(|&name| self.0[name].split(','));
+        let prefixes: Vec<_> = prefixes.collect();
+        let is_explained = |name: &&str| is_new(name) || prefixes.iter().any(|prefix| name.starts_with(prefix));
+        !prefixes.is_empty() && differences.iter().all(is_explained)
     }
 
     /// The names whose texts differ, or that only one of the two has.
@@ -114,5 +132,27 @@ impl Digest {
 impl Display for Digest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:032x}", self.0.digest128())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Identity;
+
+    #[test]
+    fn a_revision_explains_only_its_own_names_and_only_in_an_earlier_file() {
+        let job = |labels: &str, seed: u32, is_revised: bool| {
+            let mut identity = Identity::new("attack");
+            identity.set("labels", labels);
+            identity.set("seed", seed);
+            if is_revised {
+                identity.revise("own_classes", &["labels"]);
+            }
+            identity
+        };
+        assert!(job("values", 0, true).is_revision_of(&job("places", 0, false)));
+        assert!(!job("values", 0, true).is_revision_of(&job("places", 1, false)));
+        assert!(!job("values", 0, true).is_revision_of(&job("places", 0, true)));
+        assert!(!job("values", 0, false).is_revision_of(&job("places", 0, false)));
     }
 }

@@ -129,6 +129,11 @@ impl Classes {
         self.count
     }
 
+    /// Whether a name is a whole number, which a label may then mean.
+    pub(crate) fn has_numerals(&self) -> bool {
+        self.names.iter().flat_map(|names| names.iter()).any(|name| whole_number(name.trim()).is_some())
+    }
+
     /// Whether a class is known by nothing but its place.
     #[cfg(feature = "cli")]
     pub(crate) fn are_bare(&self) -> bool {

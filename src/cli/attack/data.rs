@@ -8,6 +8,7 @@ use super::labels::{self, Labels};
 use crate::attack::{DataSet, Sample, sample_count, shape_of, split};
 use crate::cli::{folder, inputs, media, tables};
 use crate::error::{Result, ensure, error};
+use crate::identity::Identity;
 use crate::io::{self, StoredArray};
 use crate::search::Field;
 use crate::tensor::checked_len;
@@ -66,11 +67,13 @@ pub(super) struct Files<'m> {
     labels: Option<Labels>,
     /// The columns of tables that feed no input, each with what it would say as labels.
     spare: Vec<(String, Vec<Label>)>,
+    /// Whether a table has a header with numbers, or labels in a column that is not called `label`.
+    has_new_reading: bool,
 }
 
 impl<'m> Files<'m> {
     pub fn open(model: &'m Model, arguments: &[PathBuf]) -> Result<Self> {
-        let mut files = Self { model, columns: Vec::new(), labels: None, spare: Vec::new() };
+        let mut files = Self { model, columns: Vec::new(), labels: None, spare: Vec::new(), has_new_reading: false };
         for argument in arguments {
             let (name, path) = inputs::split(argument);
             let only = inputs::only_input(model).map(TensorInfo::name);
@@ -113,6 +116,8 @@ impl<'m> Files<'m> {
     fn add_table(&mut self, name: Option<&str>, path: &Path) -> Result<()> {
         let tables::Sorted { table, arrays, labels, left } =
             tables::Sorted::read(self.model, name, path, &labels::COLUMNS)?;
+        let has_other_name = labels.iter().any(|&column| !table.header()[column].to_lowercase().starts_with("label"));
+        self.has_new_reading |= has_other_name || table.header().iter().any(|name| name.parse::<f64>().is_ok());
         match labels[..] {
             [] => {}
             [column] => {
@@ -254,7 +259,13 @@ impl<'m> Files<'m> {
         let labels =
             labels.map(|labels| classes.places(&labels.each(samples)?).map_err(|error| error.at("the labels")));
         let labels = labels.transpose()?;
-        Ok(Data { model: self.model, columns, labels, indices: shard.of(samples) })
+        Ok(Data {
+            model: self.model,
+            columns,
+            labels,
+            has_new_reading: self.has_new_reading,
+            indices: shard.of(samples),
+        })
     }
 }
 
@@ -316,6 +327,8 @@ pub(super) struct Data<'m> {
     pub model: &'m Model,
     columns: Vec<(Field, Column)>,
     labels: Option<Vec<usize>>,
+    /// See [`Files::has_new_reading`].
+    has_new_reading: bool,
     indices: Range<usize>,
 }
 
@@ -349,12 +362,23 @@ impl Data<'_> {
 }
 
 impl DataSet for Data<'_> {
+    fn revise(&self, identity: &mut Identity) {
+        let is_reordered =
+            |column: &Column| matches!(&column.content, Content::Pictures(paths, _) if !paths.is_sorted());
+        if self.columns.iter().any(|(_, column)| is_reordered(column)) {
+            identity.revise("natural_order", &["samples/", "labels", "target"]);
+        }
+        if self.has_new_reading {
+            identity.revise("table", &["samples/", "labels"]);
+        }
+    }
+
     fn indices(&self) -> Range<usize> {
         self.indices.clone()
     }
 
     fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<Sample>> + '_>> {
-        let Self { model, columns, labels, indices } = self;
+        let Self { model, columns, labels, indices, .. } = self;
         let columns = columns.iter_mut().map(|(field, column)| column.values(model, indices.start, field.place.len()));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         Ok(Box::new(indices.clone().map(move |index| {

@@ -75,8 +75,10 @@ impl Checkpoint {
         if !target.path.exists() {
             return Ok(Self { target: Some(target), ..Self::default() });
         }
-        let (Saved { host, machine }, unconfirmed_from) =
-            target.load(migrate, monitor).map_err(|error| left_alone(&target.path, error))?;
+        let loaded = target.load(migrate, monitor).map_err(|error| left_alone(&target.path, error))?;
+        let Some((Saved { host, machine }, unconfirmed_from)) = loaded else {
+            return Ok(Self { target: Some(target), ..Self::default() });
+        };
         Ok(Self { target: Some(target), resumed: true, unconfirmed_from, host, machine })
     }
 
@@ -111,16 +113,24 @@ impl Checkpoint {
 }
 
 impl Target {
-    /// What the file holds, and [`Checkpoint::unconfirmed_from`].
+    /// What the file holds, and [`Checkpoint::unconfirmed_from`]. `None` if the job must begin again.
     fn load(
         &self,
         migrate: impl FnOnce(version_1::Unnamed) -> Result<Saved>,
         monitor: &mut Monitor,
-    ) -> Result<(Saved, Option<String>)> {
+    ) -> Result<Option<(Saved, Option<String>)>> {
         let (saved_on, contents) = file::read(&self.path)?;
         let confirmed = matches!(contents, Contents::Named { .. });
         let saved = match contents {
             Contents::Named { job, saved } if job == self.job => saved,
+            Contents::Named { job, .. } if self.job.is_revision_of(&job) => {
+                monitor.notice(format_args!(
+                    "the checkpoint {} is from a release that read this job's classes or samples otherwise, so all \
+                     of it is judged again",
+                    self.path.display()
+                ));
+                return Ok(None);
+            }
             Contents::Named { job, .. } => return Err(another_job(&self.job.differences(&job))),
             Contents::Unnamed(unnamed) => migrate(unnamed)?,
         };
@@ -134,7 +144,7 @@ impl Target {
         if saved_on != self.device {
             monitor.notice(format_args!("it was saved on {saved_on}, so the last bits of the result may differ"));
         }
-        Ok((saved, (!confirmed).then_some(saved_on)))
+        Ok(Some((saved, (!confirmed).then_some(saved_on))))
     }
 }
 

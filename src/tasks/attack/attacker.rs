@@ -253,6 +253,13 @@ impl Attacker {
             self.model.identify(&mut identity);
             self.attack.identify(&mut identity);
             digests.iter().for_each(|digests| digests.identify(&mut identity));
+            if self.model.stored_classes(&self.space.scores).is_some() || self.classes.has_numerals() {
+                identity.revise("own_classes", &["labels", "target"]);
+            }
+            if self.space.width.is_double() {
+                identity.revise("digits", &["samples/"]);
+            }
+            data.revise(&mut identity);
             identity.option("first_sample", indices.start, 0);
             identity.optional("points_kept", Some(keep.samples).filter(|&kept| kept < indices.len()));
             identity

@@ -42,6 +42,9 @@ pub(crate) trait DataSet {
     fn indices(&self) -> Range<usize>;
 
     fn read(&mut self) -> Result<Box<dyn Iterator<Item = Result<Sample>> + '_>>;
+
+    /// Notes where earlier releases read the set otherwise. See [`Identity::revise`].
+    fn revise(&self, _: &mut Identity) {}
 }
 
 /// The number of samples in an array for `input`, and the shape in which the model takes one of them.
