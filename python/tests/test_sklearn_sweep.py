@@ -285,7 +285,7 @@ def test_an_imputer_fills_in_the_same(name: str) -> None:
 
 
 def test_imputing_by_neighbours_is_refused_by_name() -> None:
-    with pytest.raises(NotImplementedError, match="Compress"):
+    with pytest.raises(NotImplementedError, match=r"(Compress|NonZero) node"):
         exported(impute.KNNImputer().fit(with_gaps(TRAIN))).eval(with_gaps(TEST), device="cpu")
 
 
