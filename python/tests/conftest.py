@@ -1,5 +1,6 @@
 """Models small enough to work by hand, written as ONNX bytes so that the tests need no onnx package."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,23 @@ import backdrive
 
 ASSETS = Path(__file__).parents[2] / "assets"
 FLOAT = 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return without_skips((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return without_skips((yield))
+
+
+def without_skips(report):
+    """Every test can run on Linux, so one that skips there lacks a peer, and has checked nothing."""
+    if report.skipped and sys.platform == "linux":
+        report.outcome = "failed"
+    return report
 
 
 def varint(number: int) -> bytes:

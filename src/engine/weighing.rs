@@ -1,5 +1,7 @@
 //! Whether a whole job is worth a GPU, with the time to open one and to compile its shaders.
 
+use std::collections::HashSet;
+
 use super::device::Processor;
 use super::{Device, compile};
 use crate::error::Result;
@@ -66,7 +68,12 @@ impl Device {
 /// A rough figure for one step, from the graph alone.
 fn seconds_on_the_cpu(step: &Program) -> f64 {
     let graph = step.graph;
-    let nodes = graph.reachable(&step.roots()).into_iter().map(|id| graph.node(id));
+    // Each result of a loop is a node of its own, and one run makes them all.
+    let mut loops = HashSet::new();
+    let nodes = graph.reachable(&step.roots()).into_iter().map(|id| graph.node(id)).filter(|node| match &node.op {
+        Op::Loop(body, _) => loops.insert((body.clone(), node.operands.clone())),
+        _ => true,
+    });
     let shape_of = |id| graph.node(id).shape.clone();
     let (flops, elements) = nodes.map(|node| work(&node, &shape_of)).fold((0.0, 0.0), plus);
     let cores = if flops < SHARED_FLOPS { 1 } else { Pool::current().threads() };
@@ -85,8 +92,6 @@ fn work(node: &Node, shape_of: &dyn Fn(usize) -> Vec<usize>) -> (f64, f64) {
             len(&[node.shape[0], window.output[0], window.output[1]]) * len(&operand(1))
         }
         Op::Attention(_) | Op::AttentionBackward(..) => 2.0 * len(&operand(0)) * last(&operand(1), 2),
-        // Each result of a loop is a node of its own, so this counts the body several times. A step of a recurrent
-        // layer is that much slower than its operations suggest.
         Op::Loop(body, _) => {
             let inner = body.nodes.iter().map(|node| work(node, &|id| body.nodes[id].shape.clone()));
             let (flops, elements) = inner.fold((0.0, 0.0), plus);
