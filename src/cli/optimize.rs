@@ -165,7 +165,7 @@ impl Args {
                     && start.data().iter().all(|value| (0.0..=1.0).contains(value)) =>
             {
                 terminal::notice(format_args!("`{name}` stays within 0..1, as the picture that --out writes must"));
-                job.bounds(name, 0.0..=1.0)
+                job.implied_bounds(name, 0.0..=1.0)
             }
             _ => job,
         }

@@ -71,6 +71,8 @@ pub(super) struct Constraints {
     pub linf: Option<f32>,
     pub l2: Option<f32>,
     pub bounds: Option<[Side; 2]>,
+    /// Whether the bounds only follow from the form of the result. Like that form, they do not tell one job from another.
+    pub are_implied: bool,
 }
 
 impl Constraints {
@@ -81,10 +83,11 @@ impl Constraints {
 
     /// Adds the constraints on the input `name` to a job's identity.
     pub fn identify(&self, name: &str, identity: &mut Identity) {
-        let Self { linf, l2, bounds } = self;
+        let Self { linf, l2, bounds, are_implied } = self;
+        let bounds = bounds.as_ref().filter(|_| !are_implied);
         identity.optional(format!("linf/{name}"), *linf);
         identity.optional(format!("l2/{name}"), *l2);
-        for (end, side) in ["low", "high"].into_iter().zip(bounds.iter().flatten()) {
+        for (end, side) in ["low", "high"].into_iter().zip(bounds.into_iter().flatten()) {
             match side {
                 Side::Number(number) => identity.set(format!("{end}/{name}"), number),
                 Side::Double(number) => identity.set(format!("{end}/{name}"), *number as f32),

@@ -142,6 +142,14 @@ impl Optimization {
         self
     }
 
+    /// Bounds that follow from the form in which the result is written. A run that began without them can go on.
+    #[cfg(feature = "cli")]
+    pub(crate) fn implied_bounds(self, input: &str, range: RangeInclusive<f32>) -> Self {
+        let mut job = self.bounds(input, range);
+        job.settings.constraints.entry(input.into()).or_default().are_implied = true;
+        job
+    }
+
     /// Whether each sample's result is its iterate with the best loss, rather than the last.
     pub fn keep_best(mut self, keep_best: bool) -> Self {
         self.settings.keep_best = keep_best;

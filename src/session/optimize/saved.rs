@@ -31,14 +31,25 @@ impl Division {
 
 impl Optimization {
     pub(super) fn open_checkpoint(&self, job: &Lowered, device: &Device, monitor: &mut Monitor) -> Result<Checkpoint> {
-        let migrate = |file: version_1::Unnamed| file.optimize(&self.in_version_1(job));
+        let stated = self.as_stated();
+        let migrate = |file: version_1::Unnamed| file.optimize(&stated.in_version_1(job));
         let mut checkpoint = Checkpoint::open(monitor, device, || self.identity(job), migrate)?;
         if checkpoint.unconfirmed_from.is_some() {
-            self.confirm(job, &checkpoint, device)?;
+            stated.confirm(job, &checkpoint, device)?;
             // A batch that took no step has no loss to be known by, and no work to lose.
             checkpoint.machine.take_if(|machine| machine.losses.is_empty());
         }
         Ok(checkpoint)
+    }
+
+    /// The job with only what its user stated, which is how a file of version 1 was made.
+    fn as_stated(&self) -> Self {
+        let mut stated = self.clone();
+        stated.settings.fits_rate = Some(false);
+        for constraints in stated.settings.constraints.values_mut().filter(|constraints| constraints.are_implied) {
+            constraints.bounds = None;
+        }
+        stated
     }
 
     /// Refuses a file that does not name its job, unless each of its batches began as this job's does.
@@ -86,7 +97,7 @@ impl Optimization {
             }
         }
         let free = job.wrt.iter().filter(|&name| !job.values[name].is_constant()).map(|name| {
-            let Constraints { linf, l2, bounds } = self.settings.constraints.get(name).cloned().unwrap_or_default();
+            let Constraints { linf, l2, bounds, .. } = self.settings.constraints.get(name).cloned().unwrap_or_default();
             let sides = bounds.map_or([None; 2], |sides| sides.map(|side| side.number()));
             version_1::FreeInput { name, linf, l2, sides }
         });

@@ -73,3 +73,12 @@ fn the_same_seed_gives_the_same_bits() {
         assert!(first == bytes(5) && first != bytes(6));
     }
 }
+
+#[test]
+fn a_run_that_began_without_bounds_goes_on_into_a_picture() {
+    let folder = Folder::new();
+    let line = "optimize digits.onnx --input seven.npy --minimize cross_entropy(probabilities,3) --device cpu --checkpoint run";
+    folder.expect(0, &format!("{line} --steps 5"));
+    let [_, notices] = folder.expect(0, &format!("{line} --steps 9 --out three.png"));
+    assert!(notices.contains("going on from") && notices.contains("stays within 0..1"), "{notices}");
+}
