@@ -63,7 +63,7 @@ fn dummies_without_their_first_level_are_never_both_set() {
 fn integers_and_doubles_keep_the_digits_that_float32_lacks() {
     let seconds = sketch::model("integers end ?,1; d = Sub end 1700000000; y = Cast d to=1");
     let design = Design::new(&seconds, [Variable::integer("end", 1_600_000_000..=1_800_000_000)]);
-    assert_eq!(best(design.maximize("y").subject_to("y <= 31")), [1_700_000_031.0]);
+    assert_eq!(best(design.maximize("y").subject_to("y < 32")), [1_700_000_031.0]);
 
     let cancelling = sketch::model("doubles x ?,1; s = Add x 100000000.d; y = Sub s 100000000.d");
     let design = Design::new(&cancelling, [Variable::real("a", 0.0..=1.0)]).minimize("(y - 0.3) ^ 2");

@@ -159,12 +159,15 @@ impl Refiner<'_, '_> {
 
     /// Where one leap ends, if that meets the conditions.
     fn landing(&self, tangent: &Tangent, design: &Judged, reach: f64) -> Result<Option<Judged>> {
-        /// Shares of a condition's size: what rounded weights may leave of an equality of whole numbers, and the least
-        /// step back from a limit that the programme does not take for rounding.
+        /// Shares of a condition's size: what rounded weights may leave of an equality of whole numbers, and what
+        /// float64 may get wrong.
         const BAND: f64 = 1e-6;
+        const LAST_BITS: f64 = 1e-14;
+        /// The least step back from a limit that the programme does not take for rounding, as a share of the spread
+        /// within its reach.
         const STEP_BACK: f64 = 1e-8;
         let problem = self.judge.problem;
-        let reach = vec![reach; design.point.len()];
+        let reaches = vec![reach; design.point.len()];
         let mut targets = self.plain_targets();
         for condition in problem.conditions().filter(|&condition| problem.is_equality(condition)) {
             let result = problem.excesses.start + condition;
@@ -174,7 +177,7 @@ impl Refiner<'_, '_> {
             }
         }
         for _ in 0..ATTEMPTS {
-            let Some(point) = tangent.best(design, &targets, &reach, self.least_gain(design)) else { break };
+            let Some(point) = tangent.best(design, &targets, &reaches, self.least_gain(design)) else { break };
             let landed = self.judge.judge(point)?;
             if let Some(corrected) = self.corrected(landed.clone(), None)? {
                 return Ok(Some(corrected));
@@ -192,7 +195,7 @@ impl Refiner<'_, '_> {
                 if !(shortfall + size).is_finite() {
                     return Ok(None);
                 }
-                targets[condition][1] -= shortfall + STEP_BACK * size.max(spread);
+                targets[condition][1] -= shortfall + STEP_BACK * reach * spread + LAST_BITS * size;
             }
         }
         Ok(None)
