@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::tensor::Tensor;
 
 const REVISED: &str = "revised/";
+const REREAD: &str = "reread/";
 
 /// A text for each thing that decides a job's result: an option's value, or the digest of a model or an array.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,11 +64,17 @@ impl Identity {
         self.list(&format!("{REVISED}{revision}"), prefixes);
     }
 
+    /// The same, for a revision that only some such jobs are touched by. The others are the jobs that they were.
+    pub fn may_revise(&mut self, revision: &str, prefixes: &[&str]) {
+        self.list(&format!("{REREAD}{revision}"), prefixes);
+    }
+
     /// Whether `saved` is this job as a release before one of its [revisions](Self::revise) read it.
     pub fn is_revision_of(&self, saved: &Self) -> bool {
         let differences = self.differences(saved);
-        let is_new = |name: &str| name.starts_with(REVISED) && !saved.0.contains_key(name);
-        let prefixes = differences.iter().filter(|name| is_new(name)).flat_map(|&name| self.0[name].split(','));
+        let is_new =
+            |name: &str| (name.starts_with(REVISED) || name.starts_with(REREAD)) && !saved.0.contains_key(name);
+        let prefixes = self.0.iter().filter(|(name, _)| is_new(name)).flat_map(|(_, prefixes)| prefixes.split(','));
         let prefixes: Vec<_> = prefixes.collect();
         let is_explained = |name: &&str| is_new(name) || prefixes.iter().any(|prefix| name.starts_with(prefix));
         !prefixes.is_empty() && differences.iter().all(is_explained)
@@ -75,7 +82,8 @@ impl Identity {
 
     /// The names whose texts differ, or that only one of the two has.
     pub fn differences<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
-        let names: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
+        let names = self.0.keys().chain(other.0.keys()).filter(|name| !name.starts_with(REREAD));
+        let names: BTreeSet<_> = names.collect();
         names.into_iter().filter(|&name| self.0.get(name) != other.0.get(name)).map(String::as_str).collect()
     }
 }
@@ -154,5 +162,20 @@ mod tests {
         assert!(!job("values", 0, true).is_revision_of(&job("places", 1, false)));
         assert!(!job("values", 0, true).is_revision_of(&job("places", 0, true)));
         assert!(!job("values", 0, false).is_revision_of(&job("places", 0, false)));
+    }
+
+    #[test]
+    fn a_possible_revision_leaves_alone_a_job_that_it_does_not_touch() {
+        let job = |pixels: &str, may_be_revised: bool| {
+            let mut identity = Identity::new("optimize");
+            identity.set("array/x", pixels);
+            if may_be_revised {
+                identity.may_revise("framing", &["array/"]);
+            }
+            identity
+        };
+        assert!(job("given", true).differences(&job("given", false)).is_empty());
+        assert!(job("cropped", true).is_revision_of(&job("stretched", false)));
+        assert!(!job("cat", true).is_revision_of(&job("dog", true)));
     }
 }

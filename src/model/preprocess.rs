@@ -63,7 +63,13 @@ impl Preprocess {
     }
 
     pub(super) fn identify(&self, identity: &mut Identity) {
-        let Self { pixel_max, bgr, mean, std, layout, source: _, crop: _ } = self;
+        let Self { pixel_max, bgr, mean, std, layout, source, crop } = self;
+        // The release before this one cropped photos in a way of its own, and took sound as it came.
+        match source {
+            Source::Sound { .. } => identity.may_revise("sound", &["array/", "samples/", "model"]),
+            Source::Unknown if crop.is_none() => {}
+            _ => identity.may_revise("framing", &["array/", "samples/"]),
+        }
         identity.optional("pixel_max", *pixel_max);
         identity.option("bgr", *bgr, false);
         identity.list("mean", mean.iter().flatten());

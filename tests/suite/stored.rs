@@ -216,3 +216,17 @@ fn store_the_missing_checkpoints() {
         store::store(job, &folder.join(job.name));
     }
 }
+
+/// The stored run had other pixels, as one has that began from a photo before processors were followed.
+#[test]
+fn a_run_from_pixels_that_are_now_read_otherwise_begins_anew_and_is_kept() {
+    let folder = stored(LATEST);
+    let path = folder.path().join("sgd-timm");
+    let before = fs::read(&path).unwrap();
+    let model = backdrive::Model::load("tests/data/timm/resnet").unwrap();
+    let start = Tensor::full([1, 3, 8, 8], 0.5).unwrap();
+    let job = model.minimize("mean(conv1 ^ 2)").input("image", start).optimizer(Sgd::new(0.05)).steps(4);
+    let result = job.run_with(&Device::cpu(), &mut Monitor::new().checkpoint(&path)).unwrap();
+    assert_eq!(result.losses, job.run(&Device::cpu()).unwrap().losses);
+    assert!(fs::read(folder.path().join("sgd-timm.earlier-1")).unwrap() == before);
+}

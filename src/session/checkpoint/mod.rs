@@ -113,6 +113,19 @@ impl Checkpoint {
 }
 
 impl Target {
+    /// Copies the file to a new name beside it, since a job that begins again will replace it.
+    fn keep_aside(&self) -> Result<PathBuf> {
+        let named = |number: usize| {
+            let mut name = self.path.clone().into_os_string();
+            name.push(format!(".earlier-{number}"));
+            PathBuf::from(name)
+        };
+        let free = (1..).map(named).find(|path| !path.exists()).unwrap_or_default();
+        let copied = whole::write(&free, |to| std::io::copy(&mut std::fs::File::open(&self.path)?, to).map(drop));
+        copied.map_err(|error| error.at(free.display()))?;
+        Ok(free)
+    }
+
     /// What the file holds, and [`Checkpoint::unconfirmed_from`]. `None` if the job must begin again.
     fn load(
         &self,
@@ -122,12 +135,14 @@ impl Target {
         let (saved_on, contents) = file::read(&self.path)?;
         let confirmed = matches!(contents, Contents::Named { .. });
         let saved = match contents {
-            Contents::Named { job, saved } if job == self.job => saved,
+            Contents::Named { job, saved } if self.job.differences(&job).is_empty() => saved,
             Contents::Named { job, .. } if self.job.is_revision_of(&job) => {
+                let kept = self.keep_aside()?;
                 monitor.notice(format_args!(
                     "the checkpoint {} is from a release that read this job's classes or samples otherwise, so all \
-                     of it is judged again",
-                    self.path.display()
+                     of it is judged again; {} is a copy",
+                    self.path.display(),
+                    kept.display()
                 ));
                 return Ok(None);
             }
