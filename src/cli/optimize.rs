@@ -15,7 +15,7 @@ use super::profile::ProfileArgs;
 use super::terminal::{self, duration, number};
 use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
-use crate::{Adam, Lbfgs, Model, Optimization, Optimized, Optimizer, Sgd, Side, Sign, Tensor, Tensors, io};
+use crate::{Adam, Device, Lbfgs, Model, Optimization, Optimized, Optimizer, Sgd, Side, Sign, Tensor, Tensors, io};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -220,10 +220,34 @@ pub(super) fn run(args: Args) -> Result<()> {
             outputs => io::write_arrays(terminal::spared(path), outputs)?,
         }
     }
-    common
-        .out
-        .iter()
-        .try_for_each(|path| output::write_from(&terminal::spared(path), &model, &named(&result.inputs), &args.inputs))
+    let Some(path) = common.out.as_deref().map(terminal::spared) else { return Ok(()) };
+    let arrays = named(&result.inputs);
+    output::write_from(&path, &model, &arrays, &args.inputs)?;
+    if let [(name, array)] = &arrays[..]
+        && io::is_picture(&path)
+        && output::is_one_sample(&path, &model, name, array.shape())
+        && !terminal::interrupted()
+    {
+        // The result is safe in its file, so a picture that cannot be judged is no failure.
+        match loss_as_written(job, &model, (name, array), &path, &device) {
+            Ok(loss) => terminal::print(format_args!("as written to {}: loss {}", path.display(), number(loss)))?,
+            Err(error) => terminal::notice(format_args!("the picture was not judged again: {}", error.message())),
+        }
+    }
+    Ok(())
+}
+
+/// The goal for the picture at `path`, which holds the input `name` in 8 bits and perhaps as a JPEG.
+fn loss_as_written(
+    job: Optimization,
+    model: &Model,
+    (name, found): (&str, &Tensor),
+    path: &Path,
+    device: &Device,
+) -> Result<f32> {
+    let written = inputs::read_like(model, name, path, found)?;
+    let result = job.unconstrained().input(name, written).steps(0).run(device)?;
+    result.loss.ok_or_else(|| error!(Input, "it has no loss"))
 }
 
 fn check_outputs_file(path: &Path, model: &Model) -> Result<()> {

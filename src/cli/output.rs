@@ -53,7 +53,7 @@ pub(super) fn write_from(path: &Path, model: &Model, arrays: &[(&str, Tensor)], 
 }
 
 /// Whether `path` will hold one recording, or one picture for the model's input `name`.
-fn is_one_sample(path: &Path, model: &Model, name: &str, shape: &[usize]) -> bool {
+pub(super) fn is_one_sample(path: &Path, model: &Model, name: &str, shape: &[usize]) -> bool {
     let is_one_picture = as_pictures(model, name, shape).is_some_and(|(shape, _)| shape[0] == 1);
     io::is_sound(path) || io::is_picture(path) && is_one_picture && model.input(name).is_ok()
 }

@@ -82,6 +82,7 @@ impl Table {
     }
 
     /// What a user should be told about how the file was read.
+    #[cfg(feature = "cli")]
     pub(crate) fn remarks(&self) -> Vec<String> {
         let Some((file, lines)) = &self.source else { return Vec::new() };
         // Spreadsheets leave empty rows at the end.

@@ -150,6 +150,16 @@ impl Optimization {
         job
     }
 
+    /// The job with its numeric bounds wide open, so that it takes a start that rounding has moved past them.
+    #[cfg(feature = "cli")]
+    pub(crate) fn unconstrained(mut self) -> Self {
+        let sides = self.settings.constraints.values_mut().flat_map(|constraints| &mut constraints.bounds);
+        for [low, high] in sides.filter(|sides| sides.iter().all(|side| side.name().is_none())) {
+            (*low, *high) = (f32::NEG_INFINITY.into(), f32::INFINITY.into());
+        }
+        self
+    }
+
     /// Whether each sample's result is its iterate with the best loss, rather than the last.
     pub fn keep_best(mut self, keep_best: bool) -> Self {
         self.settings.keep_best = keep_best;

@@ -79,3 +79,18 @@ fn a_jacobian_goes_to_an_array_and_not_to_a_picture() {
     assert!((0..784).all(|pixel| column(pixel).sum::<f32>().abs() < 1e-6) && rows.data().iter().any(|&x| x != 0.0));
     folder.expect(2, &format!("{jacobian} j.png"));
 }
+
+#[test]
+fn the_loss_of_a_written_picture_is_that_of_its_file() {
+    let folder = Folder::new();
+    let goal = "--minimize cross_entropy(probabilities,3) --device cpu";
+    let [said, _] =
+        folder.expect(0, &format!("optimize digits.onnx --input seven.npy {goal} --steps 9 --out three.jpg"));
+    let [again, _] = folder.expect(0, &format!("grad digits.onnx --input three.jpg {goal}"));
+    let after = |text: &str, words: &str| -> f32 {
+        text.split_once(words).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    };
+    let written = after(&said, "as written to three.jpg: loss ");
+    assert!((written / after(&again, "goal: ") - 1.0).abs() < 1e-4, "{said}{again}");
+    assert!((written / after(&said, " to ") - 1.0).abs() > 1e-4, "{said}");
+}
