@@ -154,6 +154,8 @@ impl Rounding {
             _ if operands.iter().any(|operand| operand.is_infinite()) => {
                 return if matches!(func, Add | Sub | Mul) { exact } else { f64::NAN };
             }
+            // A device may multiply by the reciprocal, which underflows. WGSL promises nothing there.
+            Div if (1.0 / b).abs() < 2.0 * f64::from(f32::MIN_POSITIVE) => return f64::NAN,
             Add | Sub | Mul | Div | Sqrt | Quotient if is_exact(exact) && is_exact(a) && is_exact(b) => return exact,
             // A compiler may fuse a product into a sum, which then keeps digits that the product would have lost.
             Add | Sub => a.abs().max(b.abs()) / 16.0 + exact.abs(),
