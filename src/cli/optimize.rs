@@ -245,7 +245,7 @@ fn loss_as_written(
     path: &Path,
     device: &Device,
 ) -> Result<f32> {
-    let written = inputs::read_like(model, name, path, found)?;
+    let written = inputs::fit(model, name, &io::read_picture(path)?, path)?.reshape(found.shape())?;
     let result = job.unconstrained().input(name, written).steps(0).run(device)?;
     result.loss.ok_or_else(|| error!(Input, "it has no loss"))
 }
