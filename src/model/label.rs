@@ -65,6 +65,15 @@ impl Stored {
         (!values.iter().copied().eq(0..count as i64)).then_some(values)
     }
 
+    /// Whether some class has a number for its value that is not its place.
+    pub fn are_renumbered(&self) -> bool {
+        match self {
+            Self::From(first) => *first != 0,
+            Self::Numbers(values) => self.values(values.len()).is_some(),
+            Self::Texts(_) => false,
+        }
+    }
+
     /// The classes that one of a node's attributes lists.
     fn listed(node: &Node, prefix: &str) -> Option<Self> {
         node.attributes.iter().filter(|(name, _)| name.starts_with(prefix)).find_map(|(_, value)| match value {

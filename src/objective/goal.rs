@@ -76,6 +76,11 @@ impl Goal {
         self
     }
 
+    /// Whether a label in the goal means another class than the one at that place among the scores.
+    pub fn has_renumbered_classes(&self) -> bool {
+        self.classes.values().any(Stored::are_renumbered)
+    }
+
     /// The names that the goal reads, each once.
     pub fn names(&self) -> Vec<&str> {
         let mut seen = HashSet::new();

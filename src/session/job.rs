@@ -273,6 +273,10 @@ impl<'g> Lowered<'g> {
 }
 
 impl Inputs {
+    pub fn has_renumbered_classes(&self) -> bool {
+        self.goal.as_ref().is_some_and(Goal::has_renumbered_classes)
+    }
+
     /// Says how the goal was read.
     pub fn remark(&self, monitor: &mut Monitor) {
         self.goal.iter().flat_map(Goal::remarks).for_each(|remark| monitor.remark(remark));

@@ -78,6 +78,9 @@ impl Optimization {
             identity.array(format!("array/{name}"), array);
         }
         identity.set(if *sign < 0.0 { "maximize" } else { "minimize" }, goal);
+        if lowered.inputs.has_renumbered_classes() {
+            identity.revise("own_classes", &["minimize", "maximize"]);
+        }
         identity.list("wrt", &lowered.wrt);
         optimizer.identify(&mut identity);
         for (name, constraints) in constraints {
