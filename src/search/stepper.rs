@@ -303,6 +303,9 @@ impl Stepper {
     pub fn drive(&mut self, until: usize, checkpoint: &mut Checkpoint, monitor: &mut Monitor) -> Result<()> {
         if let Some(saved) = checkpoint.machine.take() {
             self.restore(saved).map_err(|error| checkpoint.refusal(error))?;
+            if checkpoint.changed_precision {
+                self.forget_loss()?;
+            }
             monitor.advance(self.taken(), self.losses.last().copied());
         }
         while self.taken() < until && !self.all_have_ended() && !monitor.interrupted() {

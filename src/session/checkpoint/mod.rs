@@ -33,6 +33,8 @@ pub(crate) struct Checkpoint {
     /// If that file does not name its job, the device that it names. The task must then judge what it holds again, or
     /// do that work anew.
     pub unconfirmed_from: Option<String>,
+    /// Whether just one of that file and this job is in float64, so that their losses cannot be compared.
+    pub changed_precision: bool,
     /// The task's own state: as it was saved when the job resumes, else empty. Each save stores it as it then is.
     pub host: HostState,
     /// The machine that was running, until a stepper takes it over.
@@ -76,10 +78,7 @@ impl Checkpoint {
             return Ok(Self { target: Some(target), ..Self::default() });
         }
         let loaded = target.load(migrate, monitor).map_err(|error| left_alone(&target.path, error))?;
-        let Some((Saved { host, machine }, unconfirmed_from)) = loaded else {
-            return Ok(Self { target: Some(target), ..Self::default() });
-        };
-        Ok(Self { target: Some(target), resumed: true, unconfirmed_from, host, machine })
+        Ok(Self { target: Some(target), ..loaded })
     }
 
     /// Whether the caller asked for a checkpoint.
@@ -126,15 +125,15 @@ impl Target {
         Ok(free)
     }
 
-    /// What the file holds, and [`Checkpoint::unconfirmed_from`]. `None` if the job must begin again.
+    /// What the file holds, or an empty checkpoint if the job must begin again.
     fn load(
         &self,
         migrate: impl FnOnce(version_1::Unnamed) -> Result<Saved>,
         monitor: &mut Monitor,
-    ) -> Result<Option<(Saved, Option<String>)>> {
+    ) -> Result<Checkpoint> {
         let (saved_on, contents) = file::read(&self.path)?;
         let confirmed = matches!(contents, Contents::Named { .. });
-        let saved = match contents {
+        let Saved { host, machine } = match contents {
             Contents::Named { job, saved } if self.job.differences(&job).is_empty() => saved,
             Contents::Named { job, .. } if self.job.is_revision_of(&job) => {
                 let kept = self.keep_aside()?;
@@ -144,7 +143,7 @@ impl Target {
                     self.path.display(),
                     kept.display()
                 ));
-                return Ok(None);
+                return Ok(Checkpoint::default());
             }
             Contents::Named { job, .. } => return Err(another_job(&self.job.differences(&job))),
             Contents::Unnamed(unnamed) => migrate(unnamed)?,
@@ -159,7 +158,10 @@ impl Target {
         if saved_on != self.device {
             monitor.notice(format_args!("it was saved on {saved_on}, so the last bits of the result may differ"));
         }
-        Ok(Some((saved, (!confirmed).then_some(saved_on))))
+        let is_double = |device: &str| device.ends_with(" in F64");
+        let changed_precision = is_double(&saved_on) != is_double(&self.device);
+        let unconfirmed_from = (!confirmed).then_some(saved_on);
+        Ok(Checkpoint { target: None, resumed: true, unconfirmed_from, changed_precision, host, machine })
     }
 }
 

@@ -28,3 +28,16 @@ fn doubles_are_read_computed_and_written_with_all_their_digits() {
     assert!(!folder.array("y.npy").is_f64());
     assert_eq!(said.matches("as asked").count(), 1, "{said}");
 }
+
+/// In float32 the loss reaches 0, which no step in float64 could beat.
+#[test]
+fn a_run_that_began_in_float32_goes_on_to_all_the_digits() {
+    let folder = Folder::new();
+    let model = sketch::proto("doubles x ?,1; d = Sub x 0.1d; y = Mul d d");
+    std::fs::write(folder.path("m.onnx"), model.write_buf().unwrap()).unwrap();
+    let job = "optimize m.onnx --input x=0.5 --minimize sum(y) --optimizer lbfgs --checkpoint run --out x.npy";
+    folder.expect(0, &format!("{job} --steps 30 --precision f32"));
+    folder.expect(0, &format!("{job} --steps 100"));
+    let found = folder.array("x.npy").to_f64()[0];
+    assert!((found - 0.1).abs() < 1e-12, "{found}");
+}
