@@ -59,3 +59,39 @@ def test_a_set_of_numbers_is_a_choice_and_a_list_of_two_is_unclear(linear):
     assert [found.designs[0]["a"], found.designs[0]["b"]] == [0.1, 4]
     with pytest.raises(ValueError, match="may be a range"):
         linear.design({"a": [0, 1], "b": (0, 1)}, maximize="a")
+
+
+def test_a_wide_integer_crosses_a_curved_limit_where_that_is_nearer_than_another_category():
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    random = np.random.default_rng(3)
+    data = pandas.DataFrame({
+        "income": random.uniform(2e4, 2e5, 400).round(),
+        "debt": random.uniform(0, 0.8, 400),
+        "term": random.choice(["short", "middle", "long"], 400),
+        "home": random.choice(["own", "rent", "other"], 400),
+    })
+    merit = data.income / 4e4 - 6 * data.debt + 1.2 * (data.term == "middle") + (data.home == "own") - 1
+    columns = make_column_transformer((StandardScaler(), ["income", "debt"]), (OneHotEncoder(), ["term", "home"]))
+    lender = make_pipeline(columns, LogisticRegression()).fit(data, merit + random.normal(0, 0.5, 400) > 0)
+    rows = data[~lender.predict(data)]
+
+    # The logit is linear in the income, so each pair of categories has a least income that is known.
+    nearest = np.full(len(rows), np.inf)
+    for term in set(data.term):
+        for home in set(data.home):
+            changed = rows.assign(term=term, home=home)
+            logit = lender.decision_function(changed)
+            slope = lender.decision_function(changed.assign(income=changed.income + 1)) - logit
+            rise = np.ceil(np.maximum(0, -logit / slope))
+            distance = rise / np.ptp(data.income) + (rows.term != term) + (rows.home != home)
+            nearest = np.minimum(nearest, np.where(rows.income + rise <= data.income.max(), distance, np.inf))
+    rows, nearest = rows[np.isfinite(nearest)], nearest[np.isfinite(nearest)]
+
+    model = backdrive.from_sklearn(lender, data)
+    with pytest.warns(backdrive.Notice, match="`income` is an integer"):
+        found = model.design(data, outputs=["no", "yes"], subject_to="yes > 0.5", near=rows, fix="debt", device="cpu")
+    np.testing.assert_allclose(found.frame["distance"], nearest, atol=1e-4)

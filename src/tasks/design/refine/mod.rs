@@ -176,12 +176,14 @@ impl Refiner<'_, '_> {
                 targets[condition] = [-band, band];
             }
         }
+        let mut last_miss = None;
         for _ in 0..ATTEMPTS {
             let Some(point) = tangent.best(design, &targets, &reaches, self.least_gain(design)) else { break };
             let landed = self.judge.judge(point)?;
             if let Some(corrected) = self.corrected(landed.clone(), None)? {
                 return Ok(Some(corrected));
             }
+            let landed = last_miss.insert(landed);
             // Whole numbers may land on a strict limit, or a last bit beyond any, where no correction helps.
             let mut inequalities =
                 landed.missed.iter().filter(|&&condition| !problem.is_equality(condition)).peekable();
@@ -196,6 +198,31 @@ impl Refiner<'_, '_> {
                     return Ok(None);
                 }
                 targets[condition][1] -= shortfall + STEP_BACK * reach * spread + LAST_BITS * size;
+            }
+        }
+        match last_miss {
+            Some(landed) if reach == LEAPS[0] => self.leapt_on(landed),
+            _ => Ok(None),
+        }
+    }
+
+    /// Leaps on from a design that misses the conditions, each time by the tangent where it has landed. A correction
+    /// moves only real variables, so this is how an integer crosses a curved limit.
+    fn leapt_on(&self, mut landed: Judged) -> Result<Option<Judged>> {
+        let problem = self.judge.problem;
+        if self.brief.space.axes.iter().all(|axis| axis.is_real()) {
+            return Ok(None);
+        }
+        let reaches = vec![LEAPS[0]; landed.point.len()];
+        for _ in 0..ATTEMPTS {
+            if !landed.results[problem.excesses.clone()].iter().all(|&excess| excess < f64::INFINITY) {
+                break;
+            }
+            let tangent = Tangent::for_a_leap(self.judge, self.brief, &landed)?;
+            let Some(point) = tangent.best(&landed, &self.plain_targets(), &reaches, f64::NEG_INFINITY) else { break };
+            landed = self.judge.judge(point)?;
+            if let Some(corrected) = self.corrected(landed.clone(), None)? {
+                return Ok(Some(corrected));
             }
         }
         Ok(None)
