@@ -50,6 +50,7 @@ pub(super) fn refined(judge: &Judge, brief: &Brief, point: Vec<f64>, effort: Eff
     let mut refiner = Refiner { judge, brief, trail: Vec::new() };
     refiner.trail.extend(refiner.corrected(start.clone(), None)?);
     if effort == Effort::Thorough {
+        refiner.leap_from_the_row()?;
         refiner.leap(&start)?;
     }
     refiner.descend(effort)?;
@@ -153,6 +154,16 @@ impl Refiner<'_, '_> {
             if !has_gained {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// A design that has changed a category may lie where the model is flat, so that its tangent shows no way back.
+    fn leap_from_the_row(&mut self) -> Result<()> {
+        let Brief { row, space, .. } = self.brief;
+        let is_within = space.axes.iter().zip(*row).all(|(axis, x)| (axis.limits[0]..=axis.limits[1]).contains(x));
+        if !row.is_empty() && is_within {
+            self.keep(self.leapt_on(self.judge.judge(row.to_vec())?)?);
         }
         Ok(())
     }
