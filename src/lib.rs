@@ -76,3 +76,9 @@ pub use tasks::{
     attack, design, dream, evaluate, explain, falsify, fit, gradient, jacobian, optimize, prompt, style, swaps,
 };
 pub use tensor::{Tensor, Tensors};
+
+/// The Rust programs of these pages run as doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Manual;
