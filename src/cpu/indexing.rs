@@ -15,6 +15,19 @@ pub(super) struct Gather {
     pub sizes: Indexing,
 }
 
+/// Where in the table a line of a gather's result begins, unless its index leads outside.
+///
+/// # Safety
+/// `indices` must hold all the indices that `sizes` describes.
+#[inline(always)]
+pub(super) unsafe fn gathered_row(sizes: Indexing, indices: Pointer, line: usize) -> Option<usize> {
+    let Indexing { first, rows, lists, picks, inner, .. } = sizes;
+    let outer = line / picks;
+    let row = unsafe { *indices.at(outer % lists * picks + line % picks) } - first as f32;
+    // NaN fails the test too.
+    (row >= 0.0 && (row as usize) < rows).then(|| (outer * rows + row as usize) * inner)
+}
+
 impl Lines for Gather {
     fn len(&self) -> usize {
         1
@@ -22,15 +35,10 @@ impl Lines for Gather {
 
     #[inline(always)]
     unsafe fn fill(&self, start: usize, count: usize, mut out: *mut f32) {
-        let Indexing { first, rows, lists, picks, inner, .. } = self.sizes;
-        for (line, column, len) in pieces(start, count, inner) {
-            let outer = line / picks;
-            let row = unsafe { *self.indices.at(outer % lists * picks + line % picks) } - first as f32;
-            // NaN fails the test too, so no index leads outside the table.
-            if row >= 0.0 && (row as usize) < rows {
-                unsafe { copy_loosely(self.table.at((outer * rows + row as usize) * inner + column), out, len) };
-            } else {
-                unsafe { out.write_bytes(0, len) };
+        for (line, column, len) in pieces(start, count, self.sizes.inner) {
+            match unsafe { gathered_row(self.sizes, self.indices, line) } {
+                Some(row) => unsafe { copy_loosely(self.table.at(row + column), out, len) },
+                None => unsafe { out.write_bytes(0, len) },
             }
             out = out.wrapping_add(len);
         }

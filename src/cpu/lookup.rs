@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::indexing::gathered_row;
 use super::lines::Lines;
 use super::memory::Pointer;
 use super::movement::pieces;
@@ -46,17 +47,11 @@ impl Lines for Lookup {
 
     #[inline(always)]
     unsafe fn fill(&self, start: usize, count: usize, mut out: *mut f32) {
-        let Indexing { first, rows, lists, picks, inner, .. } = self.sizes;
-        for (line, column, len) in pieces(start, count, inner) {
-            let outer = line / picks;
-            let row = unsafe { *self.indices.at(outer % lists * picks + line % picks) } - first as f32;
+        for (line, column, len) in pieces(start, count, self.sizes.inner) {
             let to = unsafe { Pointer(out).slice_mut(0, len) };
-            // NaN fails the test too.
-            if row >= 0.0 && (row as usize) < rows {
-                let from = (outer * rows + row as usize) * inner + column;
-                self.table.read(from..from + len, to);
-            } else {
-                to.fill(0.0);
+            match unsafe { gathered_row(self.sizes, self.indices, line) } {
+                Some(row) => self.table.read(row + column..row + column + len, to),
+                None => to.fill(0.0),
             }
             out = out.wrapping_add(len);
         }

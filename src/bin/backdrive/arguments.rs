@@ -7,6 +7,7 @@ use backdrive::{Device, DeviceOptions, Model, Monitor, Precision, Report, Result
 use serde::Serialize;
 
 use crate::claims::Claims;
+use crate::models::ModelArgs;
 use crate::terminal::{self, notice};
 
 /// What every command that computes takes.
@@ -35,6 +36,14 @@ impl Common {
     /// The same for a command whose `--out` has a format of its own.
     pub fn check_writable(&self) -> Result<()> {
         self.out.iter().chain(&self.report).try_for_each(|path| io::check_writable(path))
+    }
+
+    /// Loads the model of a command that reads only `sources`, and makes sure that its results can be written safely.
+    pub fn checked_model(&self, model: ModelArgs, sources: &Sources) -> Result<Model> {
+        self.check()?;
+        let model = model.load()?.with_seed(self.seed);
+        self.claims(&model)?.reads("--input", sources.paths())?;
+        Ok(model)
     }
 
     /// The model's files, `--out` and `--report`, to which a command adds every other file that it reads or writes.

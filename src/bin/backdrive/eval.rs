@@ -27,10 +27,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { inputs, options, model, common, profile }: Args) -> Result<()> {
-    common.check()?;
-    let model = model.load()?.with_seed(common.seed);
     let sources = inputs.sources();
-    common.claims(&model)?.reads("--input", sources.paths())?;
+    let model = common.checked_model(model, &sources)?;
     let job = Evaluation::from_options(&model, options).inputs(sources.read(&model, &mut terminal::notices())?);
     if let Some(path) = &common.out {
         Output::new(path, &model).made_from(&sources).check(&job.shapes()?)?;

@@ -22,10 +22,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { inputs, options, model, common, profile }: Args) -> Result<()> {
-    common.check()?;
-    let model = model.load()?.with_seed(common.seed);
     let sources = inputs.sources();
-    common.claims(&model)?.reads("--input", sources.paths())?;
+    let model = common.checked_model(model, &sources)?;
     let job = Differentiation::from_options(&model, options).inputs(sources.read(&model, &mut terminal::notices())?);
     common.check_fits(&model, || job.shapes())?;
     let device = common.device()?;
