@@ -139,8 +139,8 @@ impl Target {
             Contents::Named { job, .. } if self.job.is_revision_of(&job) => {
                 let kept = self.keep_aside()?;
                 monitor.notice(format_args!(
-                    "the checkpoint {} is from a release that read this job's classes or samples otherwise, so all \
-                     of it is judged again; {} is a copy",
+                    "the checkpoint {} is from a release that read this job's classes or samples differently, so \
+                     the job starts again; the old file is kept as {}",
                     self.path.display(),
                     kept.display()
                 ));

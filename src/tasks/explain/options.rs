@@ -23,7 +23,8 @@ options! {
         /// The class to explain, by number or name, or a token with its space [default: each sample's predicted one].
         #[arg(long = "class", value_name = "CLASS", value_parser = Label::from_argument)]
         pub target: Option<Label>,
-        /// The tensor that holds the classes' scores, or a part such as `logits[:,-1]` [default: the first output].
+        /// The tensor that holds the classes' scores, or a part such as `logits[:,-1]` [default: those that
+        /// decide the model's label, or else its first floating-point output].
         #[arg(long = "tensor", value_name = "NAME")]
         pub scores: Option<String>,
         /// The axis of the scores that holds the classes, where the model leaves that open.
