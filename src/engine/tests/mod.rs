@@ -92,6 +92,10 @@ fn cpus() -> Vec<(String, Device)> {
 
 /// Each way of running a plan, by name.
 fn devices() -> Vec<(String, Device)> {
+    // `scripts/sanitize` watches only the host's memory.
+    if std::env::var_os("BACKDRIVE_SANITIZING").is_some() {
+        return cpus();
+    }
     let modest_hardware = |profile: &mut Profile| {
         profile.software = false;
         profile.bindings = 8;
