@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, Inputs
+from ._device import DeviceLike
 from ._model import Model
 from ._native import Notice
 
@@ -16,11 +17,11 @@ TOLERANCE = 1e-3
 ROUNDING = 1e-5
 
 
-def results(model: Model, inputs: Inputs) -> dict[str, Array] | None:
+def results(model: Model, inputs: Inputs, device: DeviceLike = "cpu") -> dict[str, Array] | None:
     """The model's outputs, or None, with a notice, if they need an operator that is not supported."""
     try:
         with warnings.catch_warnings(action="ignore", category=Notice):
-            return model.eval(inputs, device="cpu")
+            return model.eval(inputs, device=device)
     except NotImplementedError as cause:
         # A goal may still read the tensors before that operator.
         warnings.warn(f"the export could not be compared with its original: {cause}", Notice, stacklevel=3)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._tables import Frame, columns_of
+from ._tables import Frame, columns_of, is_missing
 
 # float32, or float64 from a job that ran in it.
 Array: TypeAlias = NDArray[np.floating[Any]]
@@ -48,9 +48,10 @@ def namer(model: _native.Model) -> Callable[[Inputs], dict[str, ArrayLike]]:
         elif len(names) == 1:
             arrays = {names[0]: cast(ArrayLike, inputs)}
         elif isinstance(inputs, Frame):
-            # skl2onnx spells a column's name with letters, digits and underscores.
-            columns = {re.sub(r"\W", "_", name): column[:, None] for name, column in columns_of(inputs).items()}
-            arrays = {name: columns[name] for name in names if name in columns}
+            columns = {name: column[:, None] for name, column in columns_of(inputs).items()}
+            respelled = {_plain(name): column for name, column in columns.items() if name not in names}
+            found = {name: columns.get(name, respelled.get(_plain(name))) for name in names}
+            arrays = {name: column for name, column in found.items() if column is not None}
         else:
             raise ValueError(f"{model.name()} has the inputs {names}\n  give a dictionary of arrays by name")
         for name in texts:
@@ -61,12 +62,19 @@ def namer(model: _native.Model) -> Callable[[Inputs], dict[str, ArrayLike]]:
     return named
 
 
+def _plain(name: str) -> str:
+    """skl2onnx spells a column's name with letters, digits and underscores, and LightGBM without blanks."""
+    return re.sub(r"\W", "_", name)
+
+
 def _places(name: str, array: ArrayLike, known: list[str]) -> ArrayLike:
     """An input of texts takes the place of each among those that the model knows."""
     given = np.asarray(array)
     if given.dtype.kind not in "OUT":
         return given
     places = {text: place for place, text in enumerate(known)}
-    if unknown := [text for text in given.flat if text not in places]:
+    # A missing text is an empty one, as in a table.
+    texts = ["" if "" in places and is_missing(text) else text for text in given.flat]
+    if unknown := [text for text in texts if text not in places]:
         raise ValueError(f"`{name}` holds {unknown[0]!r}, which is none of {known}")
-    return np.reshape([places[text] for text in given.flat], given.shape)
+    return np.reshape([places[text] for text in texts], given.shape)

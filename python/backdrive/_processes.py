@@ -85,7 +85,7 @@ def _stationary(write: Writer, kernel: Any, rows: Any) -> str:
         return write.node("Mul", operand, write.constant(factor))
 
     is_periodic = type(kernel) is kernels.ExpSineSquared
-    squared = _squared_distances(write, rows, kernel.periodicity if is_periodic else kernel.length_scale)
+    squared = squared_distances(write, rows, kernel.periodicity if is_periodic else kernel.length_scale)
     if type(kernel) is kernels.RationalQuadratic:
         base = write.node("Add", scaled(squared, 0.5 / kernel.alpha), write.constant(1))
         return write.node("Pow", base, write.constant(-kernel.alpha))
@@ -102,7 +102,8 @@ def _stationary(write: Writer, kernel: Any, rows: Any) -> str:
     return write.node("Mul", polynomial, write.node("Exp", write.node("Neg", distance)))
 
 
-def _squared_distances(write: Writer, rows: Any, unit: Any) -> str:
+def squared_distances(write: Writer, rows: Any, unit: Any) -> str:
+    """From each sample to each of the `rows`, in this `unit` of length."""
     # Around the rows' mean, the three terms do not cancel.
     centre = rows.mean(0)
     rows = (rows - centre) / unit

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn import ensemble, gaussian_process, linear_model
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from . import _processes, _tree_export
+from ._sklearn_rows import unwrapped
 from ._trees import readers
 from ._writer import Writer
 
 _POSTERIORS = (gaussian_process.GaussianProcessRegressor, linear_model.BayesianRidge, linear_model.ARDRegression)
 _FORESTS = (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
-_COMMITTEES = (ensemble.BaggingRegressor, ensemble.VotingRegressor)
+COMMITTEES = (ensemble.BaggingRegressor, ensemble.VotingRegressor)
 
 
 class Spread(BaseEstimator):  # type: ignore[misc]
@@ -35,17 +37,20 @@ class Spread(BaseEstimator):  # type: ignore[misc]
         """By the regressor's own library."""
         if isinstance(self.regressor, _POSTERIORS):
             return np.asarray(self.regressor.predict(rows, return_std=True)[1])
-        predictions = np.array([member.predict(np.asarray(rows)[:, columns]) for member, columns in self._members()])
-        centre = np.average(predictions, 0, self._weights())
-        return np.asarray(np.sqrt(np.average((predictions - centre) ** 2, 0, self._weights())))
+        cells = rows if issparse(rows) else np.asarray(rows)
+        predictions = np.array(
+            [member.predict(rows if columns is None else cells[:, columns]) for member, columns in self.members()]
+        )
+        centre = np.average(predictions, 0, self.weights())
+        return np.asarray(np.sqrt(np.average((predictions - centre) ** 2, 0, self.weights())))
 
-    def _members(self) -> list[tuple[Any, Any]]:
-        """Each with the columns that it takes."""
+    def members(self) -> list[tuple[Any, Any]]:
+        """Each with the columns that it takes, or None for all."""
         members = self.regressor.estimators_
-        every = [np.arange(self.regressor.n_features_in_)] * len(members)
+        every = [None] * len(members)
         return list(zip(members, getattr(self.regressor, "estimators_features_", every), strict=True))
 
-    def _weights(self) -> NDArray[np.float64]:
+    def weights(self) -> NDArray[np.float64]:
         """The members' shares of the mean."""
         weights = np.ones(len(self.regressor.estimators_))
         if getattr(self.regressor, "weights", None) is not None:
@@ -56,13 +61,12 @@ class Spread(BaseEstimator):  # type: ignore[misc]
 
 def spread_of(estimator: Any) -> Any | None:
     """The same pipeline with a `Spread` as its last step, if the regressor there has one."""
-    if hasattr(estimator, "best_estimator_"):
-        return spread_of(estimator.best_estimator_)
+    estimator = unwrapped(estimator)
     if isinstance(estimator, Pipeline):
         *earlier, (name, last) = estimator.steps
         spread = spread_of(last)
         return None if spread is None else Pipeline([*earlier, (name, spread)])
-    return Spread(estimator) if isinstance(estimator, _POSTERIORS + _FORESTS + _COMMITTEES) else None
+    return Spread(estimator) if isinstance(estimator, _POSTERIORS + _FORESTS + COMMITTEES) else None
 
 
 def shapes(operator: Any) -> None:
@@ -71,7 +75,7 @@ def shapes(operator: Any) -> None:
 
 
 def convert(scope: Any, operator: Any, container: Any) -> None:
-    """For skl2onnx: writes a `Spread`."""
+    """For skl2onnx: writes a `Spread`. That of a committee is given its members' predictions, side by side."""
     spread = operator.raw_operator
     write = Writer(scope, operator, container)
     regressor = spread.regressor
@@ -82,9 +86,11 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
     elif isinstance(regressor, _POSTERIORS):
         variance = _variance_of_line(write, regressor)
     else:
+        side_by_side = _of_trees(write, regressor) if isinstance(regressor, _FORESTS) else write.input
+        by_member = write.node("Reshape", side_by_side, write.constant([0, len(regressor.estimators_), -1], np.int64))
         # `[samples, outputs, members]`
-        predictions = _of_trees(write, regressor) if isinstance(regressor, _FORESTS) else _of_members(write, spread)
-        weights = write.constant(spread._weights()[:, None])
+        predictions = write.node("Transpose", by_member, perm=[0, 2, 1])
+        weights = write.constant(spread.weights()[:, None])
         deviations = write.node("Sub", predictions, write.node("MatMul", predictions, weights))
         variance = write.node("Flatten", write.node("MatMul", write.node("Mul", deviations, deviations), weights))
     write.root(variance, result=operator.outputs[0].full_name)
@@ -94,17 +100,7 @@ def _of_trees(write: Writer, forest: Any) -> str:
     whole = readers()[type(forest)](forest)
     count = len(whole.trees)
     apart = [replace(tree, target=number * whole.targets) for number, tree in enumerate(whole.trees)]
-    votes = _tree_export.votes(write, replace(whole, trees=apart, targets=count * whole.targets))
-    by_tree = write.node("Reshape", votes, write.constant([-1, count, whole.targets], np.int64))
-    return write.node("Transpose", by_tree, perm=[0, 2, 1])
-
-
-def _of_members(write: Writer, spread: Spread) -> str:
-    predictions = []
-    for member, columns in spread._members():
-        predicted = write.predict(member, columns)
-        predictions.append(write.node("Reshape", predicted, write.constant([0, -1, 1], np.int64)))
-    return write.node("Concat", *predictions, axis=2)
+    return _tree_export.votes(write, replace(whole, trees=apart, targets=count * whole.targets))
 
 
 def _variance_of_line(write: Writer, regressor: Any) -> str:

@@ -44,9 +44,14 @@ def cells(table: Rows) -> Cells | str | os.PathLike[str]:
     return list(columns), [[_text(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
 
 
+def is_missing(cell: object) -> bool:
+    """Whether it is None, NaN or pandas' NA."""
+    is_nan = isinstance(cell, float | np.floating) and bool(np.isnan(cell))
+    return cell is None or is_nan or type(cell).__name__ == "NAType"
+
+
 def _text(cell: object) -> str:
-    is_missing = cell is None or (isinstance(cell, float | np.floating) and np.isnan(cell))
-    return "" if is_missing else str(cell)
+    return "" if is_missing(cell) else str(cell)
 
 
 def variable_cells(variables: Rows) -> Cells | str | os.PathLike[str]:

@@ -121,31 +121,22 @@ def takes_singles(estimator: Any) -> bool:
     return readers().get(type(estimator)) in (_forest, _boosting, _xgboost)
 
 
-def coded_columns(estimator: Any, example: Any) -> dict[str, list[Any]]:
+def coded_columns(estimator: Any, rows: Any) -> dict[int, list[Any]]:
     """The columns of a data frame that a model of trees takes as places in these lists of categories."""
     reader = readers().get(type(estimator))
-    if reader is _histogram_boosting and hasattr(estimator, "feature_names_in_"):
-        texts = {at: known for at, known in _histogram_categories(estimator).items() if known.dtype.kind in "OUT"}
-        return {str(estimator.feature_names_in_[at]): list(known) for at, known in texts.items()}
-    dtypes = example.dtypes.items() if hasattr(getattr(example, "dtypes", None), "items") else []
-    given = {str(name): list(dtype.categories) for name, dtype in dtypes if hasattr(dtype, "categories")}
+    if reader is _histogram_boosting:
+        return {at: list(known) for at, known in _histogram_categories(estimator).items() if known.dtype.kind in "OUT"}
+    dtypes = rows.dtypes if hasattr(getattr(rows, "dtypes", None), "items") else []
+    given = {at: list(dtype.categories) for at, dtype in enumerate(dtypes) if hasattr(dtype, "categories")}
     if reader is _lightgbm and (stored := estimator.booster_.pandas_categorical):
-        if len(stored) == len(given):
-            return dict(zip(given, stored, strict=True))
-        raise ValueError("the estimator has columns of categories\n  give some of its rows as `example`")
-    if (
-        reader is _xgboost
-        and hasattr(estimator, "feature_names_in_")
-        and "c" in (estimator.get_booster().feature_types or [])
-    ):
-        if given or example is not None:
-            return given
-        raise ValueError("the estimator has columns of categories\n  give some of its rows as `example`")
-    return {}
+        if len(stored) != len(given):
+            raise NotImplementedError("the estimator has columns of categories\n  give a data frame as `example`")
+        return dict(zip(given, stored, strict=True))
+    return given if reader is _xgboost else {}
 
 
 def _unsupported(estimator: Any, what: str) -> NotImplementedError:
-    return NotImplementedError(f"{type(estimator).__name__} with {what} is not supported")
+    return NotImplementedError(f"{type(estimator).__name__} with {what} is not supported\n  fit it without that")
 
 
 def _fitted_tree(estimator: Any, target: int = 0, rate: float = 1) -> Tree:

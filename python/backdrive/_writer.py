@@ -1,6 +1,5 @@
 """Writes ONNX nodes from within one of skl2onnx's converters."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,21 @@ from numpy.typing import ArrayLike
 
 
 class Writer:
-    """Adds nodes on the one input of an operator, in the precision of that input."""
+    """Adds nodes on the inputs of an operator, by default in the precision of the first."""
 
-    def __init__(self, scope: Any, operator: Any, container: Any) -> None:
+    def __init__(self, scope: Any, operator: Any, container: Any, in_doubles: bool | None = None) -> None:
         from skl2onnx.common.data_types import DoubleTensorType
 
         self.scope = scope
         self.container = container
-        self.in_doubles = isinstance(operator.inputs[0].type, DoubleTensorType)
+        self.in_doubles = isinstance(operator.inputs[0].type, DoubleTensorType) if in_doubles is None else in_doubles
         self.real = np.float64 if self.in_doubles else np.float32
-        self._kind = type(operator.inputs[0].type)
-        self.input: str = operator.inputs[0].full_name
+        self.inputs: list[str] = [variable.full_name for variable in operator.inputs]
+
+    @property
+    def input(self) -> str:
+        """The first, and mostly the only one."""
+        return self.inputs[0]
 
     def node(self, op: str, *operands: str, result: str | None = None, **attributes: Any) -> str:
         """The name of the node's result."""
@@ -40,17 +43,6 @@ class Writer:
         from onnx import helper
 
         return self.node("Cast", operand, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-    def predict(self, regressor: Any, columns: Sequence[int]) -> str:
-        """What another regressor makes of these columns of the input."""
-        from skl2onnx import get_model_alias
-
-        features = self.scope.declare_local_variable("features", self._kind([None, len(columns)]))
-        self.node("Gather", self.input, self.constant(columns, np.int64), axis=1, result=features.full_name)
-        operator = self.scope.declare_local_operator(get_model_alias(type(regressor)), regressor)
-        operator.inputs.append(features)
-        operator.outputs.append(self.scope.declare_local_variable("prediction", self._kind()))
-        return str(operator.outputs[0].full_name)
 
     def squared_length(self, rows: str) -> str:
         """That of each row, as a column."""

@@ -128,14 +128,27 @@ def test_xgboost_takes_the_zeros_of_a_sparse_step_for_missing() -> None:
     assert_agrees(pipeline, backdrive.from_sklearn(pipeline, FRAME[:1]), FRAME)
 
 
-def test_xgboost_behind_a_sparse_step_of_an_inner_pipeline_is_refused() -> None:
+def test_xgboost_does_so_in_an_inner_pipeline_too() -> None:
     columns = compose.make_column_transformer(
         (preprocessing.OneHotEncoder(), ["alloy"]), remainder="passthrough", sparse_threshold=1
     )
     inner = make_pipeline(columns, xgboost.XGBRegressor(**XGB))
     voting = ensemble.VotingRegressor([("inner", inner)]).fit(FRAME, QUANTITY)
-    with pytest.raises(NotImplementedError, match="sparse_output=False"):
-        backdrive.from_sklearn(voting, FRAME[:1])
+    assert_agrees(voting, backdrive.from_sklearn(voting, FRAME[:1]), FRAME)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_in_an_ensemble_of_classifiers_xgboost_is_refused_only_if_its_matrix_is_sparse(is_sparse: bool) -> None:
+    columns = compose.make_column_transformer(
+        (preprocessing.OneHotEncoder(), [3]), remainder="passthrough", sparse_threshold=1 if is_sparse else 0.1
+    )
+    inner = make_pipeline(columns, xgboost.XGBClassifier(**XGB))
+    voting = ensemble.VotingClassifier([("inner", inner)], voting="soft", flatten_transform=False).fit(TRAIN, TWO)
+    if is_sparse:
+        with pytest.raises(NotImplementedError, match="sparse_output=False"):
+            backdrive.from_sklearn(voting, TRAIN)
+    else:
+        assert_agrees(voting, backdrive.from_sklearn(voting, TRAIN), TRAIN)
 
 
 def test_boosting_that_has_stopped_early_ends_at_its_best_round() -> None:
@@ -185,7 +198,6 @@ def test_a_design_chooses_among_the_categories_of_a_frame(estimator: Any) -> Non
         (xgboost.XGBRegressor(objective="binary:hinge", **XGB), "binary:hinge"),
         (ensemble.GradientBoostingRegressor(n_estimators=2, init=linear_model.Ridge()), "init"),
         (make_pipeline(impute.SimpleImputer(add_indicator=True), tree.DecisionTreeRegressor()), "add_indicator"),
-        (compose.TransformedTargetRegressor(tree.DecisionTreeRegressor()), "regressor_"),
     ],
 )
 def test_what_is_not_read_is_refused_by_name(estimator: Any, words: str) -> None:
