@@ -76,6 +76,8 @@ pub use tasks::{
     attack, design, dream, evaluate, explain, falsify, fit, gradient, jacobian, optimize, prompt, style, swaps,
 };
 pub use tensor::{Tensor, Tensors};
+#[cfg(feature = "wgpu-31")]
+pub use wgpu;
 
 /// The Rust programs of these pages run as doc tests.
 #[cfg(doctest)]

@@ -22,6 +22,9 @@ pub struct Cost {
 
 /// The plan, and which of its ports make up each of the program's.
 pub(super) fn plan(program: &Program, device: &Device) -> Result<(Plan, Parts)> {
+    if let Processor::Gpu(gpu) = &device.processor {
+        gpu.check_limits()?;
+    }
     let (bindings, elements) = match &device.processor {
         Processor::Cpu(_) => (64, usize::MAX),
         // A sixteenth is left for the padding of packed weights.

@@ -139,7 +139,8 @@ impl Device {
         Self::new(Processor::Cpu(Vectors::best()))
     }
 
-    /// A device that the caller has opened. backdrive keeps to its limits and uses the features that it has.
+    /// A device that the caller has opened. backdrive keeps to its limits and uses the features that it has. A job
+    /// fails if those limits are below `wgpu::Limits::downlevel_defaults`, as WebGL's are.
     #[cfg(feature = "wgpu-31")]
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         Self::new(Gpu::new(device, queue).into())

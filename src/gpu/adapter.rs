@@ -140,8 +140,22 @@ impl Gpu {
         name(&adapter_info(&self.device))
     }
 
-    pub fn is_lost(&self) -> bool {
-        self.lost.get().is_some()
+    /// Fails if the device's limits are below those that the kernels are written for.
+    pub fn check_limits(&self) -> Result<()> {
+        let limits = self.device.limits();
+        let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+        let needs: [(&str, u64, u64); 6] = [
+            ("max_storage_buffers_per_shader_stage", limits.max_storage_buffers_per_shader_stage.into(), 4),
+            ("max_storage_buffer_binding_size", binding_bytes, 1 << 20),
+            ("max_compute_invocations_per_workgroup", limits.max_compute_invocations_per_workgroup.into(), 256),
+            ("max_compute_workgroup_size_x", limits.max_compute_workgroup_size_x.into(), 256),
+            ("max_compute_workgroup_storage_size", limits.max_compute_workgroup_storage_size.into(), 16_352),
+            ("max_compute_workgroups_per_dimension", limits.max_compute_workgroups_per_dimension.into(), 65_535),
+        ];
+        let Some((limit, has, least)) = needs.into_iter().find(|(_, has, least)| has < least) else { return Ok(()) };
+        Err(error!(Device, "{} was opened with a `{limit}` of {has}, and the kernels need {least}", self.name())
+            .hint("open it with wgpu's default limits, or use the CPU path")
+            .remedy(Remedy::UseCpu))
     }
 
     pub fn is_software(&self) -> bool {

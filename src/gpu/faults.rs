@@ -65,6 +65,9 @@ impl Gpu {
 
     /// Fails if the device is lost, or else with `failure`.
     fn check(&self, failure: Option<wgpu::Error>) -> Result<()> {
+        if matches!(failure, Some(wgpu::Error::Validation { .. })) {
+            self.probe_for_loss();
+        }
         match (self.lost.get(), failure) {
             (Some(why), _) => Err(self.was_lost(why)),
             (None, None) => Ok(()),
@@ -72,6 +75,27 @@ impl Gpu {
             (None, Some(cause)) => Err(error!(Device, "{} failed: {cause}", self.name())
                 .hint("the CPU path does not use it")
                 .remedy(Remedy::UseCpu)),
+        }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.probe_for_loss();
+        self.lost.get().is_some()
+    }
+
+    /// A caller's own device keeps the caller's callback for its loss. But a lost device makes only invalid buffers,
+    /// and raises no error for them.
+    fn probe_for_loss(&self) {
+        if host::IS_BROWSER || self.lost.get().is_some() {
+            return;
+        }
+        let memory_scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let usage = wgpu::BufferUsages::MAP_WRITE;
+        let descriptor = wgpu::BufferDescriptor { label: None, size: 16, usage, mapped_at_creation: true };
+        let is_invalid = self.device.create_buffer(&descriptor).get_mapped_range_mut(..).is_err();
+        let lacks_memory = host::ready_now(&mut Box::pin(memory_scope.pop())).flatten().is_some();
+        if is_invalid && !lacks_memory {
+            self.lost.get_or_init(|| "it makes no more buffers".into());
         }
     }
 

@@ -48,7 +48,7 @@ fn assert_close(got: &[f32], want: &[f32], tolerance: f32) {
 
 /// The error of `result`, which must hold each of `words`.
 #[track_caller]
-fn refusal<T>(result: Result<T>, words: &[&str]) -> Error {
+pub fn refusal<T>(result: Result<T>, words: &[&str]) -> Error {
     let error = result.err().unwrap_or_else(|| panic!("no refusal with {words:?}"));
     assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} are not all in: {error}");
     error

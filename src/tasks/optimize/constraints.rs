@@ -1,9 +1,11 @@
 //! Constraints as the caller states them, and their checks on the host. A `Region` applies them.
 
 use crate::error::{Result, ensure, error};
+use crate::graph::Graph;
 use crate::identity::Identity;
-use crate::search::check_size;
+use crate::reference;
 use crate::search::job::Inputs;
+use crate::search::{Ball, Region, check_size};
 use crate::tensor::{Tensor, broadcast, strides};
 
 /// How far, relative to the bounds' size, a start may lie outside them: a few roundings of a float32.
@@ -114,6 +116,22 @@ impl Constraints {
         let is_open = |side: f64| side.abs() as f32 == f32::MAX;
         let width = |(low, high): (f64, f64)| (!is_open(low) && !is_open(high)).then_some(high - low);
         Ok(spread(&low, x.shape()).zip(spread(&high, x.shape())).map(width).collect())
+    }
+
+    /// `x` as a step would leave it: inside the balls around `start`, and then inside the bounds.
+    pub fn project(&self, x: &Tensor, start: &Tensor, inputs: &Inputs) -> Result<Tensor> {
+        let graph = Graph::new();
+        let ball = |radius: f32| -> Result<Ball> {
+            Ok(Ball { center: graph.constant(start), radius: graph.constant(&as_written(radius)?) })
+        };
+        let bounds = match &self.bounds {
+            Some([low, high]) => Some([graph.constant(&low.tensor(inputs)?), graph.constant(&high.tensor(inputs)?)]),
+            None => None,
+        };
+        let linf = self.linf.map(ball).transpose()?;
+        let l2 = self.l2.map(ball).transpose()?;
+        let region = Region { linf, l2, bounds, ..Region::default() };
+        Tensor::from_f64(x.shape(), reference::constant(region.project(graph.constant(x)))?)
     }
 
     /// Refuses radii and bounds that make no sense for the input `name`, and with `start` a start outside them.

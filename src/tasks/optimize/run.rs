@@ -159,6 +159,7 @@ impl Run {
     ///
     /// An input that changes gets this as its new start, around which its radii then lie. The optimiser keeps its
     /// momentum; the best iterate so far, and the history of L-BFGS, are forgotten, and samples that had settled go on.
+    /// It may wait for the queued steps, and so may a change of bounds or of a radius.
     pub fn set(&mut self, name: &str, array: impl Into<Tensor>) -> Result<()> {
         self.set_async(name, array).block_on()
     }
@@ -177,11 +178,17 @@ impl Run {
         self.inputs = inputs;
         self.inputs.write(name, &mut self.stepper.machine)?;
         self.write_center(name)?;
+        let constraints = self.settings.constraints.iter();
+        let bounded = constraints.filter(|(_, constraints)| constraints.arrays().any(|side| side == name));
+        for input in Vec::from_iter(bounded.map(|(input, _)| input.clone())) {
+            self.move_inside(&input).await?;
+        }
         // A loop that sets an array before each step should not pay for a write that changes nothing.
         if self.ports.free.values().any(|ports| ports.units.is_some()) { self.write_rate() } else { Ok(()) }
     }
 
     /// Sets the learning rate for the steps to come. It is taken as it is, not [fitted](crate::Optimization::fit_rate).
+    /// It does not wait for the device, and samples that have settled stay so.
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_size("the learning rate", rate)?;
         self.settings.optimizer.set_learning_rate(rate);
@@ -199,7 +206,8 @@ impl Run {
         self.stepper.machine.write_tensor(self.ports.rate, &Tensor::from_f64([], [rate])?)
     }
 
-    /// Changes bounds that were compiled as numbers. The next step clamps to them.
+    /// Changes bounds that were compiled as numbers. The next step clamps to them, and no earlier point counts as
+    /// the best any more.
     pub fn set_bounds(&mut self, input: &str, range: RangeInclusive<f32>) -> Result<()> {
         self.set_bounds_async(input, range).block_on()
     }
@@ -241,11 +249,21 @@ impl Run {
         self.changed_at = 0;
         self.known_retired = 0;
         self.inputs.given.keys().try_for_each(|name| self.inputs.write(name, &mut self.stepper.machine))?;
+        if self.settings.keeps_earlier_points() {
+            // The bounds may have changed since the start was checked against them.
+            for name in Vec::from_iter(self.settings.constraints.keys().cloned()) {
+                let start = self.inputs.get(&name)?.tensor.clone();
+                self.write_inside(&name, &start)?;
+            }
+        }
         self.write_settings()
     }
 
     /// The GPU buffer that the steps update in place: the input's elements as `f32`, last axis fastest. Commands that
     /// are submitted to the device's queue after [`steps`](Self::steps) see those steps, and later steps see them.
+    ///
+    /// It is padded to 16 bytes, and has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`. Under L-BFGS a write to it
+    /// counts only as a trial, and a sample that has ended ignores it: use [`set`](Self::set) for those.
     ///
     /// It holds the latest point, which is not the result under L-BFGS, when the best iterate is kept, or for a sample
     /// that has settled or is retired. There is none on the CPU path, for an input that does not change, or for one
@@ -400,8 +418,11 @@ impl Run {
 
     async fn return_to_iterate(&mut self) -> Result<()> {
         if self.stepper.taken() > self.changed_at {
+            // A line search spends its first step on its start. If it went back there each time, a loop that changes
+            // the loss before every step would never move, so its first trial stands.
+            let has_judged_a_trial = self.stepper.taken() > self.changed_at + 1;
             let machine = &mut self.stepper.machine;
-            for ports in self.ports.free.values().filter(|ports| ports.iterate != ports.input) {
+            for ports in self.ports.free.values().filter(|ports| has_judged_a_trial && ports.iterate != ports.input) {
                 let iterate = machine.read(ports.iterate).await?;
                 machine.write_tensor(ports.input, &iterate)?;
             }
@@ -423,7 +444,28 @@ impl Run {
         self.forget().await?;
         self.settings.constraints.insert(input.into(), constraints);
         self.write_constraints(input)?;
+        self.move_inside(input).await?;
         self.write_rate()
+    }
+
+    /// A step evaluates its point before it projects the next. A point outside new constraints could then be kept as
+    /// the best, and no point inside them would ever beat it.
+    async fn move_inside(&mut self, name: &str) -> Result<()> {
+        if !self.settings.keeps_earlier_points() {
+            return Ok(());
+        }
+        match self.stepper.machine.read(self.ports.free[name].input).await {
+            Ok(point) => self.write_inside(name, &point),
+            // The run has failed, and only a restart goes on.
+            Err(error) if error.kind() != ErrorKind::Device => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn write_inside(&mut self, name: &str, point: &Tensor) -> Result<()> {
+        let start = &self.inputs.get(name)?.tensor;
+        let inside = self.settings.constraints[name].project(point, start, &self.inputs)?;
+        self.stepper.machine.write_tensor(self.ports.free[name].input, &inside)
     }
 
     fn write_settings(&mut self) -> Result<()> {

@@ -61,6 +61,11 @@ pub(super) struct FreePorts {
 }
 
 impl Settings {
+    /// Whether the result may be a point that was evaluated earlier, as the best iterate and that of a line search are.
+    pub fn keeps_earlier_points(&self) -> bool {
+        self.keep_best || matches!(self.optimizer, Optimizer::Lbfgs(_))
+    }
+
     /// The ports that hold settings, such as the rate and the radii, start as zeros: the host must write them.
     pub fn step<'g>(&self, job: &Lowered<'g>, grouping: Grouping) -> (Traced<'g>, Ports) {
         let goal = grouping.losses(job);

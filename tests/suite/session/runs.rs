@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::task::Poll;
 
-use backdrive::{Differentiator, ErrorKind, Evaluator, Lbfgs, ModelBuilder, Monitor, Run, Sgd, Sign};
+use backdrive::{Device, Differentiator, ErrorKind, Evaluator, Lbfgs, ModelBuilder, Monitor, Run, Sgd, Sign};
 use backdrive::{attack, dream, explain, falsify, style};
 
 use super::{assert_close, devices, plain, refusal, tensor};
@@ -88,6 +88,41 @@ fn lbfgs_follows_a_goal_that_changes() {
 }
 
 #[test]
+fn no_point_is_kept_from_outside_new_constraints() {
+    let job = plain(&[2]).minimize("sum((x - 2) ^ 2)").input("x", tensor(&[2], &[0.0; 2]));
+    let by_numbers = job.clone().bounds("x", -5.0..=5.0).linf("x", 9.0).l2("x", 9.0);
+    let by_array = job.input("top", 5.0).between("x", -5.0, "top");
+    type Change = fn(&mut Run) -> backdrive::Result<()>;
+    let changes: [(_, Change, f32); 5] = [
+        (&by_numbers, |run| run.set_bounds("x", 0.0..=0.25), 0.25),
+        (&by_numbers, |run| run.set_linf("x", 0.5), 0.5),
+        (&by_numbers, |run| run.set_l2("x", 2f32.sqrt()), 1.0),
+        (&by_numbers, |run| run.set_bounds("x", 4.5..=5.0).and_then(|()| run.restart()), 4.5),
+        (&by_array, |run| run.set("top", 0.75), 0.75),
+    ];
+    for (job, change, nearest) in changes {
+        for job in [job.clone().optimizer(Sgd::new(0.25)).keep_best(true), job.clone().optimizer(Lbfgs::new(0.1))] {
+            let mut run = job.compile(&Device::cpu()).unwrap();
+            run.steps(30).unwrap();
+            change(&mut run).unwrap();
+            run.steps(10).unwrap();
+            assert_close(run.read("x").unwrap().data(), &[nearest; 2], 1e-5);
+        }
+    }
+}
+
+#[test]
+fn lbfgs_moves_when_the_goal_changes_before_every_step() {
+    let job = plain(&[1]).minimize("mse(x, aim)").input("x", tensor(&[1], &[0.0])).input("aim", 0.0);
+    let mut run = job.optimizer(Lbfgs::new(0.1)).compile(&Device::cpu()).unwrap();
+    for frame in 0..40u8 {
+        run.set("aim", 1.0 + f32::from(frame) / 39.0).unwrap();
+        run.steps(1).unwrap();
+    }
+    assert_close(run.read("x").unwrap().data(), &[2.0], 0.1);
+}
+
+#[test]
 fn the_history_is_whole_when_it_outgrows_the_devices_log() {
     let job = plain(&[1]).maximize("x").input("x", tensor(&[1], &[0.0])).optimizer(Sign::new(1.0));
     for device in devices() {
@@ -153,6 +188,27 @@ fn a_caller_with_its_own_device_works_on_the_inputs_buffer() {
     run.steps(3).unwrap();
     assert_eq!(run.read("x").unwrap().data(), [5.0, 13.0]);
     assert!(job.compile(&backdrive::Device::cpu()).unwrap().buffer("x").is_none());
+}
+
+#[cfg(feature = "wgpu-31")]
+#[test]
+fn a_callers_device_that_is_too_small_or_lost_is_named_as_such() {
+    let open = |required_limits| {
+        let adapter = pollster::block_on(wgpu::Instance::default().request_adapter(&Default::default())).unwrap();
+        let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+        let (gpu, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+        (Device::from_wgpu(gpu.clone(), queue), gpu)
+    };
+    let job = plain(&[2]).maximize("sum(x)").input("x", tensor(&[2], &[0.0; 2])).steps(1);
+    let (webgl, _) = open(wgpu::Limits::downlevel_webgl2_defaults());
+    assert_eq!(refusal(job.run(&webgl), &["max_storage_buffers", "default limits"]).kind(), ErrorKind::Device);
+
+    let (device, gpu) = open(wgpu::Limits::downlevel_defaults());
+    job.run(&device).unwrap();
+    assert!(!device.is_lost());
+    gpu.destroy();
+    refusal(job.run(&device), &["was lost"]);
+    assert!(device.is_lost());
 }
 
 #[test]
