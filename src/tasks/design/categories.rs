@@ -13,7 +13,7 @@ use crate::reference;
 use crate::search::Monitor;
 use crate::search::Signature;
 
-/// Makes a choice among its codes of each variable that the model reads in no other way.
+/// Makes a choice among its codes of each variable that an encoder reads, or that the model reads in no other way.
 pub(super) fn narrow(axes: &mut [Axis], model: &Model, signature: &Signature, monitor: &mut Monitor) -> Result<()> {
     let graph = Graph::new();
     let wanted = model.outputs().iter().filter(|output| output.is_floating()).map(|output| output.name());
@@ -24,50 +24,97 @@ pub(super) fn narrow(axes: &mut [Axis], model: &Model, signature: &Signature, mo
         narrow_to(&mut axes[at], &codes, monitor)?;
     }
     let comparisons: Vec<_> = nodes.filter(|node| matches!(node.op(), Op::Map(Func::Equal))).collect();
-    let codes = codes_by_feature(x, &comparisons);
-    if codes.is_empty() {
+    let mut features = compared_features(x, &comparisons);
+    if features.is_empty() {
         return Ok(());
     }
 
-    let usual = |(at, axis): (usize, &Axis)| codes.get(&at).map_or(axis.limits[1], |codes| codes[0]);
-    let point: Vec<f64> = axes.iter().enumerate().map(usual).collect();
-    let outcomes = reference::evaluate(&comparisons, &[(x, point.clone())])?;
-    // The result's bits while every comparison keeps its outcome.
-    let result_at = |point: Vec<f64>| {
-        let given: Vec<_> = comparisons.iter().copied().zip(outcomes.clone()).chain([(x, point)]).collect();
-        let result = reference::evaluate(&results, &given).ok()?.concat();
-        Some(Vec::from_iter(result.into_iter().map(f64::to_bits)))
-    };
-    let usual_result = result_at(point.clone());
-    for (&at, codes) in &codes {
-        let mut moved = point.clone();
-        moved[at] = codes[codes.len() - 1];
-        if result_at(moved) == usual_result {
-            narrow_to(&mut axes[at], codes, monitor)?;
+    let usual = |(at, axis): (usize, &Axis)| features.get(&at).map_or(axis.limits[1], |feature| feature.codes[0]);
+    let probe = Probe { x, comparisons, results, usual: axes.iter().enumerate().map(usual).collect() };
+    for (&at, feature) in &mut features {
+        if feature.meets_a_list || !probe.is_read_as_an_amount(at, &feature.codes) {
+            feature.codes.iter_mut().for_each(|code| *code = probe.shortest(at, *code));
+            narrow_to(&mut axes[at], &feature.codes, monitor)?;
         }
     }
     Ok(())
 }
 
-/// For each feature that is compared with several constants, those constants in order.
-fn codes_by_feature(x: Value, comparisons: &[Value]) -> BTreeMap<usize, Vec<f64>> {
-    let mut codes: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+/// Runs the model with one feature at a time moved from a usual point.
+struct Probe<'g> {
+    x: Value<'g>,
+    comparisons: Vec<Value<'g>>,
+    results: Vec<Value<'g>>,
+    usual: Vec<f64>,
+}
+
+impl<'g> Probe<'g> {
+    fn input(&self, feature: usize, value: f64) -> (Value<'g>, Vec<f64>) {
+        let mut point = self.usual.clone();
+        point[feature] = value;
+        (self.x, point)
+    }
+
+    fn outcomes(&self, feature: usize, value: f64) -> Option<Vec<Vec<f64>>> {
+        reference::evaluate(&self.comparisons, &[self.input(feature, value)]).ok()
+    }
+
+    /// Whether the result follows the feature while every comparison keeps its outcome. A comparison that holds may
+    /// hide that, as it does where a quantile transformer treats its ends apart, so values between codes are tried too.
+    fn is_read_as_an_amount(&self, feature: usize, codes: &[f64]) -> bool {
+        let first = codes[0];
+        let last = codes[codes.len() - 1];
+        let values = [0.0, 0.2764, 0.7236, 1.0].map(|share| first + share * (last - first));
+        values[..2].iter().filter_map(|&held| self.outcomes(feature, held)).any(|outcomes| {
+            let bits_at = |value| {
+                let mut given = Vec::from_iter(self.comparisons.iter().copied().zip(outcomes.clone()));
+                given.push(self.input(feature, value));
+                let result = reference::evaluate(&self.results, &given).ok()?.concat();
+                Some(Vec::from_iter(result.into_iter().map(f64::to_bits)))
+            };
+            let bits = values.map(bits_at);
+            bits.iter().any(|other| *other != bits[0])
+        })
+    }
+
+    /// The code as its author wrote it, such as 0.1 for 0.10000000149, if the model takes that for the same.
+    fn shortest(&self, feature: usize, code: f64) -> f64 {
+        let written = (code as f32).to_string().parse().unwrap_or(code);
+        if written == code || self.outcomes(feature, written) == self.outcomes(feature, code) { written } else { code }
+    }
+}
+
+/// A feature that is compared with several constants.
+#[derive(Default)]
+struct Compared {
+    /// Those constants, in order.
+    codes: Vec<f64>,
+    /// Whether one node compares it with several, as an encoder does. It is then a category, whatever else reads it.
+    meets_a_list: bool,
+}
+
+fn compared_features(x: Value, comparisons: &[Value]) -> BTreeMap<usize, Compared> {
+    let mut features: BTreeMap<usize, Compared> = BTreeMap::new();
     for comparison in comparisons {
         let (constants, varying): (Vec<_>, Vec<_>) =
             comparison.operands().into_iter().partition(|operand| operand.is_constant());
         let (&[constants], &[varying]) = (&constants[..], &varying[..]) else { continue };
         let Ok(constants) = reference::constant(constants) else { continue };
+        let mut first_codes = BTreeMap::new();
         for (at, code) in features_in(varying, x).into_iter().zip(constants).filter(|(_, code)| code.is_finite()) {
-            at.into_iter().for_each(|at| codes.entry(at).or_default().push(code));
+            let Some(at) = at else { continue };
+            let feature = features.entry(at).or_default();
+            feature.codes.push(code);
+            feature.meets_a_list |= *first_codes.entry(at).or_insert(code) != code;
         }
     }
-    for codes in codes.values_mut() {
+    for Compared { codes, .. } in features.values_mut() {
         codes.sort_by(f64::total_cmp);
         codes.dedup();
     }
     // One constant is a mark for missing values, or a plain test.
-    codes.retain(|_, codes| codes.len() > 1);
-    codes
+    features.retain(|_, feature| feature.codes.len() > 1);
+    features
 }
 
 /// For each element of `value`, the feature of `x` that it is a copy of. It may be empty if there is none.

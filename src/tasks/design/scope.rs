@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::Design;
 use super::space::Space;
 use crate::data::table::repeated;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, excerpt};
 use crate::graph::{Graph, Value};
-use crate::model::suggestion;
+use crate::model::{Model, suggestion};
 use crate::objective::Goal;
 
 /// The names that the design itself gives. They hide the model's tensors of the same names.
@@ -38,6 +38,7 @@ impl<'a> Names<'a> {
         if let Some(name) = repeated(names.own()) {
             return Err(error!(Options, "`{name}` names more than one variable, output or given array"));
         }
+        check_class_order(model, &design.options.outputs)?;
         Ok(names)
     }
 
@@ -131,4 +132,19 @@ impl<'a> Names<'a> {
         }
         Ok(Values { x, result, by_name })
     }
+}
+
+/// Outputs are named by position, so a class's own name in another place would stand for another class.
+fn check_class_order(model: &Model, outputs: &[String]) -> Result<()> {
+    let classes = model.declared_classes();
+    let own: Vec<&str> = (0..).map_while(|place| classes.name(place)).collect();
+    if own.len() != outputs.len() {
+        return Ok(());
+    }
+    let is_misplaced = |(output, class): &(&String, &&str)| {
+        !output.eq_ignore_ascii_case(class) && own.iter().any(|other| output.eq_ignore_ascii_case(other))
+    };
+    let Some((output, class)) = outputs.iter().zip(&own).find(is_misplaced) else { return Ok(()) };
+    Err(error!(Options, "the output that is named `{output}` is the model's class `{class}`")
+        .hint(format_args!("name the outputs in the model's order: {}", excerpt(&own.join(",")))))
 }

@@ -130,6 +130,13 @@ pub(crate) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
             error!(Input, "the column `{}` seems to hold the kinds", table.header()[other]).hint("call it `kind`")
         ));
     }
+    for spacing in ["step", "steps", "increment", "resolution"] {
+        if table.column(spacing)?.is_some_and(|column| (0..table.rows().len()).any(|row| table.is_number(row, column)))
+        {
+            let error = error!(Input, "the column `{spacing}` would be passed over, since a variable has no step");
+            return Err(table.at(error.hint("give such a variable the kind `integer`, or a choice such as 10|20|30")));
+        }
+    }
     let variable = |(row, cells): (usize, &Vec<String>)| {
         let text = kind.map_or("", |kind| &cells[kind]);
         let unknown = || {

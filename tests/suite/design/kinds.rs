@@ -5,6 +5,7 @@ use backdrive::{Device, Model, Table};
 
 use super::{assert_near, linear, numbers, on_each_device};
 use crate::model::sketch;
+use crate::session::refusal;
 
 /// y = dose + 3, 1 or 2 for the plants 10, 20 and 30. Any other plant adds nothing.
 fn plants() -> Model {
@@ -40,9 +41,45 @@ fn a_number_that_the_model_encodes_is_one_of_its_categories() {
 }
 
 #[test]
-fn a_number_that_the_model_also_computes_with_is_no_category() {
-    let model = sketch::model("input x ?,1; e = Equal x [1.,2.]; f = Cast e to=1; s = ReduceSum f; y = Add s x");
-    assert_eq!(best(Design::new(&model, [Variable::integer("n", 0..=9)]).maximize("y")), [9.0]);
+fn a_number_that_the_model_also_computes_with_is_a_category_only_behind_an_encoder() {
+    let tested = "input x ?,1; a = Equal x [1.]; b = Equal x [2.]; e = Or a b; f = Cast e to=1; y = Add f x";
+    assert_eq!(best(Design::new(&sketch::model(tested), [Variable::integer("n", 0..=9)]).maximize("y")), [9.0]);
+    let encoded = "input x ?,1; hot = ai.onnx.ml.OneHotEncoder x cats_int64s=10,20,30; flat = Flatten hot; \
+                   y = Gemm flat [0.,50.,0.]@3,1 x";
+    assert_eq!(best(Design::new(&sketch::model(encoded), [Variable::real("n", 0.0..=40.0)]).maximize("y")), [20.0]);
+}
+
+#[test]
+fn a_number_whose_ends_are_treated_apart_is_no_category() {
+    // As a quantile transformer has it. The parabola peaks at 3.
+    let model = sketch::model(
+        "input x ?,1; low = Equal x [1.]; high = Equal x [5.]; inner = Where high [5.] x; q = Where low [1.] inner; \
+         rest = Sub [6.] q; y = Mul q rest",
+    );
+    let found = best(Design::new(&model, [Variable::real("x0", 0.0..=6.0)]).maximize("y"));
+    assert!((found[0] - 3.0).abs() < 1e-3, "{found:?}");
+}
+
+#[test]
+fn codes_with_decimals_are_found_and_written_as_they_were_typed() {
+    let model =
+        sketch::model("input x ?,1; y = ai.onnx.ml.LabelEncoder x keys_floats=0.1,0.7,1.2 values_floats=1.,3.,2.");
+    for variable in [Variable::real("gauge", 0.1..=1.2), Variable::among("gauge", [0.1, 0.7, 1.2])] {
+        let designed = Design::new(&model, [variable]).maximize("y").run(&Device::cpu()).unwrap();
+        assert_eq!((numbers(&designed.designs[0]), &designed.designs[0].outputs[..]), (vec![0.7], &[3.0][..]));
+    }
+}
+
+#[test]
+fn names_and_columns_that_would_be_misread_are_refused() {
+    let classifier = sketch::model("input x ?,2; y = Softmax x").with_class_names(["bad", "good"]);
+    let variables = [Variable::real("a", 0.0..=1.0), Variable::real("b", 0.0..=1.0)];
+    let design = Design::new(&classifier, variables).maximize("good");
+    assert_eq!(best(design.clone().outputs(["bad", "good"])), [0.0, 1.0]);
+    refusal(design.outputs(["good", "bad"]).run(&Device::cpu()), &["class `bad`", "bad,good"]);
+
+    let stepped = Table::new(["name", "min", "max", "Step"], [["a", "0", "1", "0.25"]]).unwrap();
+    refusal(Design::from_table(&linear(&[1.0]), stepped).maximize("y").run(&Device::cpu()), &["`step`", "10|20|30"]);
 }
 
 #[test]

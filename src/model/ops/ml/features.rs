@@ -32,7 +32,11 @@ pub(super) fn join<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 pub(super) fn impute<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let x = c.operand(0)?;
     let replaced = c.float(if c.kind(0) == Kind::Float { "replaced_value_float" } else { "replaced_value_int64" }, 0.0);
-    let is_missing = if replaced.is_nan() { is_nan(x) } else { x.equal(replaced) };
+    let is_missing = match c.kind(0) {
+        _ if replaced.is_nan() => is_nan(x),
+        Kind::Float => rounds_to(x, c.graph.scalar(replaced)),
+        _ => x.equal(replaced),
+    };
     Ok(is_missing.select(c.vector(&["imputed_value_floats", "imputed_value_int64s"])?, x))
 }
 
@@ -59,7 +63,7 @@ pub(super) fn normalize<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
 /// Texts have become numbers when the model was loaded.
 pub(super) fn one_hot<'g>(c: &Call<'_, 'g>) -> Result<Value<'g>> {
     let x = c.operand(0)?;
-    let hot = matches(if c.kind(0) == Kind::Float { truncate(x) } else { x }, c.vector(&["cats_int64s"])?);
+    let hot = column(if c.kind(0) == Kind::Float { truncate(x) } else { x }).equal(c.vector(&["cats_int64s"])?);
     if c.int("zeros", 1) != 0 {
         return Ok(hot);
     }
@@ -76,12 +80,19 @@ pub(super) fn look_up<'g>(c: &Call<'_, 'g>) -> Result<Vec<Typed<'g>>> {
         Ok(_) => (Kind::Integer, c.float("default_int64", -1.0)),
         Err(_) => (Kind::Float, c.float("default_float", 0.0)),
     };
-    let hot = matches(x, keys);
+    let hot = if c.listed(&["keys_floats"]).is_ok() { rounds_to(column(x), keys) } else { column(x).equal(keys) };
     let value = hot.maximum(&[x.rank()]).select(hot.gate(values).sum(&[x.rank()]), default);
     Ok(vec![Typed { value: value.reshape(&x.shape()), kind }])
 }
 
-/// Whether each element equals each of `keys`, along a new last axis.
-fn matches<'g>(x: Value<'g>, keys: Value<'g>) -> Value<'g> {
-    x.reshape(&[x.shape(), vec![1]].concat()).equal(keys)
+/// `x` with a new last axis, along which it meets a list of keys.
+fn column(x: Value<'_>) -> Value<'_> {
+    x.reshape(&[x.shape(), vec![1]].concat())
+}
+
+/// Whether `x` is `key` in float32, which is all that an attribute can hold. In a job that runs in float64, 0.1 must
+/// still find the key 0.1. The last step is an equality, by which `design` knows a category.
+fn rounds_to<'g>(x: Value<'g>, key: Value<'g>) -> Value<'g> {
+    let rounding = key.abs() * f64::from(f32::EPSILON / 2.0);
+    (x - key).abs().less(rounding).select(key, x).equal(key)
 }
