@@ -9,6 +9,9 @@ use crate::error::{Result, ensure, error};
 use crate::identity::Digest;
 use crate::tensor::Tensor;
 
+/// Of one variable. The model copies it before any job can say how much memory it may take.
+const MOST_ELEMENTS: usize = 1 << 26;
+
 impl Node {
     pub(super) fn of_formula(formula: Arc<dyn Formula>, result: &str) -> Self {
         Self {
@@ -39,6 +42,8 @@ impl Model {
             self.name()
         );
         ensure!(!start.data().is_empty(), Options, "the variable `{name}` of shape {:?} is empty", start.shape());
+        let len = start.data().len();
+        ensure!(len <= MOST_ELEMENTS, Limit, "the variable `{name}` has {len} elements; the limit is {MOST_ELEMENTS}");
         ensure!(start.is_finite(), Input, "the start of the variable `{name}` is not finite");
         let mut network = (*self.network).clone();
         // As the result of a node, it can be freed as any inner tensor can, and is a constant for all other jobs.

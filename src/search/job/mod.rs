@@ -339,6 +339,10 @@ fn check_given(model: &Model, name: &str, tensor: &Tensor) -> Result<()> {
 
 pub(crate) fn check_finite(name: &str, tensor: &Tensor) -> Result<()> {
     match tensor.data().iter().enumerate().find(|(_, value)| !value.is_finite()) {
+        Some((at, _)) if tensor.to_f64()[at].is_finite() => {
+            Err(error!(Limit, "element {at} of the array `{name}` is {:e}", tensor.to_f64()[at])
+                .hint("inputs must lie within float32's range, which ends at 3.4e38"))
+        }
         Some((at, value)) => Err(error!(Input, "the array `{name}` is not finite: its element {at} is {value}")),
         None => Ok(()),
     }

@@ -37,7 +37,11 @@ pub(super) async fn run(fit: &Fit, device: &Device, monitor: &mut Monitor<'_>) -
     let chains = options.chains.unwrap_or(CHAINS.max(CHAINS_FOR_EACH_UNKNOWN * priors.len()));
     let length = options.draws.div_ceil(chains).max(LEAST_LENGTH);
     let numbers = (chains * length).saturating_mul(problem.unknowns.each.len());
-    ensure!(numbers <= NUMBERS, Limit, "the draws would be {numbers} numbers, past the limit of {NUMBERS}");
+    ensure!(
+        numbers <= NUMBERS,
+        Limit,
+        "{chains} chains of {length} draws would be {numbers} numbers, past the limit of {NUMBERS}"
+    );
     let plan = Plan { priors, chains, length, patience: options.patience, seed: options.seed };
 
     let graph = Graph::new();

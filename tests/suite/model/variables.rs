@@ -118,3 +118,9 @@ fn mistakes_are_refused_by_name() {
     let ball = model.with_assignment("h = h + v[0]").unwrap().minimize("sum(y)").input("x", samples()).l2("v", 1.0);
     assert!(ball.run(&Device::cpu()).unwrap_err().to_string().contains("first axis"));
 }
+
+#[test]
+fn a_variable_past_the_limit_is_refused_before_it_is_copied() {
+    let huge = backdrive::Tensor::full([(1 << 26) + 1], 0.0).unwrap();
+    crate::session::refusal(super::sketch::model("input x ?,1; y = Relu x").with_variable("v", huge), &["67108864"]);
+}
