@@ -63,6 +63,18 @@ function isTensor(input: object): input is { shape: ArrayLike<unknown>; data: Ar
   return "shape" in input && "data" in input && isList(input.shape) && isList(input.data);
 }
 
+/** The browser's own name for an object's class, such as "ImageBitmap". It is "Object" for a program's own. */
+function builtInClass(value: unknown): string {
+  return Object.prototype.toString.call(value).slice("[object ".length, -1);
+}
+
+function howToGive(input: unknown): string {
+  const pixels = "`context.getImageData(0, 0, width, height)`";
+  if (/Canvas/.test(builtInClass(input))) return `give its pixels, from ${pixels}`;
+  if (/Image|Video/.test(builtInClass(input))) return `draw it on a canvas, and give the pixels from ${pixels}`;
+  return "give {shape, data}, a number or an ImageData";
+}
+
 function toNumber(what: string, value: unknown): number {
   if (typeof value === "number") return value;
   if (typeof value === "boolean") return Number(value);
@@ -98,7 +110,7 @@ export function given(what: string, input: unknown): Given {
     return { shape, data: new Float32Array(input.data).map((byte) => byte / 255), isPicture: true };
   }
   if (typeof input !== "object" || input === null || !isTensor(input)) {
-    throw new BackdriveError("Input", `${what} is ${shown(input)}\n  give {shape, data}, a number or an ImageData`);
+    throw new BackdriveError("Input", `${what} is ${shown(input)}\n  ${howToGive(input)}`);
   }
   const shape = toShape(what, input.shape, input.data.length);
   const data = NARROW.includes(typeName(input.data) ?? "")
@@ -121,7 +133,12 @@ export interface Named {
 /** @internal Each array with its name. A lone one is for the only one of the model's `inputNames`. */
 export function named(inputs: unknown, inputNames: readonly string[]): Named[] {
   const isObject = typeof inputs === "object" && inputs !== null;
-  if (isObject && !isList(inputs) && !isPixels(inputs) && !isTensor(inputs)) {
+  if (
+    isObject &&
+    ["Object", "Map", "Module"].includes(builtInClass(inputs)) &&
+    !isPixels(inputs) &&
+    !isTensor(inputs)
+  ) {
     const entries = inputs instanceof Map ? [...inputs] : Object.entries(inputs);
     return entries.map(([name, input]) => ({ name, array: given(`\`${name}\``, input) }));
   }

@@ -4,14 +4,15 @@ import { BackdriveError } from "./errors.js";
 import * as native from "./generated/backdrive.js";
 import { call, callNow } from "./runtime.js";
 import { settingsOf } from "./settings.js";
+import { type Watch, warn } from "./watch.js";
 
 /** "gpu" is WebGPU, a software adapter included. "auto" is a hardware GPU where that pays, and else the CPU path. */
 export type DeviceChoice = "auto" | "gpu" | "cpu";
 
 export type DeviceLike = DeviceChoice | Device;
 
-export interface DeviceOptions {
-  /** "f16" is for a GPU that has it, and "f64" gives the CPU path. */
+export interface DeviceOptions extends Pick<Watch, "notice"> {
+  /** "f16" is for a GPU that has it; any other device gives a notice and uses "f32". "f64" gives the CPU path. */
   precision?: "f32" | "f16" | "f64" | undefined;
   /** The most bytes that one compiled job may take. */
   maxMemory?: number | undefined;
@@ -46,8 +47,14 @@ export class Device {
 
 /** Opens a device of its own. Jobs that name theirs by a word share one. */
 export async function openDevice(device: DeviceChoice = "auto", options: DeviceOptions = {}): Promise<Device> {
-  const settings = settingsOf({ ...options, device });
-  return new Device(await call(() => native.Device.open(settings)));
+  const { notice, ...others } = options ?? {};
+  const settings = settingsOf({ ...others, device });
+  const opened = new Device(await call(() => native.Device.open(settings)));
+  const { name, precision } = opened.info;
+  if (others.precision && others.precision !== precision) {
+    (notice ?? warn)(`${name} has no ${others.precision}, so its jobs run in ${precision}`);
+  }
+  return opened;
 }
 
 const shared = new Map<DeviceChoice, Promise<Device>>();

@@ -4,8 +4,16 @@ import { Model } from "./model.js";
 import type { LoadOptions } from "./options.js";
 import { call, free } from "./runtime.js";
 import { settingsOf } from "./settings.js";
-import { filesOf, type Source } from "./sources.js";
+import { type Files, filesOf, type Source } from "./sources.js";
 import { checkSignal, warn } from "./watch.js";
+
+/** The library's refusal for want of one of the `missing` files, with the advice that suits their source. */
+function withAdvice(error: unknown, { name, adviceIfMissing }: Files, missing: string[]): unknown {
+  if (!adviceIfMissing || !(error instanceof BackdriveError) || error.kind !== "File") return error;
+  const path = missing.find((path) => error.message.includes(`its data are in \`${path}\``));
+  if (!path) return error;
+  return new BackdriveError("File", `${name} keeps weights in \`${path}\`, which was not given\n  ${adviceIfMissing}`);
+}
 
 /**
  * Loads a model from its bytes, a URL, a list of files, or "hf:OWNER/NAME" on the Hugging Face hub. Weights that an
@@ -24,6 +32,7 @@ export async function load(source: Source, options: LoadOptions = {}): Promise<M
   });
   signal?.throwIfAborted();
   const loader = await call(() => new native.Loader(files.name, files.onnx, files.isAlone, settings));
+  const missing: string[] = [];
   try {
     // The library decides which files it reads, and it cannot wait. So it is tried again once it has those that it lacked.
     for (;;) {
@@ -36,9 +45,12 @@ export async function load(source: Source, options: LoadOptions = {}): Promise<M
       for (const path of outcome) {
         const bytes = await files.read(path);
         signal?.throwIfAborted();
+        if (!bytes) missing.push(path);
         await call(() => loader.add(path, bytes ?? undefined));
       }
     }
+  } catch (error) {
+    throw withAdvice(error, files, missing);
   } finally {
     free(loader);
   }

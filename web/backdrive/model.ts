@@ -120,7 +120,11 @@ export class Model {
     let run: Run | undefined;
     try {
       return await this.#run(options, async (job) => {
-        run = new Run(await job.compile(arrays), options.notice);
+        run = new Run(
+          await job.compile(arrays),
+          this.inputs.map(({ name }) => name),
+          options.notice,
+        );
         return run;
       });
     } catch (error) {

@@ -12,6 +12,16 @@ function checkNumbers(values: Record<string, unknown>): void {
   }
 }
 
+/** An input may hold flattened pictures. A computed tensor of such a shape more likely holds scores. */
+function checkHoldsPictures(name: string, { shape }: Tensor): void {
+  if (shape.length === 4) return;
+  const wayOut = "`read` it, and give `draw` its data with the shape [height, width, channels]";
+  throw new BackdriveError(
+    "Shape",
+    `\`${name}\` has shape [${shape.join(", ")}], which is no batch of pictures\n  ${wayOut}`,
+  );
+}
+
 /**
  * A compiled optimisation, from `Model.compile`. Its state stays on the device until it is disposed.
  *
@@ -22,13 +32,15 @@ export class Run {
   /** What it runs on. */
   readonly device: DeviceInfo;
   readonly #handle: native.Run;
+  readonly #inputNames: readonly string[];
   readonly #notice: Watch["notice"];
   readonly #disposal = new AbortController();
   #latestCall: Promise<unknown> = Promise.resolve();
   #stepsTaken = 0;
 
   /** @internal */
-  constructor(handle: native.Run, notice: Watch["notice"]) {
+  constructor(handle: native.Run, inputNames: readonly string[], notice: Watch["notice"]) {
+    this.#inputNames = inputNames;
     this.#handle = handle;
     this.#notice = notice;
     this.device = handle.device();
@@ -58,10 +70,14 @@ export class Run {
     return this.#inTurn((run) => run.read(String(name)));
   }
 
-  /** Draws one sample of an input that holds pictures, as it now is. */
+  /** Draws one sample of an input that holds pictures, or of a computed tensor with four axes, as it now is. */
   async draw(name: string, canvas: Canvas, sample = 0): Promise<void> {
     checkNumbers({ "the sample": sample });
-    draw(await this.#inTurn((run) => run.picture(String(name), sample)), canvas);
+    const picture = await this.#inTurn(async (run) => {
+      if (!this.#inputNames.includes(name)) checkHoldsPictures(name, await run.read(String(name)));
+      return run.picture(String(name), sample);
+    });
+    draw(picture, canvas);
   }
 
   /** The goal's value before each step so far. */

@@ -2,6 +2,7 @@
 
 import { BackdriveError, type ErrorKind } from "./errors.js";
 import instantiate, { start } from "./generated/backdrive.js";
+import { inJavaScriptTerms } from "./settings.js";
 
 /** Node's modules are asked for at run time, so that a bundler never sees them. */
 export const node = typeof globalThis.process?.getBuiltinModule === "function" ? globalThis.process : undefined;
@@ -15,7 +16,7 @@ let fatal: BackdriveError | undefined;
 const pending = new Set<(error: BackdriveError) => void>();
 
 function makeError(kind: ErrorKind, message: string): BackdriveError {
-  return new BackdriveError(kind, message);
+  return new BackdriveError(kind, kind === "Options" ? inJavaScriptTerms(message) : message);
 }
 
 function stopForGood(kind: ErrorKind, message: string): void {

@@ -36,3 +36,37 @@ export function settingsOf(options: object): string {
     .map(([name, value]) => `${JSON.stringify(snakeCase(name))}:${jsonOf(name, value)}`);
   return `{${fields.join(",")}}`;
 }
+
+/** How the library refuses a value of the wrong form. It names the types as Rust's serde does. */
+const WRONG_FORM = /^`(?<option>\w+)`: invalid (?:type:|value:|(?=length)) ?(?<found>.*), expected (?<wanted>.*)$/s;
+
+const WANTED: readonly [RegExp, string][] = [
+  [/^u(size|\d+)$/, "a whole number from 0"],
+  [/^i(size|\d+)$/, "a whole number"],
+  [/^f\d+$/, "a number"],
+  [/^a boolean$/, "true or false"],
+  [/^a sequence$/, "a list"],
+  [/^an array of length/, "a list of length"],
+  [/^a map$/, "an object with an entry for each input"],
+];
+
+const FOUND: readonly [RegExp, string][] = [
+  [/^(?:integer|floating point|boolean) `(.*)`$/, "$1"],
+  [/^string /, "the string "],
+  [/^sequence$/, "a list"],
+  [/^length /, "a list of length "],
+  [/^map$/, "an object"],
+];
+
+function translated(text: string, terms: readonly [RegExp, string][]): string {
+  const term = terms.find(([pattern]) => pattern.test(text));
+  return term ? text.replace(...term) : text;
+}
+
+/** @internal Rewords such a refusal, and leaves any other message as it is. */
+export function inJavaScriptTerms(message: string): string {
+  const { option, found, wanted } = WRONG_FORM.exec(message)?.groups ?? {};
+  if (!option || !found || !wanted) return message;
+  const example = wanted === "a map" ? `\n  for example {image: ${option === "bounds" ? "[0, 1]" : "0.1"}}` : "";
+  return `\`${option}\` has ${translated(found, FOUND)} where it needs ${translated(wanted, WANTED)}${example}`;
+}

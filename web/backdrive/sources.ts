@@ -29,6 +29,8 @@ export interface Files {
   onnx: string | undefined;
   /** Whether that file stands alone, so that no configuration is looked for beside it. */
   isAlone: boolean;
+  /** How to supply a file that the model needs and lacks, where the library's advice about folders does not apply. */
+  adviceIfMissing?: string;
   /** A file by its path within the model's folder, or null if there is none. */
   read(path: string): Promise<Uint8Array | null>;
 }
@@ -46,7 +48,10 @@ export function filesOf(source: Source, hub: Hub, watch: Watch): Files {
   if (typeof source === "string" || source instanceof URL) return atUrl(source, watch);
   if (source instanceof Blob || source instanceof ArrayBuffer || ArrayBuffer.isView(source)) {
     const name = source instanceof File ? source.name : "the model";
-    return { name, onnx: name, isAlone: true, read: async (path) => (path === name ? bytesOf(name, source) : null) };
+    const read = async (path: string) => (path === name ? bytesOf(name, source) : null);
+    const adviceIfMissing =
+      "give that file together with the model, in a list of `File`s, or load the model by its URL";
+    return { name, onnx: name, isAlone: true, adviceIfMissing, read };
   }
   const files = Array.from(source ?? []);
   if (files.length === 0 || !files.every((file) => file instanceof File)) {
@@ -81,6 +86,7 @@ function picked(files: File[]): Files {
     name: onnx ?? (files[0]?.webkitRelativePath?.split("/")[0] || "the model's files"),
     onnx,
     isAlone: onnx !== undefined && !paths.some((path) => path.endsWith(".json")),
+    adviceIfMissing: "choose that file together with the model",
     read: async (path) => {
       const file = byPath.get(path);
       return file ? bytesOf(path, file) : null;

@@ -28,6 +28,17 @@ test("bad input is refused by name, and the package goes on", async ({ page }) =
       () => optimize({ signal: new AbortController() }),
       () => model.explain(seven, "saliency", { method: "other" } as never),
       async () => (await model.compile(seven, { minimize })).step(1, { singal: null } as never),
+      () => optimize({ steps: "3" }),
+      () => optimize({ bounds: [0, 1] }),
+      () => optimize({ bounds: { image: [0] } }),
+      () => model.eval(document.createElement("canvas") as never),
+      async () => model.eval((await createImageBitmap(new ImageData(2, 2))) as never),
+      async () => {
+        // Nine numbers could be a picture of 3×3.
+        const nine = { shape: [1, 9], data: new Float32Array(9) };
+        const run = await model.compile({ image: seven, nine }, { minimize: `${minimize} + sum(nine)` });
+        await run.draw("nine", new OffscreenCanvas(1, 1));
+      },
       () => optimize({}),
     ];
     const messages = [];
@@ -44,7 +55,7 @@ test("bad input is refused by name, and the package goes on", async ({ page }) =
     /^UnknownTensor: .*did you mean `probabilities`/s,
     /^Options: unknown option `keepBets`.*`keepBest`/s,
     /^Options: `lr` cannot be NaN/,
-    /^Options: `steps`/,
+    /^Options: `steps` has -1 where it needs a whole number from 0$/,
     /^Options: `bounds` cannot be Infinity/,
     /^Options: .*cuda/,
     /^NonFinite/,
@@ -53,6 +64,12 @@ test("bad input is refused by name, and the package goes on", async ({ page }) =
     /^Options: `signal` must be/,
     /^Options: unknown option `method`/,
     /^Options: unknown option `singal`/,
+    /^Options: `steps` has the string "3" where it needs a whole number/,
+    /^Options: `bounds` has a list where it needs an object .*\{image: \[0, 1\]\}/s,
+    /^Options: `bounds` has a list of length 1 where it needs a list of length 2/,
+    /^Input: .*HTMLCanvasElement.*getImageData/s,
+    /^Input: .*ImageBitmap.*getImageData/s,
+    /^Shape: `nine` has shape \[1, 9\]/,
     /^no error$/,
   ];
   expect(messages).toEqual(expected.map((pattern) => expect.stringMatching(pattern)));
@@ -173,6 +190,18 @@ test("full GPU memory fails the job that met it, and not one beside it", async (
     return Promise.all([refusal(run.step(20)), refusal(model.eval(digits, { device: "gpu" }))]);
   }, GOAL);
   expect(outcomes).toEqual(["no error", expect.stringMatching(/^OutOfMemory: .* ran out of memory/)]);
+});
+
+test("a device that lacks the precision gives a notice", async ({ page }) => {
+  await openPackage(page);
+  const notices = await page.evaluate(async () => {
+    const notices: string[] = [];
+    for (const precision of ["f16", "f32", "f64"] as const) {
+      await backdrive.openDevice("cpu", { precision, notice: (text) => notices.push(text) });
+    }
+    return notices;
+  });
+  expect(notices).toEqual([expect.stringContaining("has no f16, so its jobs run in f32")]);
 });
 
 test("without WebGPU, auto takes the CPU path and says why", async ({ page }) => {
