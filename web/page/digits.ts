@@ -59,7 +59,7 @@ function show(frame: Frame): void {
   if (losses.length === 0) setText("reads-before", reads.text);
   setText("reads-after", reads.text);
   byId("reads-after", HTMLElement).classList.toggle("reached", reads.digit === target());
-  setText("change-size", `${(100 * meanChange).toFixed(1)}%`);
+  setText("change-size", (255 * meanChange).toFixed(1));
   bars.forEach(({ fill }, digit) => {
     fill.style.height = `${100 * (probabilities[digit] ?? 0)}%`;
   });

@@ -26,9 +26,19 @@ export function setText(id: string, text: string): void {
 /** Shows a message beside a field, or with "" takes it away. */
 export function setError(field: string, message: string): void {
   setText(`${field}-error`, message);
+  if (message) byId(`${field}-error`, HTMLElement).closest("details")?.setAttribute("open", "");
   for (const control of document.querySelectorAll(`[aria-describedby="${field}-error"]`)) {
     control.ariaInvalid = String(message !== "");
   }
+}
+
+/**
+ * Waits until no control is pressed. A field's `change` comes in the middle of a click elsewhere, and that click is
+ * lost if the layout moves before it ends.
+ */
+export async function afterClick(): Promise<void> {
+  do await new Promise((resolve) => setTimeout(resolve, 50));
+  while (document.querySelector(":is(button, label, summary):active"));
 }
 
 /** Calls `take` with the files that are picked in the input `NAME-file`, or dropped on `NAME-drop`. */

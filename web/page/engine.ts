@@ -35,6 +35,7 @@ export function showFailure(error: unknown, otherwise: string): void {
   setError(field ?? otherwise, message ?? String(error));
   if (field === "device") {
     setText("device-in-use", "");
-    setError(otherwise, "The device has failed. Choose another at the foot of the page.");
+    const cause = message?.split("\n")[0];
+    setError(otherwise, `This device cannot be used: ${cause}\nChoose another at the foot of the page.`);
   }
 }

@@ -3,23 +3,28 @@
 import { proxy } from "comlink";
 import modelUrl from "../../assets/digits.onnx?url";
 import pictureUrl from "../../assets/seven.png?url";
-import { byId, download, make, onFiles, paint, setError, setText } from "./dom.js";
+import { decode } from "./decode.js";
+import { afterClick, byId, download, make, onFiles, paint, setError, setText } from "./dom.js";
 import { chosenDevice, engine, showDevice, showFailure } from "./engine.js";
 import { plot } from "./plot.js";
+import { describePreprocessing, preprocessingFields, readPreprocessing } from "./preprocessing.js";
 import type { Job, View } from "./worker/jobs.js";
 import type { ModelSummary, Preprocessing } from "./worker/own.js";
 
 const EXAMPLE_GOAL = "cross_entropy(probabilities, 3)";
-
-/** The longer side above which a picture is scaled down as it is read, to spare memory. */
-const LARGEST_SIDE = 2048;
 
 const jobForm = byId("job-form", HTMLFormElement);
 const tensorField = byId("tensor", HTMLSelectElement);
 const progressBar = byId("progress", HTMLProgressElement);
 const downloadButton = byId("own-download", HTMLButtonElement);
 
+/** The model that was last asked for, and how far it came. */
 let source: File[] | string | undefined;
+let isLoaded = false;
+/** The model whose tensors the form lists. */
+let listedSource: typeof source;
+/** The goal that the page last wrote. Any other is the visitor's, and only they replace it. */
+let suggestedGoal = "";
 let picture: ImageData | undefined;
 let result: ImageData | undefined;
 
@@ -46,7 +51,7 @@ function showFields(): void {
 }
 
 function clearJobErrors(): void {
-  for (const field of ["tensor", "goal", "class", "channel", "job"]) setError(field, "");
+  for (const field of ["tensor", "goal", "target", "class", "channel", "job"]) setError(field, "");
 }
 
 /** A tensor's name as a goal spells it. */
@@ -55,9 +60,20 @@ function quoted(name: string): string {
   return name.includes("'") ? `"${name}"` : `'${name}'`;
 }
 
-function aimAtTensor(): void {
-  input("goal").value = `mean(${quoted(tensorField.value)} ^ 2)`;
-  select("direction").value = "maximize";
+/** Every suggestion is to be minimised, as is a loss that a visitor is likely to type over it. */
+function suggestGoal(goal: string): void {
+  suggestedGoal = goal;
+  input("goal").value = goal;
+  select("direction").value = "minimize";
+  setError("goal", "");
+}
+
+function exciteTensor(): void {
+  suggestGoal(`-mean(${quoted(tensorField.value)} ^ 2)`);
+}
+
+function followTensor(): void {
+  if (["", suggestedGoal].includes(input("goal").value)) exciteTensor();
 }
 
 function show({ panels, losses, text }: View): void {
@@ -83,45 +99,42 @@ function forgetResult(): void {
 
 async function preview(): Promise<void> {
   forgetResult();
-  setError("picture", "");
   show({ panels: [] });
+  if (!isLoaded || !picture) return;
+  setError("model", "");
+  setError("picture", "");
   try {
-    if (source && picture) show(await engine.preview(picture, proxy(addNotice)));
+    show(await engine.preview(picture, proxy(addNotice)));
   } catch (error) {
     showFailure(error, "picture");
   }
 }
 
-function preprocessing(): Preprocessing {
-  const numbers = (id: string) =>
-    input(id)
-      .value.match(/[^\s,]+/g)
-      ?.map(Number);
-  return { pixelMax: numbers("pixel-max")?.[0], mean: numbers("mean"), std: numbers("std") };
-}
-
-function describe({ name, parameters, inputs, outputs }: ModelSummary): string {
-  return `${name}, with ${parameters.toLocaleString("en")} parameters\n${inputs} → ${outputs}`;
+function describe({ name, parameters, inputs, outputs }: ModelSummary, preprocessing: Preprocessing): string {
+  const size = `${name}, with ${parameters.toLocaleString("en")} parameters`;
+  return [size, `${inputs} → ${outputs}`, ...describePreprocessing(preprocessing)].join("\n");
 }
 
 async function loadModel(wanted: File[] | string): Promise<void> {
-  const isNew = wanted !== source;
   setError("model", "");
   setError("preprocess", "");
   setText("model-summary", "Loading…");
   const onBytes = (done: number) => setText("model-summary", `Loading… ${(done / 1e6).toFixed(0)} MB`);
   // The earlier model is given up first, since memory may not hold both.
-  source = undefined;
+  source = wanted;
+  isLoaded = false;
   let notices: readonly string[] = [];
   try {
-    const summary = await engine.loadModel(wanted, preprocessing(), proxy(onBytes));
-    source = wanted;
+    const preprocessing = readPreprocessing();
+    const summary = await engine.loadModel(wanted, preprocessing, proxy(onBytes));
+    isLoaded = true;
     notices = summary.notices;
-    setText("model-summary", describe(summary));
-    if (isNew) {
+    setText("model-summary", describe(summary, preprocessing));
+    if (wanted !== listedSource) {
+      listedSource = wanted;
       tensorField.replaceChildren(...summary.tensors.map((name) => new Option(name, name)));
       tensorField.selectedIndex = summary.tensors.length - 1;
-      aimAtTensor();
+      followTensor();
     }
   } catch (error) {
     setText("model-summary", "");
@@ -131,39 +144,27 @@ async function loadModel(wanted: File[] | string): Promise<void> {
   notices.forEach(addNotice);
 }
 
-async function decode(file: File): Promise<ImageData> {
-  // A model was trained on a file's own numbers, which a colour profile would change.
-  const bitmap = await createImageBitmap(file, { colorSpaceConversion: "none" });
-  const scale = Math.min(1, LARGEST_SIDE / Math.max(bitmap.width, bitmap.height));
-  const canvas = make("canvas", { width: Math.ceil(bitmap.width * scale), height: Math.ceil(bitmap.height * scale) });
-  const context = canvas.getContext("2d");
-  if (!context) throw new Error("this browser has no 2D canvas");
-  context.imageSmoothingQuality = "high";
-  context.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
-  const reduced = scale < 1 ? `, scaled down to ${canvas.width}×${canvas.height}` : "";
-  setText("picture-summary", `${file.name}, ${bitmap.width}×${bitmap.height}${reduced}`);
-  return context.getImageData(0, 0, canvas.width, canvas.height);
-}
-
 async function loadPicture(file: File): Promise<void> {
   setText("picture-summary", "");
-  picture = await decode(file).catch(() => undefined);
+  const decoded = await decode(file).catch(() => undefined);
+  picture = decoded?.pixels;
+  setText("picture-summary", decoded?.summary ?? "");
+  setError("picture", decoded ? "" : `${file.name} is no picture that this browser can read`);
   await preview();
-  if (!picture) setError("picture", `${file.name} is no picture that this browser can read`);
 }
 
 function readJob(): Job {
   const steps = input("steps").valueAsNumber;
   // A text that is no plain number is a class's name. The library refuses what could be either.
-  const target = input("class").value.trim() || undefined;
+  const classIn = (id: string) => input(id).value.trim() || undefined;
   const kind = chosenJob();
   switch (kind) {
     case "optimize":
       return { kind, goal: input("goal").value, maximize: select("direction").value === "maximize", steps };
     case "attack":
-      return { kind, levels: input("radius").valueAsNumber, target, steps };
+      return { kind, levels: input("radius").valueAsNumber, target: classIn("target"), steps };
     case "explain":
-      return { kind, method: select("method").value as "saliency", target };
+      return { kind, method: select("method").value as "saliency", target: classIn("class") };
     case "dream": {
       const channel = input("channel").value ? input("channel").valueAsNumber : undefined;
       return { kind, layer: tensorField.value, channel, intoPicture: input("into-picture").checked, steps };
@@ -185,7 +186,7 @@ function setBusy(isBusy: boolean): void {
 async function runJob(job: Job): Promise<void> {
   forgetResult();
   show({ panels: [] });
-  if (!source) return setError("model", "Load a model first.");
+  if (!isLoaded) return setError("job", "No model is loaded. The reason is under “1. Model”.");
   const onProgress = (share: number) => {
     progressBar.value = share;
   };
@@ -215,16 +216,16 @@ export function setUpOwn(): void {
       .replace(/^(hf:|https:\/\/huggingface\.co\/)/, "");
     inTurn(() => loadModel(`hf:${name}`));
   });
-  let latestSource: typeof source;
-  for (const id of ["pixel-max", "mean", "std"]) {
-    input(id).addEventListener("change", () =>
+  for (const field of preprocessingFields) {
+    field.addEventListener("change", () =>
       inTurn(async () => {
-        latestSource = source ?? latestSource;
-        if (latestSource) await loadModel(latestSource);
+        await afterClick();
+        if (source) await loadModel(source);
       }),
     );
   }
-  tensorField.addEventListener("change", aimAtTensor);
+  tensorField.addEventListener("change", followTensor);
+  byId("excite", HTMLButtonElement).addEventListener("click", exciteTensor);
   jobForm.addEventListener("change", showFields);
   jobForm.addEventListener("input", clearJobErrors);
   jobForm.addEventListener("submit", (event) => {
@@ -240,7 +241,6 @@ export function setUpOwn(): void {
   inTurn(async () => {
     await loadPicture(await fetched(pictureUrl, "seven.png"));
     await loadModel([await fetched(modelUrl, "digits.onnx")]);
-    input("goal").value = EXAMPLE_GOAL;
-    select("direction").value = "minimize";
+    suggestGoal(EXAMPLE_GOAL);
   });
 }

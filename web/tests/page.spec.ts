@@ -3,7 +3,7 @@
 import { readFileSync } from "node:fs";
 import { expect, type Page } from "@playwright/test";
 import { load } from "backdrive";
-import { checkout, scalingModel, THREE, test } from "./support.js";
+import { checkout, pngOf, scalingModel, THREE, test } from "./support.js";
 
 /** What the digit classifier makes of the file that a click on `button` saves. */
 async function readingOfDownload(page: Page, button: string): Promise<number | undefined> {
@@ -23,6 +23,22 @@ async function readingOfDownload(page: Page, button: string): Promise<number | u
 async function runJob(page: Page, job: string): Promise<void> {
   await page.locator(".segments").getByText(job).click();
   await page.locator("#run").click();
+}
+
+const file = (name: string, buffer: Buffer) => ({ name, buffer, mimeType: "application/octet-stream" });
+
+async function openOwn(page: Page): Promise<void> {
+  await page.goto("/#own");
+  await expect(page.locator("#outcome")).toContainText("Choose a job");
+}
+
+/** The RGBA bytes of the result's panel with this caption. */
+async function pixelsOf(page: Page, caption: string): Promise<number[]> {
+  return page
+    .getByRole("img", { name: caption })
+    .evaluate((canvas: HTMLCanvasElement) => [
+      ...(canvas.getContext("2d")?.getImageData(0, 0, canvas.width, canvas.height).data ?? []),
+    ]);
 }
 
 test("a digit becomes its target, and pauses, resets and downloads", async ({ page, baseURL }) => {
@@ -68,8 +84,7 @@ test("a digit moves on WebGPU too, at a phone's width", async ({ page }) => {
 });
 
 test("a dropped model is optimised, attacked, explained and dreamt", async ({ page }) => {
-  await page.goto("/#own");
-  await expect(page.locator("#outcome")).toContainText("Choose a job");
+  await openOwn(page);
   const transfer = await page.evaluateHandle(
     (bytes) => {
       const transfer = new DataTransfer();
@@ -83,25 +98,42 @@ test("a dropped model is optimised, attacked, explained and dreamt", async ({ pa
   await expect(page.locator("#model-summary")).toContainText("mine.onnx, with 55,338 parameters");
 
   await page.getByLabel("Goal").fill("cross_entropy(probabilites, 5)");
-  await page.getByLabel("Direction").selectOption("minimize");
   await runJob(page, "Optimise");
   await expect(page.locator("#goal-error")).toContainText("did you mean `probabilities`");
-  await page.getByLabel("Goal").fill("cross_entropy(probabilities, 5)");
+  await page.getByLabel("Goal").fill("cross_entropy(probabilities, 5) + mse(image, original)");
+  await page.getByLabel("Tensor").selectOption({ index: 1 });
   await runJob(page, "Optimise");
-  await expect(page.locator("#outcome")).toContainText("In 100 steps");
+  await expect(page.locator("#outcome")).toHaveText(/In 100 steps of minimising.* read class 7, and now reads class 5/);
   expect(await readingOfDownload(page, "#own-download")).toBe(5);
 
+  await page.getByRole("button", { name: "Excite it" }).click();
+  await expect(page.getByLabel("Goal")).toHaveValue(/^-mean/);
+
   await page.locator(".segments").getByText("Attack").click();
-  await page.getByLabel("Class").fill("12");
+  await page.getByLabel("Target class").fill("12");
   await runJob(page, "Attack");
-  await expect(page.locator("#class-error")).toContainText("12");
-  await page.getByLabel("Class").fill("2");
+  await expect(page.locator("#target-error")).toContainText("12");
+  await page.getByLabel("Target class").fill("7");
+  await runJob(page, "Attack");
+  await expect(page.locator("#target-error")).toContainText("already reads class 7");
+  await page.getByLabel("Target class").fill("2");
+  await page.getByLabel("Largest change").fill("1");
+  await runJob(page, "Attack");
+  await expect(page.locator("#outcome")).toContainText("not reach its target, class 2. The model still reads class 7");
+  await page.getByLabel("Largest change").fill("48");
   await runJob(page, "Attack");
   await expect(page.locator("#outcome")).toContainText("read class 7, and now reads class 2");
   expect(await readingOfDownload(page, "#own-download")).toBe(2);
 
   await runJob(page, "Explain");
+  await expect(page.locator("#outcome")).toContainText("the logit of class 7");
+  await page.getByLabel("Class to explain").fill("2");
+  await runJob(page, "Explain");
   await expect(page.locator("#outcome")).toContainText("the logit of class 2");
+  const heat = await pixelsOf(page, "blue ones against it");
+  const warmths = heat.flatMap((red, index) => (index % 4 === 0 ? [red - (heat[index + 2] ?? 0)] : []));
+  expect(Math.min(...warmths)).toBeLessThan(-50);
+  expect(Math.max(...warmths)).toBeGreaterThan(50);
 
   await page.locator(".segments").getByText("Dream").click();
   await page.getByLabel("Tensor").selectOption("sequential_1/conv2d_8/Relu:0");
@@ -114,9 +146,9 @@ test("a dropped model is optimised, attacked, explained and dreamt", async ({ pa
 
 test("names from a file stay text, and a bad file is refused beside its field", async ({ page }) => {
   const name = "<img src=x onerror=alert(1)>";
-  const file = (name: string, buffer: Buffer) => ({ name, buffer, mimeType: "application/octet-stream" });
-  await page.goto("/#own");
-  await expect(page.locator("#outcome")).toContainText("Choose a job");
+  await openOwn(page);
+  await page.locator("#model-file").setInputFiles(file("alone.onnx", scalingModel("y", "w")));
+  await expect(page.locator("#model-error")).toHaveText(/`w`.*choose that file together with the model/s);
   await page.locator("#model-file").setInputFiles([file("<b>.onnx", scalingModel(name, "w")), file("w", THREE)]);
   await expect(page.locator("#model-summary")).toContainText(name);
   await runJob(page, "Optimise");
@@ -125,11 +157,60 @@ test("names from a file stay text, and a bad file is refused beside its field", 
 
   await page.locator("#picture-file").setInputFiles(file("notes.png", Buffer.from("no picture")));
   await expect(page.locator("#picture-error")).toContainText("notes.png");
+  await runJob(page, "Optimise");
+  await expect(page.locator("#job-error")).toContainText("needs a picture");
   await page.locator("#model-file").setInputFiles(file("page.onnx", Buffer.from("<html></html>")));
   await expect(page.locator("#model-error")).toContainText("page.onnx");
+  await runJob(page, "Optimise");
+  await expect(page.locator("#job-error")).toContainText("No model is loaded");
+  await expect(page.locator("#model-error")).toContainText("page.onnx");
+  await expect(page.locator("#picture-error")).toContainText("notes.png");
   await page.getByLabel("Hugging Face").fill("no name");
   await page.getByRole("button", { name: "Load", exact: true }).click();
   await expect(page.locator("#model-error")).toContainText("no name on the hub");
+});
+
+test("a cut-out keeps the colours that its transparent pixels store", async ({ page }) => {
+  const levels = [200, 50, 120, 90];
+  const alphas = [0, 255, 3, 255];
+  const cutOut = pngOf(
+    2,
+    levels.flatMap((level, pixel) => [level, level, level, alphas[pixel] ?? 0]),
+  );
+  await openOwn(page);
+  await page.locator("#model-file").setInputFiles([file("m.onnx", scalingModel("y", "w")), file("w", THREE)]);
+  await page.locator("#picture-file").setInputFiles(file("cut.png", cutOut));
+  await expect(page.locator("#notices")).toContainText("transparency");
+  expect(await pixelsOf(page, "What the model sees")).toEqual(levels.flatMap((level) => [level, level, level, 255]));
+});
+
+test("preprocessing may be pasted, does not swallow a click, and is listed for the next model", async ({ page }) => {
+  await openOwn(page);
+  await page.getByLabel("Steps").fill("2");
+  await page.getByText("Preprocessing, if").click();
+  await page.locator("#mean").fill("mean");
+  await page.locator("#mean").blur();
+  await expect(page.locator("#preprocess-error")).toContainText("“mean” is no number");
+  await page.locator("#mean").fill("[0.25]");
+  await page.locator("#run").click({ delay: 200 });
+  await expect(page.locator("#outcome")).toContainText("In 2 steps");
+  await page.locator("#model-file").setInputFiles([file("m.onnx", scalingModel("y", "w")), file("w", THREE)]);
+  await expect(page.locator("#model-summary")).toHaveText(/m\.onnx.*mean 0\.25/s);
+});
+
+test("a model that takes no picture, and a missing GPU, are named as the cause", async ({ page }) => {
+  await openOwn(page);
+  await page.locator("#model-file").setInputFiles([file("m.onnx", scalingModel("y", "w", [1, 2])), file("w", THREE)]);
+  await expect(page.locator("#model-error")).toContainText("does not fit the input x [1, 2]");
+  await expect(page.locator("#picture-error")).toBeEmpty();
+
+  await page.workers()[0]?.evaluate(() => {
+    GPU.prototype.requestAdapter = async () => null;
+  });
+  await page.locator("#model-file").setInputFiles(checkout("assets/digits.onnx"));
+  await page.getByLabel("Device").selectOption("gpu");
+  await runJob(page, "Explain");
+  await expect(page.locator("#job-error")).toContainText("no GPU adapter was found");
 });
 
 test("the test of the GPU gives a table", async ({ page }) => {

@@ -1,6 +1,7 @@
 // What the tests share: a page that has the package, GPUs that pose as others, and tiny ONNX files.
 
 import { fileURLToPath } from "node:url";
+import { crc32, deflateSync } from "node:zlib";
 import { test as base, expect, type Page } from "@playwright/test";
 import type * as Backdrive from "backdrive";
 
@@ -73,9 +74,9 @@ function field(number: number, ...values: (number | string | Buffer)[]): Buffer 
   return Buffer.concat([Buffer.from([...varint(8 * number + 2), ...varint(body.length)]), body]);
 }
 
-/** The ONNX file of `output = x · w`, where x is `[1, 1, 2, 2]` and the one number w lies in the file `weightsFile`. */
-export function scalingModel(output: string, weightsFile: string): Buffer {
-  const shape = field(2, ...[1, 1, 2, 2].map((length) => field(1, field(1, length))));
+/** The ONNX file of `output = x · w`, where x has these `lengths` and the one number w lies in the file `weightsFile`. */
+export function scalingModel(output: string, weightsFile: string, lengths = [1, 1, 2, 2]): Buffer {
+  const shape = field(2, ...lengths.map((length) => field(1, field(1, length))));
   const type = field(2, field(1, field(1, 1), shape));
   const node = field(1, field(1, "x"), field(1, "w"), field(2, output), field(4, "Mul"));
   const place = field(13, field(1, "location"), field(2, weightsFile));
@@ -85,3 +86,26 @@ export function scalingModel(output: string, weightsFile: string): Buffer {
 }
 
 export const THREE = Buffer.from(Float32Array.of(3).buffer);
+
+function bigEndian(value: number): Buffer {
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32BE(value);
+  return bytes;
+}
+
+function pngChunk(type: string, ...contents: Buffer[]): Buffer {
+  const body = Buffer.concat([Buffer.from(type), ...contents]);
+  return Buffer.concat([bigEndian(body.length - type.length), body, bigEndian(crc32(body))]);
+}
+
+/** The PNG file of a square of RGBA bytes. A canvas could not write the colours of its transparent pixels. */
+export function pngOf(side: number, bytes: number[]): Buffer {
+  const rows = Array.from({ length: side }, (_, row) => [0, ...bytes.slice(4 * side * row, 4 * side * (row + 1))]);
+  const eightBitRgba = Buffer.from([8, 6, 0, 0, 0]);
+  return Buffer.concat([
+    Buffer.from("\x89PNG\r\n\x1a\n", "latin1"),
+    pngChunk("IHDR", bigEndian(side), bigEndian(side), eightBitRgba),
+    pngChunk("IDAT", deflateSync(Buffer.from(rows.flat()))),
+    pngChunk("IEND"),
+  ]);
+}

@@ -32,6 +32,11 @@ function painted(like: Tensor, values: Float32Array, colourOf: (value: number) =
   return toImageData({ shape: [...like.shape.slice(0, 2), 3], data });
 }
 
+/** Warm for a share of up to 1, and cool for one down to −1. */
+function warmOrCool(share: number): number[] {
+  return (share > 0 ? WARM : COOL).map((part) => part * Math.min(Math.abs(share), 1) ** 0.75);
+}
+
 export interface Change {
   /** Warm where the picture has become lighter and cool where darker, stretched to full colour. */
   image: ImageData;
@@ -45,7 +50,7 @@ export function changeBetween(before: Tensor, after: Tensor): Change {
   const sums = channelSums({ shape: after.shape, data });
   const full = sums.reduce((most, sum) => Math.max(most, Math.abs(sum)), 0) || 1;
   return {
-    image: painted(after, sums, (sum) => (sum > 0 ? WARM : COOL).map((part) => part * (Math.abs(sum) / full) ** 0.75)),
+    image: painted(after, sums, (sum) => warmOrCool(sum / full)),
     mean: data.reduce((total, value) => total + Math.abs(value), 0) / data.length,
     largest: data.reduce((most, value) => Math.max(most, Math.abs(value)), 0),
   };
@@ -64,17 +69,24 @@ function canvasOf(image: ImageData): OffscreenCanvas {
   return canvas;
 }
 
-/** `attribution`, at any size, stretched over the picture. A pixel's heat is the magnitude of the sum of its channels. */
-export function heatMap(picture: ImageData, attribution: Tensor): ImageData {
-  const heats = channelSums(attribution).map(Math.abs);
-  const warm = heats.filter((heat) => heat > 0).sort();
+/**
+ * `attribution`, at any size, stretched over the picture. A pixel's heat is the sum of its channels. If `isSigned`, it
+ * is warm where that is positive and cool where negative.
+ */
+export function heatMap(picture: ImageData, attribution: Tensor, isSigned: boolean): ImageData {
+  const heats = channelSums(attribution);
+  const colourOf = isSigned ? warmOrCool : ember;
+  const warm = heats
+    .map(Math.abs)
+    .filter((heat) => heat > 0)
+    .sort();
   const hottest = warm[Math.floor(warm.length * (1 - CLIPPED))] ?? 1;
   const context = canvasOf(picture).getContext("2d");
   if (!context) throw new Error("this browser has no 2D canvas in a worker");
   context.globalAlpha = 0.75;
   context.imageSmoothingQuality = "high";
   context.drawImage(
-    canvasOf(painted(attribution, heats, (heat) => ember(heat / hottest))),
+    canvasOf(painted(attribution, heats, (heat) => colourOf(heat / hottest))),
     0,
     0,
     picture.width,

@@ -1,6 +1,7 @@
 // The four jobs on a visitor's model, each from its fields to the pictures and the words that the page shows.
 
 import {
+  BackdriveError,
   type DeviceChoice,
   type DeviceInfo,
   type ExplainMethod,
@@ -43,6 +44,14 @@ export interface Setting {
 /** The time between two pictures of a running optimisation. */
 const FRAME_MS = 50;
 
+/** Only integrated gradients tell what counts for a class from what counts against it. */
+const HEAT_CAPTIONS: Record<ExplainMethod, string> = {
+  saliency: "Brighter parts matter more, for the class or against it",
+  smoothgrad: "Brighter parts matter more, for the class or against it",
+  "integrated-gradients": "Orange parts count for the class, and blue ones against it",
+  "grad-cam": "Brighter parts count more for the class. What counts against it is not shown",
+};
+
 export function perform(job: Job, setting: Setting): Promise<Finished> {
   const always: Blame = { Model: "model", Unsupported: "model" };
   switch (job.kind) {
@@ -51,7 +60,9 @@ export function perform(job: Job, setting: Setting): Promise<Finished> {
         optimize(job, setting),
       );
     case "attack":
-      return blamed({ ...always, ...(job.target && { Options: "class", Input: "class" }) }, () => attack(job, setting));
+      return blamed({ ...always, ...(job.target && { Options: "target", Input: "target" }) }, () =>
+        attack(job, setting),
+      );
     case "explain":
       return blamed({ ...always, ...(job.target && { Options: "class", Input: "class" }) }, () =>
         explain(job, setting),
@@ -67,16 +78,20 @@ export function perform(job: Job, setting: Setting): Promise<Finished> {
 }
 
 function pictureOf({ picture }: Setting): ImageData {
-  if (!picture) throw new Failure("picture", "This job needs a picture.");
+  if (!picture) throw new Failure(undefined, "This job needs a picture. Choose one under “2. Picture”.");
   return picture;
 }
 
-/** The picture as the model's input, with the 256 levels that a saved one has. */
+/** The picture as the model's input. */
+export function framed(model: Model, picture: ImageData, notice: (text: string) => void): Promise<Tensor> {
+  // Any picture is resized for an input with four axes. If another input does not fit, the model is the cause.
+  const field = model.inputs.some(({ shape }) => shape?.length === 4) ? "picture" : "model";
+  return blamed({ Shape: field, Input: field }, () => model.frame(picture, { notice }));
+}
+
+/** The same with the 256 levels that a saved picture has. */
 async function startOf(setting: Setting): Promise<Tensor> {
-  const { model, notice } = setting;
-  return inBytes(
-    await blamed({ Shape: "picture", Input: "picture" }, () => model.frame(pictureOf(setting), { notice })),
-  );
+  return inBytes(await framed(setting.model, pictureOf(setting), setting.notice));
 }
 
 function inBytes({ shape, data }: Tensor): Tensor {
@@ -101,6 +116,34 @@ function classText(model: Model, number: number | null | undefined): string {
   return name === undefined ? `class ${number}` : `“${name}” (${number})`;
 }
 
+function changeOfClass(model: Model, before: number | null | undefined, after: number | null | undefined): string {
+  if (before === after) return `The model still reads ${classText(model, before)}.`;
+  return `The model read ${classText(model, before)}, and now reads ${classText(model, after)}.`;
+}
+
+/** The names of the functions and arrays in a goal, without their quotes. */
+function namesIn(goal: string): string[] {
+  return Array.from(goal.matchAll(/(["'])(.*?)\1|[\w.]+/g), ([word, , quoted]) => quoted ?? word);
+}
+
+/** Whether the model's one output scores classes. Its shape cannot tell, since an embedding has the same. */
+function isClassifier({ outputs, classNames }: Model, goal: string): boolean {
+  const [output, ...others] = outputs;
+  if (!output || others.length > 0 || (output.shape?.length ?? 2) > 2) return false;
+  const hasClassLoss = namesIn(goal).some((name) => ["cross_entropy", "margin"].includes(name));
+  return classNames !== null || hasClassLoss || /logit|prob|softmax/i.test(output.name);
+}
+
+/** The class that the model reads, by the library's rules, which an explanation reports. None if it cannot tell. */
+async function classOf(input: Tensor, { model, device }: Setting): Promise<number | undefined> {
+  try {
+    return (await model.explain(input, "saliency", { device, notice() {} })).classes[0];
+  } catch (error) {
+    if (error instanceof BackdriveError) return undefined;
+    throw error;
+  }
+}
+
 function beforeAndAfter(model: Model, before: Tensor, after: Tensor): View["panels"] {
   const start = model.toPicture(before);
   const end = model.toPicture(after);
@@ -117,7 +160,10 @@ async function optimize({ goal, maximize, steps }: Optimize, setting: Setting): 
   const name = inputName(model);
   const start = await startOf(setting);
   const aim = maximize ? { maximize: goal } : { minimize: goal };
-  const run = await model.compile(start, { ...aim, bounds: { [name]: [0, 1] }, device, notice });
+  // The library refuses an array that nothing reads.
+  const readsOriginal = namesIn(goal).includes("original") && !model.tensorNames.includes("original");
+  const arrays = { [name]: start, ...(readsOriginal && { original: start }) };
+  const run = await model.compile(arrays, { ...aim, bounds: { [name]: [0, 1] }, device, notice });
   try {
     let stride = 1;
     while (run.stepsTaken < steps && progress({ done: run.stepsTaken, total: steps }) !== "stop") {
@@ -132,7 +178,13 @@ async function optimize({ goal, maximize, steps }: Optimize, setting: Setting): 
     await run.set(name, end);
     await run.step(1);
     const values = await run.losses();
-    const text = `In ${losses.length} steps the goal went from ${values[0]?.toPrecision(3)} to ${values.at(-1)?.toPrecision(3)}.`;
+    const course = `from ${values[0]?.toPrecision(3)} to ${values.at(-1)?.toPrecision(3)}`;
+    let text = `In ${losses.length} steps of ${maximize ? "maximising" : "minimising"}, the goal went ${course}.`;
+    if (isClassifier(model, goal)) {
+      const before = await classOf(start, setting);
+      const after = await classOf(end, setting);
+      if (before !== undefined && after !== undefined) text += ` ${changeOfClass(model, before, after)}`;
+    }
     const result = toImageData(model.unframe(end, setting.picture));
     return { view: { panels: beforeAndAfter(model, start, end), losses, text }, result, device: run.device };
   } finally {
@@ -157,9 +209,18 @@ async function attack({ levels, target, steps }: Attack, setting: Setting): Prom
   const [tally] = found.results;
   if (!end || !tally || found.clean.length === 0)
     throw new Failure(undefined, "The attack was stopped before it had a result.");
+  // The report has the target's number, however it was spelt.
+  const aim = found.report.target as number | null;
+  if (target !== undefined && aim === found.clean[0]) {
+    throw new Failure("target", `The model already reads ${classText(model, aim)}. Choose another target, or none.`);
+  }
   const hasSucceeded = target === undefined ? tally.robustCorrect === 0 : tally.onTarget === 1;
-  const reading = `The model read ${classText(model, found.clean[0])}, and now reads ${classText(model, found.attacked[0]?.[0])}.`;
-  const text = `${hasSucceeded ? "The attack succeeded." : "The attack found no way within this limit."} ${reading}`;
+  const wanted = target === undefined ? "another class" : `its target, ${classText(model, aim)}`;
+  const shortfall = found.report.interrupted
+    ? "The attack was stopped before it reached"
+    : "Within this limit, the attack did not reach";
+  const verdict = hasSucceeded ? "The attack succeeded." : `${shortfall} ${wanted}.`;
+  const text = `${verdict} ${changeOfClass(model, found.clean[0], found.attacked[0]?.[0])}`;
   const result = toImageData(model.unframe(end, setting.picture));
   return { view: { panels: beforeAndAfter(model, start, end), text }, result, device: found.device };
 }
@@ -179,10 +240,10 @@ async function explain({ method, target }: Explain, setting: Setting): Promise<F
       ? { shape: [sides[0] ?? 1, sides[1] ?? 1, 1], data: attribution.data }
       : model.toPicture(attribution);
   const image = toImageData(model.toPicture(start));
-  const result = heatMap(image, heat);
+  const result = heatMap(image, heat, method === "integrated-gradients");
   const panels = [
     { image, caption: "The picture" },
-    { image: result, caption: "Brighter parts count for more" },
+    { image: result, caption: HEAT_CAPTIONS[method] },
   ];
   const text = `What decides the logit of ${classText(model, explanation.classes[0])}, which is ${explanation.logits[0]?.toPrecision(3)}.`;
   return { view: { panels, text }, result, device: explanation.device };

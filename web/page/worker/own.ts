@@ -2,7 +2,7 @@
 
 import { type DeviceChoice, type LoadOptions, load, type Model, type TensorInfo, toImageData } from "backdrive";
 import { blamed, Failure } from "./failure.js";
-import { type Finished, type Job, perform, type View } from "./jobs.js";
+import { type Finished, framed, type Job, perform, type View } from "./jobs.js";
 
 export type Preprocessing = Pick<LoadOptions, "pixelMax" | "mean" | "std">;
 
@@ -58,9 +58,9 @@ export function loadModel(
 }
 
 export function preview(picture: ImageData, notice: (text: string) => void): Promise<View> {
-  return blamed({ Options: "preprocess" }, () => {
+  return blamed({ Options: "preprocess" }, async () => {
     const model = currentModel();
-    const image = toImageData(model.toPicture(model.frame(picture, { notice })));
+    const image = toImageData(model.toPicture(await framed(model, picture, notice)));
     return { panels: [{ image, caption: "What the model sees" }], text: "Choose a job and run it." };
   });
 }
