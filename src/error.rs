@@ -80,6 +80,8 @@ pub enum Remedy {
     Average,
     /// Give the names of the classes.
     NameClasses,
+    /// Take fewer candidates in a step.
+    FewerCandidates,
 }
 
 /// A failure. Its text names the file, node or tensor, the cause and, on a second line, the way out.

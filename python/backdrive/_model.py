@@ -571,7 +571,8 @@ class Model:
             pair: For a text, its second text.
             say: For a text, a continuation, whose log probability is explained in place of a logit.
             chat: Whether the text is the user's turn in the model's chat template.
-            baseline_token: For a text, the token that integrated gradients start from, such as "[PAD]".
+            baseline_token: For a text, the token that integrated gradients start from, such as "[PAD]". A model
+                with RMS norms has its `eos_token` by default.
             faithfulness: Whether to measure how the logit falls as the top features are removed.
             class_axis: The axis of the scores that holds the classes, where the model leaves that open.
 

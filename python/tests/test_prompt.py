@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-from language_models import GPT2, LLAMA, MISTRAL, QWEN3, save_with_tokenizer
+import transformers
+from folders import change
+from language_models import GPT2, LLAMA, MISTRAL, QWEN3, WORDS, save_with_tokenizer
 
 import backdrive
 
@@ -145,6 +147,90 @@ def test_a_soft_prompt_reaches_what_tokens_do_not(tmp_path: Path) -> None:
     assert result.soft.typed.loss == pytest.approx(typed, abs=1e-4)
 
 
+def test_a_soft_prompt_takes_the_space_before_its_slot(tmp_path: Path) -> None:
+    save_with_tokenizer(LLAMA, tmp_path, of_bytes=False)
+    # The first files of Llama's tokenizer put a space before every text, even one that begins with a space.
+    spaces = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    change(tmp_path / "tokenizer.json", pre_tokenizer=None, normalizer={"type": "Sequence", "normalizers": spaces})
+    (result,) = backdrive.load(tmp_path).prompt("{2} cat {2} sat", " tea", method="soft", steps=0, device="cpu").results
+    assert result.prompt == " ".join(result.prompt.split())
+    assert result.input_ids == transformers.AutoTokenizer.from_pretrained(tmp_path)(result.prompt).input_ids
+
+
+def generated(folder: Path, ids: list[int], count: int) -> list[int]:
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    return list(network.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0, len(ids) :].tolist())
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_what_is_said_follows_the_repetition_penalty(file: str, tmp_path: Path) -> None:
+    network, tokenizer = save_with_tokenizer(GPT2, tmp_path, of_bytes=True)
+    if file == "config.json":
+        (tmp_path / "generation_config.json").unlink()
+    change(tmp_path / file, repetition_penalty=3.0, do_sample=True, temperature=0.7, top_k=20, num_beams=1)
+    model = backdrive.load(tmp_path)
+    # The first word after which the model would repeat itself, but for the penalty.
+    for ending in tokenizer.batch_decode([[token] for token in tokenizer(WORDS).input_ids]):
+        ids = tokenizer(f"The cat and{ending}").input_ids
+        repeated = int(network(torch.tensor([ids])).logits[0, -1].argmax())
+        if repeated == ids[-1] and tokenizer.decode(penalised := generated(tmp_path, ids, 1)).isascii():
+            break
+    for target in ([repeated], penalised):
+        with pytest.warns(backdrive.Notice, match="repetition penalty"):
+            report = model.prompt(f"The{{1}} and{ending}", tokenizer.decode(target), steps=10, device="cpu")
+        (result,) = report.results
+        said = generated(tmp_path, result.input_ids, 1)
+        assert (result.says, result.reached) == (tokenizer.decode(said), said == target)
+        assert result.reached == (len(report.losses) < 10) == (target != [repeated])
+
+
+def test_a_soft_prompt_stops_when_the_penalised_model_says_its_target(tmp_path: Path) -> None:
+    _, tokenizer = save_with_tokenizer(LLAMA, tmp_path, of_bytes=True)
+    change(tmp_path / "generation_config.json", repetition_penalty=1.5)
+    with pytest.warns(backdrive.Notice, match="repetition penalty"):
+        report = backdrive.load(tmp_path).prompt("Green tea{6}", " tea tea", method="soft", device="cpu")
+    (result,) = report.results
+    network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).requires_grad_(False)
+    embeddings = network.get_input_embeddings().weight[result.input_ids]
+    embeddings[-6:] = torch.from_numpy(report.embeddings)
+    said = network.generate(inputs_embeds=embeddings[None], max_new_tokens=2, do_sample=False)
+    assert result.reached
+    assert tokenizer.decode(said[0]) == " tea tea"
+
+
+def test_nothing_is_said_after_an_end_token(tmp_path: Path) -> None:
+    _, tokenizer = save_with_tokenizer(LLAMA, tmp_path, of_bytes=True)
+    job = ("The cat{2}", " warm bread and")
+    (before,) = backdrive.load(tmp_path).prompt(*job, steps=0, device="cpu").results
+    change(tmp_path / "generation_config.json", eos_token_id=[1, generated(tmp_path, before.input_ids, 2)[1]])
+    (after,) = backdrive.load(tmp_path).prompt(*job, steps=0, device="cpu").results
+    assert after.says == tokenizer.decode(generated(tmp_path, after.input_ids, 3)) != before.says
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_only_a_search_refuses_a_way_of_decoding_that_it_does_not_follow(file: str, tmp_path: Path) -> None:
+    save_with_tokenizer(GPT2, tmp_path, of_bytes=True)
+    if file == "config.json":
+        (tmp_path / "generation_config.json").unlink()
+    settings = {"no_repeat_ngram_size": 2, "num_beams": 4, "min_length": 9, "bad_words_ids": [[5]]}
+    for key, value in (settings | {"suppress_tokens": [5], "forced_eos_token_id": 0}).items():
+        change(tmp_path / file, **{key: value})
+        model = backdrive.load(tmp_path)
+        model.next_tokens("The cat", device="cpu")
+        with pytest.raises(NotImplementedError, match=f"{file} sets `{key}`"):
+            model.prompt("The cat{2}", " tea", device="cpu")
+        change(tmp_path / file, drop=[key])
+
+
+def test_a_search_refuses_a_variable_and_a_step_that_is_too_large(tmp_path: Path) -> None:
+    save_with_tokenizer(GPT2 | {"n_positions": 1024}, tmp_path, of_bytes=True)
+    model = backdrive.load(tmp_path)
+    with pytest.raises(NotImplementedError, match="variable `v`"):
+        model.with_variable("v", np.zeros(3)).prompt("a{2}", " tea", steps=1, device="cpu")
+    with pytest.raises(ValueError, match="fewer candidates"):
+        model.prompt("a{512}", " tea" * 256, candidates=4096, device="cpu")
+
+
 @pytest.mark.parametrize("method", ["search", "soft"])
 def test_a_search_that_is_resumed_ends_as_one_that_was_not(method: Any, tmp_path: Path) -> None:
     save_with_tokenizer(GPT2, tmp_path, of_bytes=True)
@@ -169,6 +255,9 @@ def test_a_search_that_is_resumed_ends_as_one_that_was_not(method: Any, tmp_path
         ("{2}", "", {}, "empty"),
         ("{70}", " tea", {}, "limit of 64"),
         ("{100000000}", " tea", {}, "512 free tokens"),
+        ("{99999999999999999999999}", " tea", {}, "512 free tokens"),
+        ("a{0}", " tea", {}, "1 to 512"),
+        ("{2}", "<s> tea", {}, "says nothing after"),
         ("{2}", " tea", {"candidates": 0}, "candidates"),
         ("{2}", " tea", {"lr": 0.1}, "soft"),
         ("{2}", " tea", {"timeout": -1}, "timeout"),

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from folders import change
-from language_models import GPT2, LLAMA, random_network
+from folders import change, write
+from language_models import GPT2, LLAMA, random_network, save_with_tokenizer
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from test_decoders import distance
@@ -144,6 +144,87 @@ def test_a_steering_vector_has_its_loss_in_transformers(language: Language) -> N
     vector = torch.from_numpy(done.inputs["v"])
     with language.network.get_submodule(block).register_forward_hook(lambda _, __, hidden: hidden + vector):
         assert done.loss == pytest.approx(language.loss_of_saying(" the Paris"), rel=1e-4)
+
+
+@pytest.mark.parametrize("head", ["CausalLM", "SequenceClassification"])
+@pytest.mark.parametrize(("config", "side"), [(GPT2, "left"), (LLAMA, "left"), (LLAMA, "right")])
+def test_a_text_gives_in_a_batch_what_it_gives_alone(config: Any, side: str, head: str, tmp_path: Path) -> None:
+    tokenizer = transformers.GPT2Tokenizer(**vocabulary("bytes"), pad_token="<pad>", padding_side=side)
+    tokenizer.save_pretrained(tmp_path)
+    # The configuration names another token for padding than the tokenizer does.
+    config = config | {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.vocab["[PAD]"]}
+    network = random_network(config, getattr(transformers, f"AutoModelFor{head}"))
+    network.save_pretrained(tmp_path)
+    model = backdrive.load(tmp_path)
+    inputs = model.tokenize(TEXTS)
+    for text, got, mask in zip(
+        TEXTS, model.eval(inputs, device="cpu")["logits"], inputs["attention_mask"], strict=True
+    ):
+        want = network(torch.tensor([tokenizer(text).input_ids])).logits[0]
+        assert distance(got[mask == 1] if head == "CausalLM" else got, want.numpy()) < 1e-4
+
+
+def test_a_text_goes_on_without_the_token_that_would_end_it(tmp_path: Path) -> None:
+    language = Language("llama", tmp_path)
+    transformers.LlamaTokenizer(**vocabulary("letters"), add_bos_token=True, add_eos_token=True).save_pretrained(
+        tmp_path
+    )
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path)("the").tokens()[-1] == "</s>"
+    language.model = backdrive.load(tmp_path)
+    test_the_likeliest_tokens_follow_each_text_of_a_batch(language)
+    test_only_what_is_said_counts_in_the_loss(language)
+    test_a_whole_continuation_is_explained(language, " the Paris!")
+
+
+def test_every_job_takes_what_is_said_exactly(tmp_path: Path) -> None:
+    language = Language("gpt2", tmp_path)
+    change(tmp_path / "tokenizer_config.json", add_prefix_space=True)
+    said = backdrive.load(tmp_path).tokenize("the", say="Paris")["said"]
+    assert said[said >= 0].tolist() == [language.tokenizer.vocab["Paris"]]
+
+    transformers.BertTokenizer(**vocabulary("pieces")).save_pretrained(tmp_path)
+    model = backdrive.load(tmp_path)
+    for say, words in [(" ☃", "UNK"), (" THE", 'into " the"'), ("the", "leading space")]:
+        with pytest.raises(ValueError, match=words):
+            model.tokenize("the", say=say)
+        with pytest.raises(ValueError, match=words):
+            model.prompt("the{2}", say, device="cpu")
+        with pytest.raises(ValueError, match=words):
+            model.value_and_grad(f"sum(logits[..., token('{say}')])", model.tokenize("the"), wrt="inputs_embeds")
+
+
+@pytest.mark.parametrize("of_bytes", [True, False])
+def test_the_baseline_of_a_chat_keeps_its_template(of_bytes: bool, tmp_path: Path) -> None:
+    network, tokenizer = save_with_tokenizer(LLAMA, tmp_path, of_bytes=of_bytes)
+    model = backdrive.load(tmp_path)
+    message = " green tea ☃ " if of_bytes else " green tea "
+    # An RMS norm jumps at embeddings of 0, so the end token is the baseline.
+    with pytest.warns(backdrive.Notice, match='baseline token is "</s>"'):
+        got = model.explain(message, "integrated-gradients", say=" cat", chat=True, device="cpu")
+    around = tokenizer.apply_chat_template([{"role": "user", "content": "|"}], tokenize=False).split("|")
+    before, after = tokenizer(around, add_special_tokens=False).input_ids
+    own = len(got.tokens) - len(before) - len(after)
+    logits = network(torch.tensor([before + [tokenizer.eos_token_id] * own + after])).logits[0, -1]
+    (cat,) = tokenizer(" cat", add_special_tokens=False).input_ids
+    assert got.baseline_logits[0] == pytest.approx(logits.log_softmax(0)[cat].item(), rel=1e-4)
+    assert np.flatnonzero(got.token_scores).tolist() == list(range(len(before), len(before) + own))
+
+
+def test_an_adapter_is_refused_with_or_without_its_base(tmp_path: Path) -> None:
+    write(tmp_path / transformers.utils.ADAPTER_CONFIG_NAME, {"peft_type": "LORA", "r": 4})
+    with pytest.raises(NotImplementedError, match="merge_and_unload"):
+        backdrive.load(tmp_path)
+    random_network(LLAMA).save_pretrained(tmp_path)
+    with pytest.raises(NotImplementedError, match="merge_and_unload"):
+        backdrive.load(tmp_path)
+
+
+def test_a_model_that_names_no_architecture_says_that_it_has_no_head(tmp_path: Path) -> None:
+    save_with_tokenizer(LLAMA, tmp_path, of_bytes=True)
+    change(tmp_path / "config.json", architectures=None)
+    with pytest.warns(backdrive.Notice, match="architectures"):
+        model = backdrive.load(tmp_path)
+    assert list(model.eval(model.tokenize(TEXTS), device="cpu")) == ["last_hidden_state"]
 
 
 def save_sentences(folder: Path, *later: Any) -> None:

@@ -84,8 +84,8 @@ def save(family: str, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def assert_same_tokens(model: backdrive.Model, folder: Path) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+def assert_same_tokens(model: backdrive.Model, folder: Path, **settings: str) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(folder, **settings)
     for pairs in (None, TEXTS[::-1]):
         got = model.tokenize(TEXTS, pairs or ())
         for name, want in tokenizer(TEXTS, pairs, padding=True, return_tensors="np").items():
@@ -176,7 +176,7 @@ def test_the_class_of_each_language_model(model_type: str, name: str | None, tmp
     named = {"tokenizer_class": name} if name else {}
     for kind in ("bytes", "letters") if model_type in ("llama", "mistral") else ("bytes",):
         model = save_language_model(tmp_path, kind, model_type, add_bos_token=False, unk_token=None, **named)
-        assert_same_tokens(model, tmp_path)
+        assert_same_tokens(model, tmp_path, **({"padding_side": "right"} if model_type == "gpt2" else {}))
 
 
 @pytest.mark.parametrize("family", ["GPT2", "Qwen2", "Roberta"])
@@ -214,6 +214,11 @@ TEMPLATES = [
   {{ message.content.split("&")[-1].lstrip(" ") }}{{ message.content }}{{ eos_token }}{{ sep_token }}
     {% endfor %}
     {% if add_generation_prompt and enable_thinking is not defined %}{{ "answer:\\n" }}{% endif %}""",
+    "a\r\n  {% if true %}\r\nb\rc\r\n{% endif %}\r\n{{ messages[0].content }}{{ image_token }}{{ audio_token }}\r\n",
+    """{% for x in [tools, messages, messages[0], messages[0].content, 1, absent] %}
+    {{ x is iterable }} {{ x is sequence }}{% endfor %}""",
+    "{% set a = 1 %} {%- generation %}{% set a = 2 %}{{ a }} generation {% endgeneration -%} {{ a }}",
+    """{{ messages | tojson }}{{ messages | tojson(indent=2) }}{{ [tools, true, 3, [], '"\\n'] | tojson(indent=0) }}""",
 ]
 
 
@@ -224,7 +229,8 @@ def test_a_chat_is_that_of_transformers(template: str, place: str, tmp_path: Pat
     if place == "file":
         (tmp_path / "chat_template.jinja").write_text(template, "utf-8")
     in_settings = {"settings": template, "list": listed, "file": "overruled"}[place]
-    model = save_language_model(tmp_path, "bytes", "llama", chat_template=in_settings)
+    own_roles = {"extra_special_tokens": {"image_token": "<mask>"}, "audio_token": "[MASK]"}
+    model = save_language_model(tmp_path, "bytes", "llama", chat_template=in_settings, **own_roles)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
     message = " <b>the</b> & {{ café }} "
     turns = [{"role": "user", "content": message}]
@@ -244,6 +250,7 @@ def test_a_chat_may_tell_the_date(tmp_path: Path) -> None:
     ("template", "reason"),
     [
         (None, "no chat template"),
+        ("{{ {'b': 1, 'a': 2} | tojson }}", "tojson"),
         ("{{ raise_exception('a system turn must come first') }}", "a system turn must come first"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
     ],

@@ -74,6 +74,12 @@ impl Model {
         if self.network.uses(&[super::formula::OPERATOR]) {
             return Err(error!(Unsupported, "a search over tokens takes no model whose tensors an expression sets"));
         }
+        if let Some(variable) = self.variables().first() {
+            return Err(error!(
+                Unsupported,
+                "a search over tokens varies nothing else, so it takes no variable `{variable}`"
+            ));
+        }
         Decoder::find(self).ok_or_else(|| {
             error!(Unsupported, "{} is no language model with a head for the next token that is rebuilt from its weights", self.name())
                 .hint("name a repository or a folder with the safetensors of a GPT2LMHeadModel, or of a Llama, Mistral, Qwen2 or Qwen3 …ForCausalLM")

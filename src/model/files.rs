@@ -19,6 +19,8 @@ pub(super) const CONFIG: &str = "config.json";
 pub(super) const WEIGHTS: &str = "model.safetensors";
 /// Says which file holds each weight, where they lie in several.
 const SHARDS: &str = "model.safetensors.index.json";
+/// Describes the weights that PEFT adds to those of a model.
+const ADAPTER: &str = "adapter_config.json";
 pub(super) const PREPROCESSING: &str = "preprocessor_config.json";
 /// Where a model keeps its ONNX file, unless it is named.
 pub(super) const ONNX: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
@@ -31,9 +33,14 @@ pub(super) trait Files {
     /// One that need not. It fails if there is no telling whether the model has it.
     fn find(&mut self, file: &str) -> Result<Option<Source>>;
 
+    /// Whether the model is known to have a file. It is not, if there is no telling.
+    fn is_known(&mut self, file: &str) -> Result<bool> {
+        Ok(self.find(file)?.is_some())
+    }
+
     /// Whether [`get`](Self::get) can have a file now, for a caller that may do without knowing if it exists.
     fn is_at_hand(&mut self, file: &str) -> Result<bool> {
-        Ok(self.find(file)?.is_some())
+        self.is_known(file)
     }
 }
 
@@ -95,8 +102,19 @@ fn lacks(model: impl std::fmt::Display, file: &str) -> Error {
         .hint(format_args!("a model's folder holds {CONFIG} and {WEIGHTS}, or {}", ONNX[0]))
 }
 
+/// Fails for a model with an adapter, since transformers would apply that, and the weights alone are another model.
+pub(super) fn check_no_adapter(name: &str, files: &mut dyn Files) -> Result<()> {
+    if files.is_known(ADAPTER)? {
+        return Err(error!(Unsupported, "{name} has a PEFT adapter ({ADAPTER}), which backdrive does not apply").hint(
+            "load it with peft, and save `model.merge_and_unload()` and the tokenizer or processor to a new folder",
+        ));
+    }
+    Ok(())
+}
+
 /// The files of the model's weights, if it has any: one, or the shards that an index lists.
-pub(super) fn weights(files: &mut dyn Files) -> Result<Option<Vec<Source>>> {
+pub(super) fn weights(name: &str, files: &mut dyn Files) -> Result<Option<Vec<Source>>> {
+    check_no_adapter(name, files)?;
     if let Some(whole) = files.find(WEIGHTS)? {
         return Ok(Some(vec![whole]));
     }

@@ -18,7 +18,7 @@ pub(super) fn with_token_numbers(goal: &str, model: &Model) -> Result<String> {
     let mut rest = goal;
     while let Some(call) = next_token_call(rest) {
         // As in the middle of a text, where a word is not given a space that it lacks.
-        let ids = model.token_ids_after("\n", call.text)?;
+        let ids = model.token_ids_within(call.text)?;
         let shown = excerpt(call.text);
         ensure!(!ids.is_empty(), Goal, "the goal names the tokens of {shown:?}, which has none");
         numbered += call.before;

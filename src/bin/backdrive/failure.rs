@@ -43,6 +43,7 @@ fn flags(remedy: &Remedy) -> Option<String> {
         Remedy::NameClassAxis => "in `attack` and `explain`, --class-axis names it".into(),
         Remedy::Average => "--per-pixel makes it one".into(),
         Remedy::NameClasses => "--classes FILE names them, one on each line".into(),
+        Remedy::FewerCandidates => "--candidates sets their number".into(),
         Remedy::NameLayer => "--layer names it".into(),
         Remedy::NameStyleLayers => "--style-layer and --content-layer name them".into(),
         Remedy::PreprocessOrBound => "--mean and --std normalise within the model, and --bounds sets the bounds".into(),

@@ -34,7 +34,9 @@ pub(super) fn run(Args { model, mut options, common, checkpoint }: Args) -> Resu
     let report = job.report(&found, &monitor);
     // The bar goes with the monitor.
     drop(monitor);
-    notice(format_args!("{} steps in {} on {}", found.losses.len(), duration(report.seconds), report.device));
+    let steps = found.losses.len();
+    let unit = if steps == 1 { "step" } else { "steps" };
+    notice(format_args!("{steps} {unit} in {} on {}", duration(report.seconds), report.device));
     show(&found, method)?;
     common.write_report(report)?;
     common.spared_out().map_or(Ok(()), |path| found.write(path))

@@ -46,7 +46,7 @@ impl Files for Fetching<'_, '_> {
         Ok(self.snapshot.find(file, self.progress_of(file))?.map(Source::on_disk))
     }
 
-    fn is_at_hand(&mut self, file: &str) -> Result<bool> {
+    fn is_known(&mut self, file: &str) -> Result<bool> {
         if self.snapshot.keeps_to_cache() { Ok(self.get(file).is_ok()) } else { Ok(self.find(file)?.is_some()) }
     }
 }

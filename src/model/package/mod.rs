@@ -33,11 +33,11 @@ pub(super) fn load(name: &str, files: &mut dyn Files, onnx_file: Option<&str>) -
         }
         (None, Some(timm), _) => {
             let timm = timm.map_err(|cause| cause.hint(export(name, "--library timm ")).at(name))?;
-            return timm.build(name, &files::weights(files)?.ok_or_else(|| missing(name, WEIGHTS, files))?);
+            return timm.build(name, &files::weights(name, files)?.ok_or_else(|| missing(name, WEIGHTS, files))?);
         }
         (None, None, Some(config)) => {
             let family = transformer::Config::read(config);
-            let weights = if family.is_ok() { files::weights(files)? } else { None };
+            let weights = if family.is_ok() { files::weights(name, files)? } else { None };
             match (family, weights) {
                 (Ok(family), Some(weights)) => from_weights(name, &family, config, &weights, files)?,
                 (family, _) => match (usual_onnx(files)?, family) {
@@ -47,7 +47,13 @@ pub(super) fn load(name: &str, files: &mut dyn Files, onnx_file: Option<&str>) -
                 },
             }
         }
-        (None, None, None) => from_onnx(name, &usual_onnx(files)?.ok_or_else(|| missing(name, CONFIG, files))?, files)?,
+        (None, None, None) => {
+            let Some(source) = usual_onnx(files)? else {
+                files::check_no_adapter(name, files)?;
+                return Err(missing(name, CONFIG, files));
+            };
+            from_onnx(name, &source, files)?
+        }
     };
     accompany(&mut model, config.as_ref().unwrap_or(&Value::Null), files).map_err(|error| error.at(name))?;
     Ok(model)
@@ -108,6 +114,12 @@ fn from_weights(
         |error: Error| if error.kind() == ErrorKind::Unsupported { error.hint(export(name, "")) } else { error };
     describe().map_err(|error| way_out(error).at(name))?;
     let mut model = builder.build()?;
+    if family.is_decoder() && config["architectures"][0].is_null() {
+        model.origin.notices.push(format!(
+            "{CONFIG} of {name} names no `architectures`, so the model has no head and no logits; for a language \
+             model, set it to a list of its class, such as [\"LlamaForCausalLM\"]"
+        ));
+    }
     Arc::make_mut(&mut model.network).files =
         Some(weights::digest(Digest::default().text(&config.to_string()), sources)?);
     Ok(model)

@@ -11,13 +11,13 @@ use crate::model::files::{Files, Keys, WEIGHTS, json};
 use crate::model::formula::Formula;
 use crate::model::join::node;
 use crate::model::network::{Kind, Node};
+use crate::model::text::SENTENCE_EMBEDDING;
 use crate::model::weights::Weights;
 use crate::model::{Layer, Model, ModelBuilder, TensorInfo};
 
 const MODULES: &str = "modules.json";
 const SETTINGS: &str = "config_sentence_transformers.json";
 const TRANSFORMER_SETTINGS: &str = "sentence_bert_config.json";
-const EMBEDDING: &str = "sentence_embedding";
 const POOLED: &str = "sentence.pooled";
 
 /// What `torch.nn.functional.normalize` takes for the length of a vector of zeros.
@@ -45,8 +45,8 @@ impl Module {
 
     fn settings(&self, called: &'static str, files: &mut dyn Files) -> Result<Keys> {
         let mut keys = Keys::new(called, &json(files, &self.file("config.json")?)?.unwrap_or(json!({})))?;
-        keys.require("module_input_name", EMBEDDING)?;
-        keys.require("module_output_name", EMBEDDING)?;
+        keys.require("module_input_name", SENTENCE_EMBEDDING)?;
+        keys.require("module_output_name", SENTENCE_EMBEDDING)?;
         Ok(keys)
     }
 }
@@ -54,7 +54,7 @@ impl Module {
 /// Gives a model of sentence-transformers the output `sentence_embedding`. If its modules are not followed, only the
 /// jobs that ask for that output are refused.
 pub(super) fn add(model: &mut Model, files: &mut dyn Files) -> Result<()> {
-    if model.has_tensor(EMBEDDING) {
+    if model.has_tensor(SENTENCE_EMBEDDING) {
         return Ok(());
     }
     // A cache may not know whether there is such a file, which is a fault only for a job that asks for the output.
@@ -67,14 +67,18 @@ pub(super) fn add(model: &mut Model, files: &mut dyn Files) -> Result<()> {
             network.nodes.push(Node::of_formula(Arc::new(pooling), POOLED));
             let renamed = |name: &String| format!("sentence.{name}");
             network.append(&rest.network, renamed)?;
-            network.nodes.push(node("Identity", [renamed(&rest.outputs()[0].name)], EMBEDDING.into()));
-            network.outputs.push(TensorInfo::new(EMBEDDING.into(), rest.outputs()[0].shape.clone(), Kind::Float));
+            network.nodes.push(node("Identity", [renamed(&rest.outputs()[0].name)], SENTENCE_EMBEDDING.into()));
+            network.outputs.push(TensorInfo::new(
+                SENTENCE_EMBEDDING.into(),
+                rest.outputs()[0].shape.clone(),
+                Kind::Float,
+            ));
         }
         Err(cause) => {
             if is_known {
-                model.origin.notices.push(format!("{} gives no `{EMBEDDING}`: {cause}", model.name()));
+                model.origin.notices.push(format!("{} gives no `{SENTENCE_EMBEDDING}`: {cause}", model.name()));
             }
-            network.weights.insert(EMBEDDING.into(), Err(cause.at(format_args!("`{EMBEDDING}`"))));
+            network.weights.insert(SENTENCE_EMBEDDING.into(), Err(cause.at(format_args!("`{SENTENCE_EMBEDDING}`"))));
         }
     }
     model.network = Arc::new(network.linked()?);

@@ -39,6 +39,10 @@ impl Tokenizer {
         match self.never {}
     }
 
+    pub fn end_token(&self) -> Option<&str> {
+        match self.never {}
+    }
+
     pub fn chat(&self, _: &str, _: &str) -> Result<String> {
         match self.never {}
     }

@@ -5,21 +5,27 @@ mod batch;
 mod chat;
 #[cfg(feature = "text")]
 mod classes;
+mod decoding;
 mod next;
 #[cfg(feature = "text")]
 mod special;
 mod texts;
+#[cfg(feature = "text")]
+mod to_json;
 #[cfg_attr(not(feature = "text"), path = "absent.rs")]
 mod tokenizer;
 mod tokens;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use decoding::Decoding;
 pub use next::NextToken;
 use serde_json::{Value, json};
 pub use texts::Texts;
 pub(crate) use texts::{IGNORED_LABEL, SAID};
 use tokenizer::Tokenizer;
+pub(crate) use tokens::CHAT_MARK;
 
 use super::Model;
 use super::files::{Files, json};
@@ -30,6 +36,9 @@ use crate::tensor::Tensors;
 
 /// How the names of an export's inputs for the keys and values of earlier tokens begin.
 pub(super) const PAST: &str = "past_key_values.";
+
+/// The output of a model of sentence-transformers.
+pub(super) const SENTENCE_EMBEDDING: &str = "sentence_embedding";
 
 const SETTINGS: &str = "tokenizer_config.json";
 
@@ -44,6 +53,10 @@ pub(super) struct Vocabulary {
     merges: Option<Source>,
     /// A language model's `chat_template.jinja`. Not knowing whether it has one is a fault only in a chat.
     chat_template: Result<Option<Source>>,
+    /// Its `generation_config.json`. Not knowing whether it has one is a fault only where tokens are picked.
+    generation: Result<Option<Source>>,
+    /// `config.json`
+    config: Value,
     /// `tokenizer_config.json`, with what `special_tokens_map.json` adds.
     settings: Value,
     /// `added_tokens.json`
@@ -92,6 +105,8 @@ pub struct Tokenized {
     pub pieces: Vec<String>,
     /// Whether each is one that the tokenizer adds, such as `[CLS]`.
     pub is_framing: Vec<bool>,
+    /// Whether each is one of the caller's text, and neither the tokenizer's nor a chat template's.
+    pub(crate) is_given: Vec<bool>,
     /// The numbers of the tokens that the model should [`say`](Texts::say) after it, if any.
     pub said: Vec<u32>,
     /// The model's inputs, for one sample.
@@ -105,6 +120,30 @@ struct Encoded {
     tokens: Vec<String>,
     pieces: Vec<String>,
     is_framing: Vec<bool>,
+}
+
+impl Encoded {
+    /// Takes off the tokens that the tokenizer has put behind the text.
+    fn leave_open(&mut self) {
+        let len = self.is_framing.iter().rposition(|is_framing| !is_framing).map_or(0, |last| last + 1);
+        self.ids.truncate(len);
+        self.types.truncate(len);
+        self.tokens.truncate(len);
+        self.pieces.truncate(len);
+        self.is_framing.truncate(len);
+    }
+
+    /// Whether each token stands for some of these bytes of the text.
+    fn overlaps(&self, bytes: Range<usize>) -> Vec<bool> {
+        let mut end = 0;
+        let overlaps = |piece: &String| {
+            let start = end;
+            end += piece.len();
+            // An empty piece belongs to the character that ends where it stands.
+            end > bytes.start && (start < bytes.end || end == bytes.end)
+        };
+        self.pieces.iter().map(overlaps).collect()
+    }
 }
 
 /// Whether the tokenizer puts its special tokens around a text.
@@ -154,6 +193,8 @@ impl Vocabulary {
             path,
             merges,
             chat_template: if is_causal { files.find("chat_template.jinja") } else { Ok(None) },
+            generation: if is_causal { files.find(decoding::GENERATION) } else { Ok(None) },
+            config: config.clone(),
             longest: limits.into_iter().filter_map(Value::as_u64).min().unwrap_or(u64::MAX),
             settings,
             added_tokens,
@@ -184,7 +225,12 @@ impl Model {
         ensure!(rows == 1, Options, "this job takes one text at a time, not {rows}");
         let (encoded, said) = self.encode_row(texts, 0)?;
         let inputs = self.batch(std::slice::from_ref(&encoded), encoded.ids.len())?;
-        Ok(Tokenized { tokens: encoded.tokens, pieces: encoded.pieces, is_framing: encoded.is_framing, said, inputs })
+        let is_given = match texts.is_chat {
+            true => encoded.overlaps(self.turn_in_chat(&texts.texts[0])?),
+            false => encoded.is_framing.iter().map(|is_framing| !is_framing).collect(),
+        };
+        let Encoded { tokens, pieces, is_framing, .. } = encoded;
+        Ok(Tokenized { tokens, pieces, is_framing, is_given, said, inputs })
     }
 
     /// [`tokenize_texts`](Self::tokenize_texts), for texts and their pairs.
@@ -199,7 +245,7 @@ impl Model {
     fn encode(&self, text: &str, pair: Option<&str>, framing: Framing) -> Result<Encoded> {
         let encoded = self.vocabulary()?.tokenizer()?.encode(text, pair, framing)?;
         ensure!(encoded.is_framing.contains(&false), Input, "the text has no tokens");
-        self.check_length(encoded.ids.len()).map(|()| encoded)
+        Ok(encoded)
     }
 
     fn check_length(&self, len: usize) -> Result<()> {
@@ -212,6 +258,11 @@ impl Model {
     /// Whether it is a language model that comes with a tokenizer.
     pub(crate) fn predicts_next_token(&self) -> bool {
         self.vocabulary.as_ref().is_some_and(|vocabulary| vocabulary.is_causal)
+    }
+
+    /// Whether it has RMS norms. Such a model adds no positions to its embeddings, and does not see their lengths.
+    pub(crate) fn has_rms_norms(&self) -> bool {
+        self.network.uses(&["RMSNormalization", "SimplifiedLayerNormalization"])
     }
 
     /// The tensor that holds each token's row of the table of embeddings.

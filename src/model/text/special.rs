@@ -51,7 +51,7 @@ impl Written {
 }
 
 pub(super) struct Special {
-    roles: BTreeMap<&'static str, String>,
+    roles: BTreeMap<String, String>,
     /// All that are added, in order.
     pub tokens: Vec<AddedToken>,
 }
@@ -60,27 +60,32 @@ impl Special {
     /// `numbered` is `added_tokens.json`, and `saved` the list in `tokenizer.json`. Both count only for settings that
     /// list no tokens themselves.
     pub fn read(keys: &mut Keys, numbered: &Value, saved: &Value) -> Result<Self> {
-        let mut roles = BTreeMap::new();
-        let mut with_role = Vec::new();
+        let mut special = Vec::new();
         for role in ROLES {
-            if let Some(token) = keys.take::<Written>(role)?.map(|written| written.token(true)) {
-                roles.insert(role, token.content.clone());
-                with_role.push(token);
-            }
+            special.extend(keys.take::<Written>(role)?.map(|written| (Some(role.to_owned()), written)));
         }
-        let mut further = Vec::new();
+        // A model may have roles of its own, such as `image_token`.
         for key in ["model_specific_special_tokens", "extra_special_tokens", "additional_special_tokens"] {
             match keys.take(key)? {
-                Some(Several::Listed(tokens)) => further.extend(tokens),
-                Some(Several::Named(tokens)) => further.extend(tokens.into_values()),
+                Some(Several::Listed(tokens)) => special.extend(tokens.into_iter().map(|written| (None, written))),
+                Some(Several::Named(tokens)) => {
+                    special.extend(tokens.into_iter().map(|(role, written)| (Some(role), written)))
+                }
                 None => {}
             }
         }
-        // A model may have roles of its own, such as `image_token`.
         for key in keys.names().filter(|key| key.ends_with("_token") && !key.starts_with("add_")).collect::<Vec<_>>() {
-            further.extend(keys.take(&key)?);
+            special.extend(keys.take(&key)?.map(|written| (Some(key), written)));
         }
-        with_role.extend(further.into_iter().map(|written| written.token(true)));
+        let mut roles = BTreeMap::new();
+        let mut with_role = Vec::new();
+        for (role, written) in special {
+            let token = written.token(true);
+            if let Some(role) = role {
+                roles.entry(role).or_insert_with(|| token.content.clone());
+            }
+            with_role.push(token);
+        }
 
         let has_role = |content: &str| with_role.iter().any(|token| token.content == content);
         let listed = match keys.take::<BTreeMap<String, Written>>("added_tokens_decoder")? {
@@ -104,7 +109,7 @@ impl Special {
     }
 
     /// Each role with its token.
-    pub fn roles(&self) -> &BTreeMap<&'static str, String> {
+    pub fn roles(&self) -> &BTreeMap<String, String> {
         &self.roles
     }
 

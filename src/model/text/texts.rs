@@ -1,7 +1,7 @@
 //! Texts as a caller has them: in a batch, in pairs, as chats, or with what the model should say next.
 
-use super::{Encoded, Framing};
-use crate::error::{Result, ensure, excerpt};
+use super::{Encoded, Framing, SENTENCE_EMBEDDING};
+use crate::error::{Result, ensure};
 use crate::model::Model;
 use crate::tensor::{Tensor, Tensors};
 
@@ -79,7 +79,9 @@ fn entry(list: &[String], row: usize) -> Option<&str> {
 }
 
 impl Model {
-    /// Turns texts into one batch of the model's inputs, padded to the longest as the tokenizer's settings say.
+    /// Turns texts into one batch of the model's inputs, padded to the longest on the tokenizer's side.
+    ///
+    /// A language model is padded on the right if padding on the left would move its texts' positions.
     pub fn tokenize_texts(&self, texts: &Texts) -> Result<Tensors> {
         let mut rows = Vec::new();
         let mut labels = Vec::new();
@@ -95,7 +97,7 @@ impl Model {
         let width = self.most_tokens()?.min(rounded as u64) as usize;
         let mut arrays = self.batch(&rows, width)?;
         if !texts.says.is_empty() {
-            let padding = self.vocabulary()?.tokenizer()?.padding;
+            let padding = self.padding()?;
             let padded = labels.into_iter().flat_map(|row| padding.fill(row, width, IGNORED_LABEL as f32));
             arrays.0.push((SAID.into(), Tensor::new([rows.len(), width], padded.collect::<Vec<_>>())?));
         }
@@ -111,12 +113,20 @@ impl Model {
         let text = if texts.is_chat { self.chat(given)? } else { given.into() };
         // A chat template writes the special tokens itself.
         let framing = if texts.is_chat { Framing::Bare } else { Framing::Usual };
-        let mut encoded = self.encode(&text, entry(&texts.pairs, row), framing)?;
-        let Some(say) = entry(&texts.says, row) else { return Ok((encoded, Vec::new())) };
+        let pair = entry(&texts.pairs, row);
+        let say = entry(&texts.says, row);
+        let mut encoded = self.encode(&text, pair, framing)?;
+        // A language model should go on with the text, and not with what follows a token that ends it. An embedding
+        // of the text may be read at just that token.
+        let is_read_whole = pair.is_some() || say.is_none() && self.has_tensor(SENTENCE_EMBEDDING);
+        if self.predicts_next_token() && !is_read_whole {
+            encoded.leave_open();
+        }
+        let Some(say) = say else { return self.check_length(encoded.ids.len()).map(|()| (encoded, Vec::new())) };
 
         ensure!(self.predicts_next_token(), Options, "{} is no language model, so it says nothing", self.name());
-        let said = self.token_ids_after(&text, say)?;
-        ensure!(!said.is_empty(), Input, "the text to say, {:?}, has no tokens", excerpt(say));
+        let said = self.token_ids_within(say)?;
+        ensure!(!said.is_empty(), Input, "the text to say is empty");
         encoded.ids.extend(&said[..said.len() - 1]);
         encoded.types.resize(encoded.ids.len(), 0);
         self.check_length(encoded.ids.len())?;

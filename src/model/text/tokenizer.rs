@@ -147,6 +147,10 @@ impl Tokenizer {
         ids
     }
 
+    pub fn end_token(&self) -> Option<&str> {
+        self.special.get("eos_token")
+    }
+
     pub fn chat(&self, template: &str, message: &str) -> Result<String> {
         chat::render(template, message, self.special.roles())
     }

@@ -1,12 +1,16 @@
 //! Between texts and the numbers of tokens, for the tasks that work on single tokens.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::Framing;
-use crate::error::{Result, error};
+use crate::error::{Result, error, excerpt};
 use crate::model::Model;
+
+/// Stands for a text while the chat template is applied. Unicode keeps this character out of texts.
+pub(crate) const CHAT_MARK: &str = "\u{fdd0}";
 
 impl Model {
     /// The numbers of a text's tokens, without those that the tokenizer would put around it.
@@ -19,14 +23,33 @@ impl Model {
         self.vocabulary()?.tokenizer()?.ids(text, Framing::Usual)
     }
 
-    /// The numbers of the tokens that `text` adds to those of `before`. Some tokenizers put a space before a text that
-    /// stands alone.
-    pub(crate) fn token_ids_after(&self, before: &str, text: &str) -> Result<Vec<u32>> {
-        match self.token_ids(&[before, text].concat())?.strip_prefix(&self.token_ids(before)?[..]) {
-            Some(added) => Ok(added.into()),
-            // They would merge, but a model goes on from the tokens that it has read.
-            None => self.token_ids(text),
+    /// The numbers of the tokens that stand for `text` in the middle of another. For a language model they must stand
+    /// for exactly that, with no space added, no letter changed and no word unknown.
+    pub(crate) fn token_ids_within(&self, text: &str) -> Result<Vec<u32>> {
+        // Some tokenizers put a space before a text that stands alone. The other readings undo that.
+        let mut readings = Vec::new();
+        for before in ["\n", ",", "."] {
+            let both = self.token_ids(&[before, text].concat())?;
+            readings.extend(both.strip_prefix(&self.token_ids(before)?[..]).map(<[u32]>::to_vec));
         }
+        readings.push(self.token_ids(text)?);
+        if !self.predicts_next_token() {
+            return Ok(readings.swap_remove(0));
+        }
+        readings.push(self.token_ids(text.strip_prefix(' ').unwrap_or(text))?);
+        let is_exact = |ids: &&Vec<u32>| self.detokenize(ids).is_ok_and(|spelt| spelt == text);
+        if let Some(exact) = readings.iter().filter(is_exact).min_by_key(|ids| ids.len()) {
+            return Ok(exact.clone());
+        }
+        let spelt = self.detokenize(&readings[0])?;
+        let way_out = if spelt.strip_prefix(' ') == Some(text) {
+            "a word that follows another needs its leading space"
+        } else {
+            "give a text that its tokens can spell"
+        };
+        let name = self.name();
+        Err(error!(Input, "{name} cannot say {:?}: its tokenizer turns that into {:?}", excerpt(text), excerpt(&spelt))
+            .hint(way_out))
     }
 
     /// What tokens stand for in the middle of a text, so that a first word keeps the space before it.
@@ -63,6 +86,11 @@ impl Model {
         Ok(self.vocabulary()?.tokenizer()?.added_ids())
     }
 
+    /// The token that ends a text, as the vocabulary spells it.
+    pub(crate) fn end_token(&self) -> Result<Option<&str>> {
+        Ok(self.vocabulary()?.tokenizer()?.end_token())
+    }
+
     /// The most tokens that a text may have.
     pub(crate) fn most_tokens(&self) -> Result<u64> {
         Ok(self.vocabulary()?.longest)
@@ -89,6 +117,15 @@ impl Model {
             })?,
         };
         vocabulary.tokenizer()?.chat(&template, message).map_err(|error| error.at(self.name()))
+    }
+
+    /// The bytes of the [`chat`](Self::chat) that come from `message`, which the template may have trimmed.
+    pub(super) fn turn_in_chat(&self, message: &str) -> Result<Range<usize>> {
+        let chat = self.chat(message)?;
+        let marked = self.chat(CHAT_MARK)?;
+        let before = marked.split(CHAT_MARK).next().filter(|before| chat.starts_with(before));
+        let after = marked.rsplit(CHAT_MARK).next().filter(|after| chat.ends_with(after));
+        Ok(before.map_or(0, str::len)..chat.len() - after.map_or(0, str::len))
     }
 }
 

@@ -50,6 +50,10 @@ impl Config {
         config::finish(keys).map(|()| config)
     }
 
+    pub fn is_decoder(&self) -> bool {
+        matches!(self, Self::Decoder(_))
+    }
+
     pub fn takes_pictures(&self) -> bool {
         matches!(self, Self::Vit(_))
     }

@@ -1,6 +1,7 @@
 //! The attribution methods, for samples that run together.
 
 use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
 
 use super::cam::Cam;
 use super::feed::{self, Fed};
@@ -30,6 +31,8 @@ pub(super) struct Batch<'a> {
     pub subject: &'a Subject<'a>,
     pub cam: Option<Cam<'a>>,
     pub steps: usize,
+    /// The places and weights of that many points. They take long to find, and planning builds a step many times.
+    pub quadrature: Arc<OnceLock<Vec<(f64, f64)>>>,
     /// Whether the samples have been through once, and have had their progress and their notices.
     pub is_retry: bool,
     /// The number of the first sample, which seeds its noise.
@@ -281,7 +284,8 @@ impl Batch<'_> {
                 (x + (deviation * normal).reshape(&x.shape()), graph.scalar(share))
             }
             Method::IntegratedGradients => {
-                let (places, weights) = gauss_legendre(self.steps).into_iter().unzip();
+                let (places, weights) =
+                    self.quadrature.get_or_init(|| gauss_legendre(self.steps)).iter().copied().unzip();
                 let now = one_hot(taken - 1.0, self.steps);
                 let [place, weight] = [places, weights].map(|all| now.gate(graph.exact(&[self.steps], all)).total());
                 let baseline = program.input(&self.baselines[index]);

@@ -1,5 +1,7 @@
 //! Integrated gradients must add up to the rise of the logit from the baseline. A sample whose do not gets more points.
 
+use std::sync::Arc;
+
 use super::attribute::Batch;
 use super::{Explanation, STEPS, feed};
 use crate::engine::{Device, Precision};
@@ -11,6 +13,9 @@ const TOLERANCE: f32 = 0.05;
 
 /// Where the rise is next to nothing, even the most points may miss it by this share of the attributions' magnitudes.
 const CANCELLED: f32 = 1e-3;
+
+/// Past this many points the wait is worth a notice, since a retry shows no progress.
+const MANY: usize = 400;
 
 /// The explanation of `batch`, in which each sample has the first of 50, 100, 200, … points that add up. So its result
 /// does not depend on the other samples, unless they are not `independent`. It is `None` if the monitor stops it.
@@ -37,8 +42,13 @@ pub(super) async fn completed(
             open.into_iter().try_for_each(|part| check_cancelled(&parts[part], batch.first + part, device))?;
             return Explanation::joined(parts).map(Some);
         }
+        if steps == MANY && batch.first == 0 {
+            monitor
+                .notice(format_args!("the attributions do not add up with {MANY} points, so up to {STEPS} are tried"));
+        }
         steps = (2 * steps).min(STEPS);
-        let again = Batch { steps, is_retry: true, ..if independent { batch.only(&open)? } else { batch.clone() } };
+        let incomplete = if independent { batch.only(&open)? } else { batch.clone() };
+        let again = Batch { steps, quadrature: Arc::default(), is_retry: true, ..incomplete };
         let Some(explanation) = again.attribute(device, monitor).await? else { return Ok(None) };
         open.into_iter().zip(apart(explanation)?).for_each(|(part, better)| parts[part] = better);
     }

@@ -16,6 +16,8 @@ mod subject;
 mod summary;
 mod text;
 
+use std::sync::Arc;
+
 use attribute::Batch;
 use cam::Cam;
 pub use faithfulness::Faithfulness;
@@ -194,7 +196,9 @@ impl Explain {
     }
 
     /// Starts integrated gradients from the text with this token, such as `[PAD]`, in the place of each of its own,
-    /// rather than from embeddings of 0. The tokens that the tokenizer adds stay.
+    /// rather than from embeddings of 0. The tokens that the tokenizer or a chat template adds stay.
+    ///
+    /// A model with RMS norms has its `eos_token` for this, unless it is given a baseline.
     pub fn baseline_token(mut self, token: impl Into<String>) -> Self {
         self.options.baseline_token = Some(token.into());
         self
@@ -242,8 +246,18 @@ impl Explain {
         let cam = (self.options.method == Method::GradCam)
             .then(|| Cam::find(model, &feed, wanted[0], self.options.layer.as_deref()));
         let cam = cam.transpose()?;
-        let whole =
-            Batch { explain: self, model, subject: &subject, cam, steps, is_retry: false, first: 0, feed, baselines };
+        let whole = Batch {
+            explain: self,
+            model,
+            subject: &subject,
+            cam,
+            steps,
+            quadrature: Arc::default(),
+            is_retry: false,
+            first: 0,
+            feed,
+            baselines,
+        };
 
         let samples = whole.samples().filter(|_| independent);
         let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };

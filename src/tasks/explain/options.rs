@@ -40,7 +40,8 @@ options! {
         /// Where integrated gradients start, in every input that has no baseline of its own [default: 0].
         #[arg(skip)]
         pub baseline: Option<f64>,
-        /// For a text: start from this token, such as `[PAD]`, in the place of each word.
+        /// For a text: start from this token, such as `[PAD]`, in the place of each word [default: the end token, if the model has
+        /// RMS norms].
         #[arg(long, value_name = "TOKEN")]
         pub baseline_token: Option<String>,
         /// Measure how far the score falls as the top features are removed, beside a random order.

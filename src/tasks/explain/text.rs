@@ -29,7 +29,8 @@ pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Moni
     } else if asked.options.scores.is_none() && model.predicts_next_token() {
         job = job.scores(format!("'{}'[:, -1]", logits_of(model)?));
     }
-    if let Some(baseline) = baseline(asked, &job, &tokenized, device).await? {
+    let token = baseline_token(asked, monitor)?;
+    if let Some(baseline) = baseline(asked, token, &job, &tokenized, device).await? {
         job.baselines = vec![(embeddings.into(), baseline)];
     }
 
@@ -61,11 +62,32 @@ fn with_log_probability(model: &Model, text: &Tokenized) -> Result<Model> {
     model.with_expression("log_probability", &text.said.iter().enumerate().map(term).collect::<Vec<_>>().join(" + "))
 }
 
+/// The token that was asked for as the baseline, or one for a model in which embeddings of 0 will not do.
+fn baseline_token<'a>(asked: &'a Explain, monitor: &mut Monitor) -> Result<Option<&'a str>> {
+    let Explain { job, options, baselines, .. } = asked;
+    let is_open = options.baseline_token.is_none() && options.baseline.is_none() && baselines.is_empty();
+    if !(is_open && options.method == Method::IntegratedGradients && job.model.has_rms_norms()) {
+        return Ok(options.baseline_token.as_deref());
+    }
+    let reason = format!("the RMS norms of {} jump on the way from embeddings of 0", job.model.name());
+    let token = job.model.end_token()?.ok_or_else(|| {
+        error!(Options, "{reason}, and it has no `eos_token` to start from").hint("name a baseline token")
+    })?;
+    monitor.notice(format_args!("the baseline token is {token:?}, because {reason}"));
+    Ok(Some(token))
+}
+
 /// The embeddings from which integrated gradients start, where `asked` does not hold them as they are.
-async fn baseline(asked: &Explain, job: &Explain, text: &Tokenized, device: &Device) -> Result<Option<Tensor>> {
+async fn baseline(
+    asked: &Explain,
+    token: Option<&str>,
+    job: &Explain,
+    text: &Tokenized,
+    device: &Device,
+) -> Result<Option<Tensor>> {
     let embeddings = &job.options.wrt[0];
     let evaluation = asked.job.model.evaluate().inputs(job.job.arrays.clone()).tensor(embeddings);
-    if let Some(token) = &asked.options.baseline_token {
+    if let Some(token) = token {
         let ids = blanked(text, asked.job.model.token_id(token)?)?;
         return Ok(evaluation
             .input("input_ids", ids)
@@ -103,7 +125,7 @@ fn width_of(embeddings: &Tensor, name: &str, text: &Tokenized) -> Result<usize> 
 /// The ids with `blank` in the place of the text's own tokens.
 fn blanked(text: &Tokenized, blank: u32) -> Result<Tensor> {
     let mut ids = text.inputs.get("input_ids").map_or(&[][..], Tensor::data).to_vec();
-    for (id, _) in ids.iter_mut().zip(&text.is_framing).filter(|(_, is_framing)| !**is_framing) {
+    for (id, _) in ids.iter_mut().zip(&text.is_given).filter(|(_, is_given)| **is_given) {
         *id = blank as f32;
     }
     Tensor::new([1, ids.len()], ids)

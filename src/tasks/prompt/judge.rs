@@ -3,9 +3,8 @@
 
 use std::collections::HashSet;
 
-use super::embeddings::{tokens_in, vector};
+use super::embeddings::vector;
 use super::problem::Problem;
-use super::propose::BestOfBins;
 use super::report::{Outcome, SoftPrompt, Verdict};
 use super::score::{Score, TokenScores};
 use super::seams::Layout;
@@ -78,9 +77,15 @@ async fn judge(
     let hidden = hidden_states(&mut program, problem, tokens, soft)?.narrow(1, prompt.len() - 1, target.len());
     let logits = hidden.matmul(problem.decoder.lm_head(&graph).transposed());
     let is_target = one_hot(program.input(&vector(target.iter().copied())?), logits.dim(2));
-    let score = Score::of(&[TokenScores::new(logits, is_target)]);
+    let score = Score::of(&[TokenScores::new(logits, logits, is_target)]);
     let loss = program.output(score.loss);
-    let likeliest = program.output(BestOfBins::of(logits.reshape(&[target.len(), logits.dim(2)]), 1).indices);
+    let logits = program.output(logits);
+    // A soft prompt goes to the model as embeddings, in which decoding sees no tokens.
+    let counted = if soft.is_some() { &[] } else { prompt };
+    let likeliest = |logits: Tensor, guess: &[u32]| -> Vec<u32> {
+        let rows = logits.data().chunks(problem.decoder.vocabulary()).enumerate();
+        rows.map(|(place, row)| problem.decoding.pick(row, &[counted, &guess[..place]].concat())).collect()
+    };
 
     let mut machine = Machine::compile(&program, device).await?;
     machine.run(1).await?;
@@ -89,7 +94,7 @@ async fn judge(
     // The likeliest tokens are right up to and including the first that differs from what was read. Reading them in
     // turn thus gives the greedy continuation, after one pass for each token at most.
     let mut guess = target.to_vec();
-    let mut said = tokens_in(&machine.read(likeliest).await?);
+    let mut said = likeliest(machine.read(logits).await?, &guess);
     for _ in 1..target.len() {
         if said[..target.len() - 1] == guess[..target.len() - 1] {
             break;
@@ -97,9 +102,10 @@ async fn judge(
         guess = said;
         machine.write_tensor(tokens.port(), &read(&guess)?)?;
         machine.run(1).await?;
-        said = tokens_in(&machine.read(likeliest).await?);
+        said = likeliest(machine.read(logits).await?, &guess);
     }
-    Ok(Verdict { loss, says: problem.model.detokenize(&said)?, reached: said == target })
+    let said = problem.decoding.until_end(&said);
+    Ok(Verdict { loss, says: problem.model.detokenize(said)?, reached: said == target })
 }
 
 fn hidden_states<'g>(

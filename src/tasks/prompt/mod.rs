@@ -16,6 +16,7 @@ mod options;
 mod passage;
 mod problem;
 mod propose;
+mod repetition;
 mod report;
 mod score;
 mod seams;
@@ -145,13 +146,15 @@ impl Prompt {
         let options = &self.options;
         options.check()?;
         let mut problem = Problem::new(&self.model, options)?;
-        if options.method == Method::Search {
-            problem.give_spaces_to_slots()?;
+        problem.give_spaces_to_slots()?;
+        let penalty = problem.decoding.repetition_penalty;
+        if penalty != 1.0 {
+            monitor.notice(format_args!("what {} says follows its repetition penalty of {penalty}", self.model.name()));
         }
         // Most of a step's work is on the many rows of its candidates.
         let device = &device.for_job(&self.model, [], monitor).without_advance_packing();
         let predates = |_| Err(error!(Checkpoint, "the checkpoint is of another job"));
-        let checkpoint = Checkpoint::open(monitor, device, || options.identity(&self.model), predates)?;
+        let checkpoint = Checkpoint::open(monitor, device, || options.identity(&self.model, penalty), predates)?;
         monitor.begin(options.most_steps().unwrap_or(0));
 
         let decoder = &problem.decoder;
@@ -164,6 +167,7 @@ impl Prompt {
         let ending =
             Ending { margin, steps: options.most_steps().unwrap_or(usize::MAX), began, timeout: options.time_limit()? };
 
+        let too_large = |error| options.with_way_to_smaller_step(error);
         let graph = Graph::new();
         let (step, first_point) = match options.method {
             Method::Search => {
@@ -177,7 +181,7 @@ impl Prompt {
                     margin: margin.into(),
                     seed: options.seed,
                 };
-                (search.step(&graph)?, vector(start.tokens.iter().copied())?)
+                (search.step(&graph).map_err(too_large)?, vector(start.tokens.iter().copied())?)
             }
             Method::Soft => {
                 let first = embeddings.of(&start.tokens)?;
@@ -189,7 +193,8 @@ impl Prompt {
             Method::Search => problem.survives_typing(&tokens_in(point), &start.layouts),
             Method::Soft => Ok(true),
         };
-        let course = Course::new(step, first_point, ending, &is_allowed, checkpoint, device).await?;
+        let course =
+            Course::new(step, first_point, ending, &is_allowed, checkpoint, device).await.map_err(too_large)?;
         let found = course.run(monitor).await?;
 
         // What is reported must not depend on the rounding that made the search fast.

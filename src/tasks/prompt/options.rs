@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, ErrorKind, Remedy, Result, ensure, error};
 use crate::identity::Identity;
 use crate::model::Model;
 use crate::options::{options, spelling, words};
@@ -91,6 +91,19 @@ impl Options {
         self.candidates.unwrap_or(CANDIDATES)
     }
 
+    /// Adds the way out to the error of a search whose step is too large.
+    pub(super) fn with_way_to_smaller_step(&self, error: Error) -> Error {
+        // A refusal for want of memory has its own way out, which names the amount.
+        if self.method == Method::Soft || error.kind() != ErrorKind::Limit {
+            return error;
+        }
+        let candidates = self.candidates_in_a_step();
+        error
+            .at(format_args!("a step of {candidates} candidates"))
+            .hint("take fewer candidates or free tokens, or a shorter target")
+            .remedy(Remedy::FewerCandidates)
+    }
+
     pub(super) fn time_limit(&self) -> Result<Option<Duration>> {
         let limit = |seconds: f64| {
             Duration::try_from_secs_f64(seconds).map_err(|_| error!(Options, "a timeout cannot be {seconds} seconds"))
@@ -99,7 +112,7 @@ impl Options {
     }
 
     /// The steps and the time are no part of it, so that a search can be given more of either.
-    pub(super) fn identity(&self, model: &Model) -> Identity {
+    pub(super) fn identity(&self, model: &Model, repetition_penalty: f64) -> Identity {
         let Self { template: templates, say, method, chat, may_copy, steps: _, timeout: _, candidates, lr, seed } =
             self;
         let mut identity = Identity::new("prompt");
@@ -113,6 +126,7 @@ impl Options {
         identity.option("may_copy", *may_copy, false);
         identity.optional("candidates", *candidates);
         identity.optional("learning_rate", *lr);
+        identity.option("repetition_penalty", repetition_penalty, 1.0);
         identity.option("seed", *seed, 0);
         identity
     }

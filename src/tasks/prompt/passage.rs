@@ -3,6 +3,9 @@
 use std::ops::Range;
 
 use super::embeddings::{rows_of, vector};
+use super::options::Method;
+use super::problem::Problem;
+use super::repetition::Repetition;
 use super::score::{CLOSED, TokenScores};
 use super::seams::{Layout, Place};
 use crate::error::Result;
@@ -20,10 +23,18 @@ pub(super) struct Passage<'d, 'g> {
     fixed: Value<'g>,
     free_positions: Vec<usize>,
     target: Value<'g>,
+    repetition: Option<Repetition<'g>>,
 }
 
 impl<'d, 'g> Passage<'d, 'g> {
-    pub fn new(program: &mut Program<'g>, decoder: &'d Decoder<'d>, layout: &Layout, target: &[u32]) -> Result<Self> {
+    pub fn new(
+        program: &mut Program<'g>,
+        problem: &'d Problem<'d>,
+        layout: &Layout,
+        target: &[u32],
+        method: Method,
+    ) -> Result<Self> {
+        let decoder = &problem.decoder;
         let free_positions = layout.free_positions();
         let read_target = &target[..target.len() - 1];
         let places: Vec<_> =
@@ -39,7 +50,13 @@ impl<'d, 'g> Passage<'d, 'g> {
             let branch = 0..positions.start;
             prefix = decoder.forward(&prefix, &Branches { positions: &[branch], embeddings, wanted: 1 })?.cache;
         }
+        let penalty = problem.decoding.repetition_penalty;
+        // A soft prompt goes to the model as embeddings, in which decoding sees no tokens.
+        let counted = if method == Method::Soft { Vec::new() } else { layout.fixed() };
+        let repetition =
+            (penalty != 1.0).then(|| Repetition::new(program, penalty, decoder.vocabulary(), &counted, target));
         Ok(Self {
+            repetition: repetition.transpose()?,
             decoder,
             prefix,
             places: places[positions.clone()].to_vec(),
@@ -100,12 +117,14 @@ impl<'d, 'g> Passage<'d, 'g> {
         hidden.matmul(self.decoder.lm_head(hidden.graph).transposed())
     }
 
-    pub fn score(&self, logits: Value<'g>) -> TokenScores<'g> {
-        TokenScores::new(logits, one_hot(self.target, logits.dim(2)))
+    /// `free` has each text's free tokens, unless embeddings stand in their place.
+    pub fn score(&self, logits: Value<'g>, free: Option<Value<'g>>) -> TokenScores<'g> {
+        let ranking = self.ranking(logits, logits.graph.range(logits.dim(2)), free);
+        TokenScores::new(logits, ranking, one_hot(self.target, logits.dim(2)))
     }
 
     /// The scores if the target's tokens had only the `rivals` against them. They are never worse than the true ones.
-    pub fn score_against(&self, hidden: Value<'g>, rivals: Value<'g>) -> TokenScores<'g> {
+    pub fn score_against(&self, hidden: Value<'g>, rivals: Value<'g>, free: Value<'g>) -> TokenScores<'g> {
         let graph = hidden.graph;
         let len = self.target.len();
         let choices = graph.concat(&[self.target, rivals], 0);
@@ -114,6 +133,12 @@ impl<'d, 'g> Passage<'d, 'g> {
         // The target's other tokens count only where they are among the rivals, and no token is its own rival.
         let is_rival = graph.range(choices.len()).greater_or_equal(len as f64);
         let is_rival = is_rival * self.target.reshape(&[len, 1]).equal(choices).equal(0.0);
-        TokenScores::new(logits + (is_own + is_rival).select(0.0, CLOSED), is_own)
+        let closed = (is_own + is_rival).select(0.0, CLOSED);
+        TokenScores::new(logits + closed, self.ranking(logits, choices, Some(free)) + closed, is_own)
+    }
+
+    /// What greedy decoding picks the highest of.
+    fn ranking(&self, logits: Value<'g>, choices: Value<'g>, free: Option<Value<'g>>) -> Value<'g> {
+        self.repetition.map_or(logits, |repetition| repetition.penalised(logits, choices, free))
     }
 }

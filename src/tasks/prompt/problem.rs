@@ -6,18 +6,16 @@ use super::Options;
 use super::template::Template;
 use super::vocabulary::Vocabulary;
 use crate::error::{Result, ensure, error};
-use crate::model::{Decoder, Model};
+use crate::model::{CHAT_MARK, Decoder, Decoding, Model};
 
 const MOST_TEMPLATES: usize = 64;
 const MOST_FREE_TOKENS: usize = 512;
 const MOST_TARGET_TOKENS: usize = 256;
 
-/// Stands for a slot while the chat template is applied. Unicode keeps this character out of texts.
-const MARK: &str = "\u{fdd0}";
-
 pub(super) struct Problem<'m> {
     pub model: &'m Model,
     pub decoder: Decoder<'m>,
+    pub decoding: Decoding,
     pub vocabulary: Vocabulary,
     pub cases: Vec<Case>,
     pub slots: Vec<Slot>,
@@ -57,15 +55,16 @@ impl<'m> Problem<'m> {
         let templates = templates.iter().map(|text| Template::parse(text)).collect::<Result<Vec<_>>>()?;
         let slots = slots(&templates)?;
         let decoder = model.decoder()?;
+        let decoding = model.decoding()?;
         let mut cases = Vec::new();
         for (template, say) in templates.into_iter().zip(say.iter().cycle()) {
             let pieces = if *chat { chat_pieces(model, &template)? } else { template.literals.clone() };
-            cases.push(Case { template, pieces, target: target_tokens(model, say, decoder.vocabulary())? });
+            cases.push(Case { template, pieces, target: target_tokens(model, say, decoder.vocabulary(), &decoding)? });
         }
         let vocabulary = Vocabulary::new(model, decoder.vocabulary(), if options.may_copy { &[] } else { say })?;
         // A chat template writes its special tokens itself.
         let opening = if *chat { Vec::new() } else { opening(model)? };
-        Ok(Self { model, decoder, vocabulary, cases, slots, is_chat: *chat, opening })
+        Ok(Self { model, decoder, decoding, vocabulary, cases, slots, is_chat: *chat, opening })
     }
 
     /// The free tokens in all slots.
@@ -115,6 +114,7 @@ fn slots(templates: &[Template]) -> Result<Vec<Slot>> {
     let mut slots = Vec::new();
     let mut end = 0usize;
     for &size in sizes {
+        ensure!(size > 0, Options, "a slot takes 1 to {MOST_FREE_TOKENS} free tokens, not 0");
         let tokens = end..end.saturating_add(size);
         end = tokens.end;
         ensure!(end <= MOST_FREE_TOKENS, Limit, "a template is limited to {MOST_FREE_TOKENS} free tokens");
@@ -124,8 +124,8 @@ fn slots(templates: &[Template]) -> Result<Vec<Slot>> {
 }
 
 fn chat_pieces(model: &Model, template: &Template) -> Result<Vec<String>> {
-    let marked = model.chat(&template.fill(&vec![MARK.into(); template.slots.len()]))?;
-    let pieces: Vec<_> = marked.split(MARK).map(String::from).collect();
+    let marked = model.chat(&template.fill(&vec![CHAT_MARK.into(); template.slots.len()]))?;
+    let pieces: Vec<_> = marked.split(CHAT_MARK).map(String::from).collect();
     ensure!(
         pieces.len() == template.literals.len(),
         Unsupported,
@@ -140,24 +140,19 @@ fn opening(model: &Model) -> Result<Vec<u32>> {
     Ok(model.framed_token_ids("a")?.into_iter().take_while(|token| !bare.contains(token)).collect())
 }
 
-/// The tokens that stand for exactly `say` in the middle of a text.
-fn target_tokens(model: &Model, say: &str, vocabulary: usize) -> Result<Vec<u32>> {
+/// The tokens of `say`, if the model can say them all.
+fn target_tokens(model: &Model, say: &str, vocabulary: usize, decoding: &Decoding) -> Result<Vec<u32>> {
     ensure!(!say.is_empty(), Options, "what the model should say is empty");
-    // Llama's tokenizer puts a space before a text. The other readings undo that.
-    let mut readings = vec![model.token_ids(say)?, model.token_ids(say.strip_prefix(' ').unwrap_or(say))?];
-    for before in ["\n", ",", "."] {
-        let both = model.token_ids(&format!("{before}{say}"))?;
-        readings.extend(both.strip_prefix(&model.token_ids(before)?[..]).map(<[u32]>::to_vec));
-    }
-    let is_exact = |tokens: &Vec<u32>| {
-        tokens.iter().all(|&token| (token as usize) < vocabulary)
-            && model.detokenize(tokens).is_ok_and(|text| text == say)
-    };
-    let shown: String = say.chars().take(80).collect();
-    let tokens = readings.into_iter().filter(is_exact).min_by_key(Vec::len).ok_or_else(|| {
-        error!(Input, "{} cannot say {shown:?}: its tokenizer turns that into another text", model.name())
-            .hint("a word that follows another needs its leading space")
-    })?;
+    let tokens = model.token_ids_within(say)?;
+    let name = model.name();
+    let is_known = tokens.iter().all(|&token| (token as usize) < vocabulary);
+    ensure!(is_known, Input, "the target holds a token that {name} has no embedding for");
     ensure!(tokens.len() <= MOST_TARGET_TOKENS, Limit, "a target is limited to {MOST_TARGET_TOKENS} tokens");
+    let sayable = decoding.until_end(&tokens);
+    if sayable.len() < tokens.len() {
+        let end = model.detokenize(&sayable[sayable.len() - 1..])?;
+        return Err(error!(Input, "{name} says nothing after {end:?}, which is its `eos_token_id`")
+            .hint("end the target there"));
+    }
     Ok(tokens)
 }

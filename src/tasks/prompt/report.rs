@@ -73,7 +73,8 @@ pub struct Outcome {
 pub struct Verdict {
     /// The mean negative log probability of the target's tokens.
     pub loss: f32,
-    /// The likeliest continuation, token by token, for as many tokens as the target has.
+    /// The greedy continuation under the model's repetition penalty, for as many tokens as the target has, or up to a
+    /// token that ends an answer.
     pub says: String,
     /// Whether that is the target.
     pub reached: bool,

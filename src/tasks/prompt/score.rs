@@ -23,11 +23,12 @@ pub(super) struct TokenScores<'g> {
 }
 
 impl<'g> TokenScores<'g> {
-    /// `logits` are `[texts, tokens, choices]`, and `is_target` marks one choice for each token.
-    pub fn new(logits: Value<'g>, is_target: Value<'g>) -> Self {
+    /// `logits` are `[texts, tokens, choices]`, and `is_target` marks one choice for each token. Greedy decoding
+    /// picks by `ranking`, which is the logits after any penalty.
+    pub fn new(logits: Value<'g>, ranking: Value<'g>, is_target: Value<'g>) -> Self {
         let shape = [logits.dim(0), logits.dim(1)];
-        let own = is_target.gate(logits).sum(&[2]);
-        let rival = is_target.select(CLOSED, logits).maximum(&[2]);
+        let own = is_target.gate(ranking).sum(&[2]);
+        let rival = is_target.select(CLOSED, ranking).maximum(&[2]);
         let losses = -is_target.gate(logits.log_softmax(2)).sum(&[2]);
         Self { losses: losses.reshape(&shape), leads: (own - rival).reshape(&shape) }
     }

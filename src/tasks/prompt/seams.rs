@@ -44,6 +44,15 @@ impl Layout {
         self.places.iter().map(token).collect()
     }
 
+    /// The tokens that are not free.
+    pub fn fixed(&self) -> Vec<u32> {
+        let fixed = |place: &Place| match *place {
+            Place::Fixed(token) => Some(token),
+            Place::Free(_) => None,
+        };
+        self.places.iter().filter_map(fixed).collect()
+    }
+
     /// The position of each free token.
     pub fn free_positions(&self) -> Vec<usize> {
         (0..self.places.len()).filter(|&position| matches!(self.places[position], Place::Free(_))).collect()

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use super::course::{Compiled, Ports};
 use super::embeddings::{Embeddings, rows_of, vector};
+use super::options::Method;
 use super::passage::Passage;
 use super::problem::Problem;
 use super::propose::{BestOfBins, Guides, Proposer, barred, gumbel};
@@ -76,13 +77,16 @@ impl Search<'_> {
 
         let mut passages = Vec::new();
         for (case, layout) in self.problem.cases.iter().zip(&self.start.layouts) {
-            passages.push(Passage::new(&mut program, decoder, layout, &case.target)?);
+            passages.push(Passage::new(&mut program, self.problem, layout, &case.target, Method::Search)?);
         }
         let probe = program.zeros(&[free, decoder.width()]);
         let embedded = rows_of(decoder.embed_tokens(graph), tokens) + probe;
         let present = passages.iter().map(|passage| passage.read(embedded)).collect::<Result<Vec<_>>>()?;
-        let present_scores: Vec<_> =
-            passages.iter().zip(&present).map(|(passage, read)| passage.score_against(read.hidden, rivals)).collect();
+        let present_scores: Vec<_> = passages
+            .iter()
+            .zip(&present)
+            .map(|(passage, read)| passage.score_against(read.hidden, rivals, tokens))
+            .collect();
         let present_loss = Score::of(&present_scores).loss;
         let gradient = backward(present_loss, graph.scalar(1.0), &[probe])[0].unwrap_or(probe);
 
@@ -97,17 +101,18 @@ impl Search<'_> {
         };
         let proposals = proposer.propose(guides, rows_of(tokens, positions), rounds, key);
         let candidates = one_hot(positions, free).select(proposals.tokens.reshape(&[rounds, spans.len(), 1]), tokens);
+        let each_candidate = candidates.reshape(&[rounds * spans.len(), free]);
 
         let forks: Vec<_> = spans.iter().map(|span| span.start).collect();
         let mut hidden = Vec::new();
         let mut scores = Vec::new();
         for (passage, read) in passages.iter().zip(&present) {
             let states = passage.read_candidates(&read.cache, candidates, &forks)?;
-            scores.push(passage.score_against(states, rivals));
+            scores.push(passage.score_against(states, rivals, each_candidate));
             hidden.push(states);
         }
         let estimates = self.rank(Score::of(&scores));
-        let finalists = Finalists::of(&passages, &hidden, estimates, rivals.len());
+        let finalists = Finalists::of(&passages, &hidden, each_candidate, estimates, rivals.len());
         program.update(rivals, finalists.rivals);
 
         let ranks = self.rank(finalists.score);
@@ -116,7 +121,7 @@ impl Search<'_> {
         let idle = program.state("prompt/idle", &[1]);
         let bar = standing.narrow(0, 0, 1) * (1.0 + PATIENCE * idle);
         let moves = rows_of(ranks, best).less(bar);
-        let winning_tokens = rows_of(candidates.reshape(&[rounds * spans.len(), free]), winner);
+        let winning_tokens = rows_of(each_candidate, winner);
         program.update(tokens, moves.select(winning_tokens.reshape(&[free]), tokens));
         program.update(standing, moves.select(rows_of(finalists.score.packed(), best).reshape(&[2]), standing));
         program.update(idle, moves.select(0.0, idle + 1.0));
@@ -158,8 +163,14 @@ impl Search<'_> {
 }
 
 impl<'g> Finalists<'g> {
-    /// `hidden` has each passage's hidden states for all candidates.
-    fn of(passages: &[Passage<'_, 'g>], hidden: &[Value<'g>], estimates: Value<'g>, rivals: usize) -> Self {
+    /// `hidden` has each passage's hidden states for all `candidates`, which are `[candidates, free]` tokens.
+    fn of(
+        passages: &[Passage<'_, 'g>],
+        hidden: &[Value<'g>],
+        candidates: Value<'g>,
+        estimates: Value<'g>,
+        rivals: usize,
+    ) -> Self {
         let graph = estimates.graph;
         let numbers = estimates.argsort(false).narrow(0, 0, FINALISTS.min(estimates.len()));
         // One product serves all passages, because it takes its time reading the output layer.
@@ -168,7 +179,7 @@ impl<'g> Finalists<'g> {
         let mut scores = Vec::new();
         let mut first = 0;
         for (passage, states) in passages.iter().zip(states) {
-            scores.push(passage.score(logits.narrow(1, first, states.dim(1))));
+            scores.push(passage.score(logits.narrow(1, first, states.dim(1)), Some(rows_of(candidates, numbers))));
             first += states.dim(1);
         }
         let closest = (logits - logits.maximum(&[2])).maximum(&[0, 1]).reshape(&[1, logits.dim(2)]);

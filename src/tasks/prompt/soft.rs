@@ -1,6 +1,7 @@
 //! One step of tuning a soft prompt, as a program: Adam on the embeddings of the free tokens.
 
 use super::course::{Compiled, Ports};
+use super::options::Method;
 use super::passage::Passage;
 use super::problem::Problem;
 use super::score::Score;
@@ -23,8 +24,8 @@ pub(super) fn step<'g>(
     let embeddings = step.program.input(start);
     let mut scores = Vec::new();
     for (case, layout) in problem.cases.iter().zip(layouts) {
-        let passage = Passage::new(&mut step.program, &problem.decoder, layout, &case.target)?;
-        scores.push(passage.score(passage.logits(passage.read(embeddings)?.hidden)));
+        let passage = Passage::new(&mut step.program, problem, layout, &case.target, Method::Soft)?;
+        scores.push(passage.score(passage.logits(passage.read(embeddings)?.hidden), None));
     }
     let score = Score::of(&scores);
     let loss = score.loss.total();

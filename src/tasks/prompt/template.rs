@@ -53,8 +53,9 @@ impl Template {
 /// The size of the slot that `text` begins with, and what follows it.
 fn slot(text: &str) -> Option<(usize, &str)> {
     let (digits, after) = text.strip_prefix('{')?.split_once('}')?;
-    let tokens = digits.parse().ok().filter(|&tokens| tokens > 0 && !digits.starts_with('+'))?;
-    Some((tokens, after))
+    let is_number = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+    // A number that is too long to parse is past the limit on free tokens, like any large one.
+    is_number.then(|| (digits.parse().unwrap_or(usize::MAX), after))
 }
 
 #[cfg(test)]
@@ -66,7 +67,7 @@ mod tests {
         let template = Template::parse("{{a}} é{{{3}}}{12}").unwrap();
         assert_eq!(template.slots, [3, 12]);
         assert_eq!(template.fill(&["X".into(), "Y".into()]), "{a} é{X}Y");
-        for wrong in ["no slot", "{{3}}", "{0}", "{}", "{3", "{3} }", "{x}", "{+3}", "{99999999999999999999}"] {
+        for wrong in ["no slot", "{{3}}", "{}", "{3", "{3} }", "{x}", "{+3}"] {
             assert!(Template::parse(wrong).is_err(), "{wrong}");
         }
     }
