@@ -19,7 +19,7 @@ from ._prompt import Prompted, prompted
 from ._results import Answer, Cost, DataSet, Dreamed, Explanation, KernelTime, Optimized, Styled, TensorInfo, Tuned
 from ._run import Run
 from ._tables import Designed, Rows, array_limits, cells, designed, variable_cells
-from ._texts import NextToken, Swapped, listed, swapped
+from ._texts import NextToken, Swapped, listed, stand_ins, swapped
 
 _Recipe: TypeAlias = tuple[Callable[..., "Model"], tuple[object, ...]]
 
@@ -543,8 +543,14 @@ class Model:
         It also takes `progress`, `report` and `out`: a .csv table or an .html page.
         """
         given = texts if isinstance(texts, os.PathLike) else listed(texts)
-        pairs = listed(options.pop("pair", None) or ())
-        return swapped(**_native.swap_words(self._model, opened(device), given, pairs, {**options, "swaps": swaps}))
+        pair = options.pop("pair", None)
+        pairs = [] if pair is None or (isinstance(pair, str) and not pair) else listed(pair)
+        settings: dict[str, Any] = {**options, "swaps": swaps}
+        if (labels := options.get("labels")) is not None and not isinstance(labels, str | os.PathLike):
+            settings["labels"] = class_labels(labels)
+        if isinstance(synonyms := options.get("synonyms"), Mapping):
+            settings["synonyms"] = {word: stand_ins(words) for word, words in synonyms.items()}
+        return swapped(**_native.swap_words(self._model, opened(device), given, pairs, settings))
 
     def explain(
         self,

@@ -3,7 +3,7 @@
 The crate's structs of options decide which there are. `tests/test_options.py` holds the types and docstrings to them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Literal, TypeAlias, TypedDict
 
@@ -135,11 +135,11 @@ class Falsify(Job, total=False):
 
 
 class Swaps(Job, total=False):
-    synonyms: Mapping[str, Sequence[str]] | File | None
+    synonyms: Mapping[str, Iterable[str]] | File | None
     neighbors: int | None
     width: int | None
     pair: str | Sequence[str] | None
-    labels: Sequence[int | str] | File | None
+    labels: ArrayLike | File | None
     target: int | str | None
     scores: str | None
 

@@ -1,6 +1,6 @@
-"""What the jobs on texts return."""
+"""What the jobs on texts take and return."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -87,4 +87,19 @@ def swapped(page: str, report: dict[str, Any]) -> Swapped:
 
 
 def listed(texts: str | Sequence[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
+    # To iterate over a table would give the names of its columns.
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise TypeError(
+            f"the texts must be a list, not a {type(texts).__name__}; "
+            'of a table, give each column by itself, such as table["text"] and labels=table["label"]'
+        )
+    items: list[Any] = [texts] if isinstance(texts, str) else list(texts)
+    for number, item in enumerate(items, 1):
+        if not isinstance(item, str):
+            raise TypeError(f"text {number} of {len(items)} is {item!r}, which is no string")
+    return items
+
+
+def stand_ins(words: str | Iterable[str]) -> list[str]:
+    """A set is sorted, since its own order changes from run to run."""
+    return [words] if isinstance(words, str) else sorted(words) if isinstance(words, Set) else list(words)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -106,3 +107,61 @@ def test_the_page_marks_the_changes_and_keeps_a_text_as_text(classifier: Classif
     assert marked == [(change.word, change.stand_in) for answer in done.texts for change in answer.changes]
     assert "&lt;" in done.page
     assert "<film>" not in done.page
+
+
+def from_file(classifier: Classifier, path: Path, content: str) -> list[tuple[str, str | None, int]]:
+    path.write_bytes(content.encode())
+    done = classifier.model.swap_words(path, 1, synonyms=SYNONYMS, device="cpu")
+    return [(answer.text, answer.pair, answer.label) for answer in done.texts]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ("question", "sentence", "label"),
+        ("question1", "question2", "is_duplicate"),
+        ("#1 String", "#2 String", "Quality"),
+        ("sentence1", "sentence2", "gold_label"),
+        ("text", "text_pair", "labels"),
+    ],
+)
+def test_the_columns_of_glue_are_pairs_and_labels(header: tuple[str, ...], classifier: Classifier, tmp_path: Path):
+    rows = [("a good film", "the story", 2), ("the plot", "a slow tale", 0), ("a movie", "is fine", 1)]
+    content = "".join("\t".join(map(str, row)) + "\n" for row in [header, *rows])
+    assert from_file(classifier, tmp_path / "dev.tsv", content) == rows
+
+
+def test_a_table_with_tabs_may_have_quotation_marks_as_text(classifier: Classifier, tmp_path: Path) -> None:
+    rows = [('"a good film', None, 2), ("the story", None, 0), ('a "slow" tale"', None, 1)]
+    content = "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, _, label in rows)
+    assert from_file(classifier, tmp_path / "dev.tsv", content) == rows
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n"])
+def test_a_line_is_a_text_however_it_ends(end: str, classifier: Classifier, tmp_path: Path) -> None:
+    read = from_file(classifier, tmp_path / "texts.txt", end.join(TEXTS[:3]) + end)
+    assert [text for text, _, _ in read] == TEXTS[:3]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.csv", "text,sentiment\na good film,1\nthe story,0\n", "`sentiment` holds only the model's classes"),
+        ("a.csv", "text,answer,label\na good film,the story,1\nthe plot,a tale,0\n", "`answer` holds texts too"),
+        ("a.csv", 'label,text\n1,"a good film\n0,the story\n2,the plot\n', "line 2: a cell begins with a quotation"),
+        ("a.csv", "text,label\na good film,1\nthe story,7\n", "line 3: its label"),
+        ("a.txt", "a good film\t1\nthe story\t0\n", "seem to hold a label"),
+        ("a.txt", "a good film,1\nthe story,0\n", "seem to hold a label"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused(name, content, words, classifier: Classifier, tmp_path: Path) -> None:
+    with pytest.raises((ValueError, OSError), match=words):
+        from_file(classifier, tmp_path / name, content)
+
+
+def test_the_names_of_a_frames_columns_are_not_taken_for_its_texts(classifier: Classifier) -> None:
+    frame = pd.DataFrame({"text": TEXTS[:2], "label": [2, 1]})
+    with pytest.raises(TypeError, match="each column by itself"):
+        classifier.model.swap_words(frame, 1, synonyms=SYNONYMS)
+    done = classifier.model.swap_words(frame["text"], 1, labels=frame["label"], synonyms=SYNONYMS, device="cpu")
+    assert [(answer.text, answer.label) for answer in done.texts] == list(zip(TEXTS[:2], [2, 1], strict=True))

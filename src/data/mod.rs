@@ -30,9 +30,11 @@ pub mod io;
 pub(crate) mod photo;
 mod preparation;
 mod samples;
+mod spare;
 pub(crate) mod table;
 
 #[cfg(feature = "io")]
 pub use files::{DataSet, Output, Plot, Shard, Sources, contact_sheet};
 pub use preparation::ModelOptions;
+pub(crate) use spare::SpareColumn;
 pub use table::Table;

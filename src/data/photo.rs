@@ -35,9 +35,8 @@ pub(crate) fn fit(
     let &[height, width, own_channels] = picture.shape() else { return Ok(picture.clone()) };
     let mut framed = |size: [Option<usize>; 2], channels: usize| -> Result<Tensor> {
         let framed = model.frame_to(picture, size, channels)?;
-        let has_no_alpha = channels % 2 == 1;
-        if has_no_alpha && is_translucent(picture) {
-            monitor.notice(format_args!("{called} has transparency, and {}", fate_of_transparency(model, picture)));
+        if let Some(fate) = fate_of_transparency(model, picture, channels) {
+            monitor.notice(format_args!("{called} has transparency, and {fate}"));
         }
         if let [h, w, _] = *framed.shape()
             && [h, w] != [height, width]
@@ -70,10 +69,14 @@ pub(crate) fn fit(
     }
 }
 
-fn fate_of_transparency(model: &Model, picture: &Tensor) -> &'static str {
-    match if model.lays_pictures_on_white() { Some(1.0) } else { background(picture) } {
+/// What happens to a translucent picture where none of the `channels` is for that.
+pub(crate) fn fate_of_transparency(model: &Model, picture: &Tensor, channels: usize) -> Option<&'static str> {
+    if channels.is_multiple_of(2) || !is_translucent(picture) {
+        return None;
+    }
+    Some(match if model.lays_pictures_on_white() { Some(1.0) } else { background(picture) } {
         Some(0.0) => "is laid on black",
         Some(_) => "is laid on white",
         None => "is made opaque",
-    }
+    })
 }

@@ -11,9 +11,9 @@ use std::path::Path;
 use super::Source;
 use crate::error::Result;
 
-/// See [`Source::text`].
+/// As [`Source::text`] reads it, but each line ends in a line feed, whichever system has saved it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    Source::on_disk(path).text()
+    Ok(Source::on_disk(path).text()?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A file without a name, which is gone when it is dropped.

@@ -11,17 +11,20 @@ use crate::tensor::{Tensor, checked_len};
 pub(crate) const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
 
 /// The same picture with another number of channels. Alpha is added as opaque. It is dropped, unless that would
-/// erase part of the picture: see [`background`].
+/// erase the picture: see [`background`].
 pub(crate) fn with_channels(picture: &Tensor, channels: usize) -> Result<Tensor> {
+    match background(picture).filter(|_| channels % 2 == 1) {
+        Some(level) => converted(&laid_on(picture, level)?, channels),
+        None => converted(picture, channels),
+    }
+}
+
+/// [`with_channels`], for a picture that needs no background.
+fn converted(picture: &Tensor, channels: usize) -> Result<Tensor> {
     let [height, width, given] = dimensions(picture)?;
     ensure!((1..=4).contains(&channels), Shape, "a picture has 1 to 4 channels, and cannot fill {channels}");
     if given == channels {
         return Ok(picture.clone());
-    }
-    if channels % 2 == 1
-        && let Some(level) = background(picture)
-    {
-        return with_channels(&laid_on(picture, level)?, channels);
     }
     let mut data = Vec::with_capacity(checked_len(&[height, width, channels])?);
     for pixel in picture.data().chunks(given) {
@@ -53,7 +56,7 @@ pub(crate) fn stretched(picture: &Tensor, size: [usize; 2], channels: usize) -> 
     // order changes the last bits, by which a stored checkpoint knows its input.
     match background(picture) {
         Some(_) => resized(&with_channels(picture, channels)?, size),
-        None => with_channels(&resized(picture, size)?, channels),
+        None => converted(&resized(picture, size)?, channels),
     }
 }
 

@@ -7,8 +7,9 @@ use crate::tensor::Tensor;
 /// Colours that differ by less than this in every channel cannot be told apart.
 pub(super) const FAINT: f32 = 0.1;
 
-/// The share of what is drawn that may vanish with the alpha channel. Cut-out photos have a few such pixels.
-const VANISHING: f64 = 0.1;
+/// A picture is blank without its alpha channel if more than this share of what is drawn vanishes with it. Any other
+/// must simply lose that channel, as it does in Pillow, and so in timm and transformers.
+const VANISHING: f64 = 0.99;
 
 /// Each pixel's colour and opacity, or nothing if the picture has no alpha channel.
 fn pixels(picture: &Tensor) -> impl Iterator<Item = (&[f32], f32)> + Clone {

@@ -1,11 +1,14 @@
 //! One notion of a class for every task: its place among the scores, its number and its name.
 
+mod names;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use self::names::{Names, are_placeholders, is_wordnet_id};
 use super::own_label::{OwnLabel, Shown, Stored};
 use super::{Model, TensorInfo, suggestion};
 use crate::error::{Error, ErrorKind, Remedy, Result, ensure, error, excerpt};
@@ -13,8 +16,10 @@ use crate::error::{Error, ErrorKind, Remedy, Result, ensure, error, excerpt};
 /// A class as a caller gives it: a whole number, or a name.
 ///
 /// Where the model stores whole numbers as its classes, as a scikit-learn classifier does, a number is one of those.
-/// Otherwise it is a place among the scores. In a name, case plays no part, and of one like "tabby, tabby cat" a part
-/// will do. A language model's class is a token, whose text must be exact: " Paris" and "Paris" are two.
+/// Otherwise it is a place among the scores. A name may differ in letter case, and have underscores for spaces. Of one
+/// like "tabby, tabby cat" a part will do.
+///
+/// A language model's class is a token, whose text must be exact: " Paris" and "Paris" are two.
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(from = "WrittenLabel", into = "WrittenLabel")]
 pub struct Label(Given);
@@ -198,7 +203,7 @@ impl Classes {
     /// Whether a class is known by nothing but its place.
     #[cfg(feature = "io")]
     pub(crate) fn are_bare(&self) -> bool {
-        self.values.is_none() && self.names.is_none()
+        self.values.is_none() && self.names.as_deref().is_none_or(are_placeholders)
     }
 }
 
@@ -217,9 +222,7 @@ impl fmt::Display for Classes {
 struct Index<'c> {
     classes: &'c Classes,
     by_value: HashMap<i64, usize>,
-    /// These two are in lower case.
-    by_name: HashMap<String, Vec<usize>>,
-    by_part: HashMap<String, Vec<usize>>,
+    by_name: Names<'c>,
     /// The classes whose names are whole numbers.
     by_numeral: HashMap<i64, usize>,
     /// Whether every number in the set is some class's name, and whether every one is some class's number.
@@ -233,17 +236,12 @@ impl<'c> Index<'c> {
         let mut index = Self {
             classes,
             by_value: classes.values.iter().flat_map(|values| values.iter().copied()).zip(0..).collect(),
-            by_name: HashMap::new(),
-            by_part: HashMap::new(),
+            by_name: Names::new(names),
             by_numeral: HashMap::new(),
             all_names: false,
             all_numbers: false,
         };
         for (place, name) in names.iter().enumerate() {
-            index.by_name.entry(name.trim().to_lowercase()).or_default().push(place);
-            for part in name.split(',') {
-                index.by_part.entry(part.trim().to_lowercase()).or_default().push(place);
-            }
             index.by_numeral.extend(whole_number(name.trim()).map(|number| (number, place)));
         }
         let mut numbers = labels.iter().filter_map(Label::number);
@@ -316,21 +314,18 @@ impl<'c> Index<'c> {
 
     fn named(&self, text: &str) -> Result<usize> {
         let names = self.classes.names.as_deref().unwrap_or_default();
-        let lower = text.to_lowercase();
-        let alike = self.by_name.get(&lower).map_or(&[][..], Vec::as_slice);
-        let exact: Vec<_> = alike.iter().copied().filter(|&place| names[place].trim() == text).collect();
-        let mut places = if exact.is_empty() { alike.to_vec() } else { exact };
-        if places.is_empty() {
-            if let Some(number) = whole_number(text) {
-                return self.numbered(number);
-            }
-            places = self.by_part.get(&lower).cloned().unwrap_or_default();
-            places.dedup();
+        let number = whole_number(text);
+        let places = self.by_name.find(text, number.is_none());
+        if let Some(number) = number.filter(|_| places.is_empty()) {
+            return self.numbered(number);
         }
         let shown: String = text.chars().take(40).collect();
         match places[..] {
             [place] => Ok(place),
-            [] if names.is_empty() => {
+            [] if is_wordnet_id(text) => Err(error!(Options, "`{shown}` is a WordNet ID, which no class's name has")
+                .hint("give each class's ID in the model's order, as the lines of LOC_synset_mapping.txt do")
+                .remedy(Remedy::NameClasses)),
+            [] if are_placeholders(names) => {
                 Err(error!(Options, "`{shown}` is no class number, and the classes have no names")
                     .hint("give the number, or the names of all classes")
                     .remedy(Remedy::NameClasses))

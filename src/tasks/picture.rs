@@ -1,7 +1,7 @@
 //! What the tasks do with pictures on the host: scale them, combine them, and draw noise for them.
 
 use crate::error::Result;
-pub(crate) use crate::media::{LUMA, check, from_batch, resampled, resized, with_channels};
+pub(crate) use crate::media::{LUMA, check, from_batch, resampled, resized, stretched, with_channels};
 use crate::search::draws::seed_key;
 use crate::tensor::{Tensor, checked_len};
 

@@ -43,7 +43,7 @@ pub(super) fn print(figures: &Figures, attacked: &Attacked, norm: Norm) -> Resul
 }
 
 fn row([radius, standing, accuracy, last]: [&str; 4]) -> Result<()> {
-    terminal::print(format!("{radius:>10}{standing:>13}{accuracy:>10}{last:>11}").trim_end())
+    terminal::print(format!("{radius:>10}{standing:>13}{accuracy:>10}  {last:>9}").trim_end())
 }
 
 fn class(number: Option<i64>) -> String {

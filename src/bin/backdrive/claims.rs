@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use backdrive::{Model, Result};
+use backdrive::{Model, Result, Table};
 
 use crate::failure::error;
 
@@ -55,7 +55,8 @@ impl Claims {
         is_written: bool,
     ) -> Result<Self> {
         for path in paths {
-            let claim = Claim { role, path: path.as_ref().into(), is_written };
+            let path = if is_written { path.as_ref() } else { Table::file_of(path.as_ref()) };
+            let claim = Claim { role, path: path.into(), is_written };
             let Some(place) = Place::of(&claim.path) else { continue };
             if let Some(earlier) = self.0.get(&place) {
                 earlier.allows(&claim)?;

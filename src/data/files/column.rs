@@ -49,8 +49,8 @@ impl Column {
     }
 
     /// What there is to say of the samples that have been read.
-    pub fn notice(&self) -> Option<&String> {
-        if let Content::Pictures(pictures) = &self.content { pictures.notice() } else { None }
+    pub fn notices(&self) -> Vec<String> {
+        if let Content::Pictures(pictures) = &self.content { pictures.notices() } else { Vec::new() }
     }
 
     pub(super) fn whole(&mut self, monitor: &mut Monitor) -> Result<Tensor> {

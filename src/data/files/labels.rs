@@ -1,12 +1,12 @@
-//! The samples' true classes, from files and folders.
+//! The samples' true classes, from files.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::{TABLE_BYTES, folder, is_table};
-use crate::data::io;
-use crate::data::table::{Columns, TableFile};
-use crate::error::{Remedy, Result, ensure, error};
+use super::{TABLE_BYTES, is_table};
+use crate::data::table::{Columns, Table, TableFile};
+use crate::data::{SpareColumn, io};
+use crate::error::{Result, ensure, error};
 use crate::host::files::read_text;
 use crate::model::{Classes, Label};
 use crate::search::Monitor;
@@ -25,7 +25,7 @@ pub(super) enum Labels {
 impl Labels {
     /// The classes in a file. `pictures` are the samples' files, if they have any.
     pub fn read(path: &Path, classes: &Classes, pictures: &[PathBuf], monitor: &mut Monitor) -> Result<Self> {
-        if io::extension(path) == "xlsx" {
+        if io::extension(Table::file_of(path)) == "xlsx" {
             return table(path, pictures, monitor).map(Self::Listed);
         }
         let Some(mut arrays) = io::list_arrays(path)? else {
@@ -112,18 +112,22 @@ fn table(path: &Path, pictures: &[PathBuf], monitor: &mut Monitor) -> Result<Vec
         return Ok(in_columns(&file, &[of_labels])?.remove(0));
     }
     let lacking = || columns.at(error!(Input, "there is no column `file` that says which picture each row is about"));
-    let of_files = find(&["file", "filename", "path", "image"])?.ok_or_else(lacking)?;
-    let mut by_name = HashMap::<String, Vec<Label>>::new();
+    let of_files = find(&["file", "file_name", "filename", "path", "image"])?.ok_or_else(lacking)?;
+    let mut by_name = HashMap::<String, Vec<(PathBuf, Label)>>::new();
     file.visit(|row| {
-        let name = row.cell(of_files).rsplit(['/', '\\']).next().unwrap_or_default();
-        by_name.entry(name.into()).or_default().push(in_cell(columns, row.cell(of_labels)));
+        let written = row.cell(of_files).replace('\\', "/");
+        let name = written.rsplit('/').next().unwrap_or_default();
+        by_name.entry(name.into()).or_default().push((written.into(), in_cell(columns, row.cell(of_labels))));
         Ok(())
     })?;
     let label_of = |picture: &PathBuf| {
         let name = picture.file_name().unwrap_or_default().to_string_lossy();
-        match by_name.get(&*name).map_or(&[][..], Vec::as_slice) {
-            [label] => Ok(label.clone()),
-            rows => Err(columns.at(error!(Input, "`{name}` must have one row, but has {}", rows.len()))),
+        let namesakes = by_name.get(&*name).map_or(&[][..], Vec::as_slice);
+        // Pictures in different folders may share a name.
+        let is_its = |(written, _): &&(PathBuf, Label)| namesakes.len() == 1 || picture.ends_with(written);
+        match namesakes.iter().filter(is_its).collect::<Vec<_>>()[..] {
+            [(_, label)] => Ok(label.clone()),
+            _ => Err(columns.at(error!(Input, "`{name}` must have one row, but has {}", namesakes.len()))),
         }
     };
     pictures.iter().map(label_of).collect()
@@ -143,51 +147,19 @@ pub(super) fn in_columns(file: &TableFile, columns: &[usize]) -> Result<Vec<Vec<
     Ok(all)
 }
 
+/// These columns of the table at `path`, as the labels that they may be.
+pub(super) fn spare(file: &TableFile, path: &Path, columns: &[usize]) -> Result<Vec<SpareColumn>> {
+    let described = |(&column, labels): (&usize, Vec<Label>)| SpareColumn {
+        place: format!("{}: the column `{}`", path.display(), file.columns.header[column]),
+        labels,
+    };
+    Ok(columns.iter().zip(in_columns(file, columns)?).map(described).collect())
+}
+
 fn in_cell(columns: &Columns, cell: &str) -> Label {
     // The table knows its decimal mark, and that `True` is 1.
     match columns.try_number(cell) {
         Some(number) if number.fract() == 0.0 && !cell.starts_with('+') => Label::from(number as i64),
         _ => Label::parse(cell),
     }
-}
-
-/// The class of each picture by its subfolder of `root`, if it lies in one. Subfolders that do not name their classes
-/// count in the order of their names, if there is one for each of the `classes`.
-pub(super) fn of_folders(
-    root: &Path,
-    pictures: &[PathBuf],
-    classes: &Classes,
-    monitor: &mut Monitor,
-) -> Result<Option<Labels>> {
-    if pictures.iter().all(|picture| picture.parent().and_then(Path::parent) != Some(root)) {
-        return Ok(None);
-    }
-    let folders: Vec<_> = folder::entries(root)?.into_iter().filter(|path| path.is_dir()).collect();
-    let names: Vec<_> = folders.iter().map(|folder| folder.file_name().unwrap_or_default().to_string_lossy()).collect();
-    let mut labels: Vec<_> = names.iter().map(|name| Label::parse(name)).collect();
-    let unknown = classes.each_place(&labels).find_map(Result::err);
-    if let Some(error) = unknown {
-        let are_numbers = names.iter().all(|name| name.parse::<i64>().is_ok());
-        if are_numbers || !classes.are_bare() || classes.count() != Some(folders.len()) {
-            return Err(error.at(format_args!("a folder in {}", root.display())));
-        }
-        if !names.is_sorted() {
-            // torchvision numbers its classes in byte order, and a person in natural order.
-            return Err(error!(
-                Input,
-                "the folders in {} have numbers in their names, which leave their order open",
-                root.display()
-            )
-            .hint("give the names of all classes in the model's order")
-            .remedy(Remedy::NameClasses));
-        }
-        monitor.notice(format_args!(
-            "the folders in {} are taken as the classes, in the order of their names",
-            root.display()
-        ));
-        labels = (0..folders.len()).map(Label::place).collect();
-    }
-    let by_folder: HashMap<_, _> = folders.iter().map(PathBuf::as_path).zip(labels).collect();
-    let label = |picture: &PathBuf| by_folder.get(picture.parent()?).cloned();
-    Ok(Some(Labels::Listed(pictures.iter().filter_map(label).collect())))
 }

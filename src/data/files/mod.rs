@@ -1,5 +1,6 @@
 //! The part of `data` that reads, writes and draws files.
 
+mod class_folders;
 mod column;
 mod folder;
 mod labels;
@@ -33,7 +34,7 @@ use crate::model::{Model, TensorInfo};
 const TABLE_BYTES: u64 = 4 << 30;
 
 fn is_table(path: &Path) -> bool {
-    matches!(super::io::extension(path).as_str(), "csv" | "tsv" | "xlsx")
+    matches!(super::io::extension(super::Table::file_of(path)).as_str(), "csv" | "tsv" | "xlsx")
 }
 
 /// What the single array in the file at `path` is called: the `name` that it was given, or that of the only input.

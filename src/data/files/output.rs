@@ -86,6 +86,7 @@ impl Output {
     fn write_media(&self, name: &str, array: &Tensor, monitor: &mut Monitor) -> Result<()> {
         let batch = PictureBatch::of(&self.model, name, array.shape());
         let Some(batch) = batch.filter(|_| !self.holds_one_sample(name, array.shape())) else {
+            sample::note_crop(&self.path, &self.model, monitor);
             return sample::write_sample(&self.path, &self.model, name, array, self.origin(name), monitor);
         };
         sample::note_clamping(&self.path, array, monitor);

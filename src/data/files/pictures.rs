@@ -1,7 +1,8 @@
 //! Picture files as the samples of one input. They are decoded one at a time.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use super::{PictureBatch, folder};
 use crate::data::{io, photo};
@@ -19,8 +20,8 @@ pub(crate) struct Pictures {
     /// The first as the input takes it. The others are brought to its size.
     pub first: Tensor,
     is_folder: bool,
-    /// About the first picture that had another size. A line for each one of a large set would bury everything else.
-    notice: OnceLock<String>,
+    /// About the first picture to which each thing happened. A line for every one would bury everything else.
+    notices: Mutex<BTreeMap<&'static str, String>>,
 }
 
 impl Pictures {
@@ -41,7 +42,7 @@ impl Pictures {
             paths,
             first,
             is_folder: false,
-            notice: OnceLock::new(),
+            notices: Mutex::default(),
         })
     }
 
@@ -64,22 +65,38 @@ impl Pictures {
     }
 
     fn like_first(&self, picture: &Tensor, path: &Path) -> Result<Tensor> {
-        let Some(PictureBatch { shape, layout }) = PictureBatch::of(&self.model, &self.name, self.first.shape()) else {
+        let batch = PictureBatch::of(&self.model, &self.name, self.first.shape());
+        let sizes = batch.as_ref().map(|batch| batch.layout.axes().map(|axis| batch.shape[axis]));
+        if let Some(fate) =
+            photo::fate_of_transparency(&self.model, picture, sizes.map_or(1, |[channels, ..]| channels))
+        {
+            self.note(fate, path, format_args!("has transparency, and {fate}, as is each picture like it"));
+        }
+        let Some((batch, [channels, height, width])) = batch.zip(sizes) else {
             // The input is a vector, for which no picture is resized.
             return photo::fit(&self.model, &self.name, picture, &path.display(), &mut Monitor::new());
         };
-        let [channels, height, width] = layout.axes().map(|axis| shape[axis]);
-        if picture.shape()[..2] != [height, width] && path != self.paths[0] {
-            let path = path.display();
-            self.notice
-                .get_or_init(|| format!("{path} is resized to {width}×{height}, as is each picture of another size"));
+        if picture.shape()[..2] != [height, width] {
+            self.note(
+                "resized",
+                path,
+                format_args!("is resized to {width}×{height}, as is each picture of another size"),
+            );
         }
-        to_batch(&self.model.frame_to(picture, [Some(height), Some(width)], channels)?, layout == Layout::Nchw)
+        to_batch(&self.model.frame_to(picture, [Some(height), Some(width)], channels)?, batch.layout == Layout::Nchw)
+    }
+
+    /// Keeps the first notice of each `kind`. The first picture had its own when it was opened.
+    fn note(&self, kind: &'static str, path: &Path, what: std::fmt::Arguments) {
+        if path != self.paths[0] {
+            let mut notices = self.notices.lock().unwrap_or_else(PoisonError::into_inner);
+            notices.entry(kind).or_insert_with(|| format!("{} {what}", path.display()));
+        }
     }
 
     /// What there is to say of the pictures that have been read.
-    pub fn notice(&self) -> Option<&String> {
-        self.notice.get()
+    pub fn notices(&self) -> Vec<String> {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
     /// All of them in one array. A folder always gives an axis of samples.
@@ -94,7 +111,7 @@ impl Pictures {
         for index in 1..self.paths.len() {
             values.extend(self.read(index)?.data());
         }
-        self.notice().into_iter().for_each(|notice| monitor.notice(notice));
+        self.notices().into_iter().for_each(|notice| monitor.notice(notice));
         Tensor::new(shape, values)
     }
 }

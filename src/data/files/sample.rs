@@ -77,6 +77,16 @@ pub(crate) fn write_sample(
     io::write_sound(out, &sound, rate(model, origin).map_err(at_out)?)
 }
 
+/// Says so if the pictures that are written to `out` suit the user's crop rather than the model's own. Call it once.
+pub(crate) fn note_crop(out: &Path, model: &Model, monitor: &mut Monitor) {
+    if model.overrules_processor() && !io::is_sound(out) {
+        monitor.notice(format_args!(
+            "{} keeps its effect only under the crop that was given; for the model's own processor, give no crop",
+            out.display()
+        ));
+    }
+}
+
 /// Says so if a picture file cannot hold these values.
 pub(super) fn note_clamping(out: &Path, pictures: &Tensor, monitor: &mut Monitor) {
     if pictures.data().iter().any(|value| !(-HALF_LEVEL..=1.0 + HALF_LEVEL).contains(value)) {

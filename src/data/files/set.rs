@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::class_folders;
 use super::column::{Column, Content};
-use super::labels::{self, Labels};
+use super::labels::Labels;
 use super::sources::{Entry, Opened, Sources};
-use super::tables::{SpareColumn, TableInputs};
+use super::tables::TableInputs;
+use crate::data::SpareColumn;
 use crate::error::{Error, Result, ensure, error};
 use crate::model::{Classes, Label, Model, TensorInfo};
 use crate::search::Monitor;
@@ -195,25 +197,14 @@ impl DataSet {
         let labels = match (&self.labels, &self.folder) {
             (Some(labels), _) => Some(labels.clone()),
             (None, folder) => {
-                self.check_no_labels(classes)?;
-                let of_folders = |root: &PathBuf| labels::of_folders(root, &self.pictures(), classes, monitor);
+                self.spare.iter().try_for_each(|column| column.check_no_labels(classes))?;
+                let of_folders = |root: &PathBuf| class_folders::labels(root, &self.pictures(), classes, monitor);
                 folder.as_ref().map_or(Ok(None), of_folders)?
             }
         };
         let Some(labels) = labels else { return Ok(None) };
         let count = count.unwrap_or(labels.len());
         labels.each(count).map(Some)
-    }
-
-    /// For a set without labels. It fails if a spare column could be them, as every answer would then count as right.
-    fn check_no_labels(&self, classes: &Classes) -> Result<()> {
-        match self.spare.iter().find(|column| classes.places(&column.labels).is_ok()) {
-            Some(SpareColumn { place, .. }) => {
-                Err(error!(Input, "{place} holds only the model's classes, so it may or may not be the labels")
-                    .hint("call it `label` if it is, and else take it out"))
-            }
-            None => Ok(()),
-        }
     }
 
     fn inputs_and_columns(&self) -> impl Iterator<Item = (&TensorInfo, &Column)> {

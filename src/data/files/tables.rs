@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::labels::{self, Labels};
 use super::{TABLE_BYTES, array_name, is_table};
+use crate::data::SpareColumn;
 use crate::data::table::{Columns, TableFile, is_missing, one_of};
 use crate::error::{Result, ensure, error, excerpt};
-use crate::model::{Label, Model, TensorInfo};
+use crate::model::{Model, TensorInfo};
 use crate::search::Monitor;
 use crate::tensor::{Tensor, checked_len};
 
@@ -20,14 +21,6 @@ pub(super) struct TableInputs {
     /// Whether it has a header with numbers, or labels in a column that is not called `label`. The first release read
     /// such a table otherwise, which matters to its checkpoints.
     pub has_new_reading: bool,
-}
-
-#[derive(Debug)]
-pub(super) struct SpareColumn {
-    /// The file and the column's name, for messages.
-    pub place: String,
-    /// What its cells would say as labels.
-    pub labels: Vec<Label>,
 }
 
 impl TableInputs {
@@ -88,12 +81,7 @@ impl TableInputs {
                 Some(Labels::Array(read_arrays(&file, model, vec![one_hot])?.remove(0).1))
             }
         };
-        let as_labels = if with_labels { labels::in_columns(&file, &spare)? } else { Vec::new() };
-        let described = |(&column, labels): (&usize, Vec<Label>)| SpareColumn {
-            place: format!("{}: the column `{}`", path.display(), columns.header[column]),
-            labels,
-        };
-        let spare = spare.iter().zip(as_labels).map(described).collect();
+        let spare = if with_labels { labels::spare(&file, path, &spare)? } else { Vec::new() };
         Ok(Self { arrays, labels, spare, has_new_reading })
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::line::{Line, Visitor, unreadable};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::quotes::{Quoting, has_stray_quote};
 use super::write::unguarded;
 use crate::error::{Error, Result, ensure, error};
 use crate::host::files::File;
@@ -22,6 +23,7 @@ pub(super) enum Lines {
     Text {
         bytes: Bytes,
         separator: u8,
+        quoting: Quoting,
     },
     #[cfg(feature = "io")]
     Sheet(super::workbook::Sheet),
@@ -36,6 +38,10 @@ pub(super) enum Bytes {
 impl Lines {
     /// Fails if the file is longer than `most_bytes`.
     pub fn open(path: &Path, most_bytes: u64) -> Result<Self> {
+        #[cfg(feature = "io")]
+        if let Some((file, sheet)) = super::sheet_in(path) {
+            return super::workbook::Sheet::open(file, Some(sheet)).map(Self::Sheet);
+        }
         let metadata = path.metadata().map_err(unreadable)?;
         let mut len = metadata.len();
         let bytes = if metadata.is_file() {
@@ -49,20 +55,21 @@ impl Lines {
         ensure!(len <= most_bytes, Limit, "the table is past the limit of {most_bytes} bytes");
         #[cfg(feature = "io")]
         if metadata.is_file() && super::workbook::is_workbook(path)? {
-            return super::workbook::Sheet::first_of(path).map(Self::Sheet);
+            return super::workbook::Sheet::open(path, None).map(Self::Sheet);
         }
         Self::of_text(bytes)
     }
 
     pub fn of_text(bytes: Bytes) -> Result<Self> {
         let separator = bytes.separator()?;
-        Ok(Self::Text { bytes, separator })
+        let quoting = if separator == b'\t' && bytes.has_literal_quotes() { Quoting::Literal } else { Quoting::Strict };
+        Ok(Self::Text { bytes, separator, quoting })
     }
 
     /// Visits the lines that have a separator, a quotation mark or a word.
     pub fn visit(&self, visitor: Visitor) -> Result<()> {
         match self {
-            Self::Text { bytes, separator } => bytes.visit(*separator, visitor),
+            Self::Text { bytes, separator, quoting } => bytes.visit(*separator, *quoting, visitor),
             #[cfg(feature = "io")]
             Self::Sheet(sheet) => sheet.visit(visitor),
         }
@@ -95,9 +102,12 @@ impl Lines {
         format!("{}{}", path.display(), sheet.map(|name| format!(", sheet `{name}`")).unwrap_or_default())
     }
 
-    /// What was chosen, where the file holds more than one table.
+    /// What was chosen, where the file could be read in another way.
     pub fn remark(&self) -> Option<String> {
         match self {
+            Self::Text { quoting: Quoting::Literal, .. } => {
+                Some("its quotation marks do not enclose cells, so they are read as part of the text".into())
+            }
             Self::Text { .. } => None,
             #[cfg(feature = "io")]
             Self::Sheet(sheet) => sheet.remark(),
@@ -122,7 +132,7 @@ impl Bytes {
     fn lines_with(&self, separator: u8) -> Result<usize> {
         let mut seen = 0;
         let mut divided = 0;
-        self.visit(separator, &mut |line| {
+        self.visit(separator, Quoting::Lenient, &mut |line| {
             if !line.cells.is_empty() {
                 seen += 1;
                 divided += usize::from(line.written > 1);
@@ -132,7 +142,24 @@ impl Bytes {
         Ok(divided)
     }
 
-    fn visit(&self, separator: u8, visitor: Visitor) -> Result<()> {
+    /// Whether a table with tabs was written without quoting, as GLUE's are. Its quotation marks then fail to enclose
+    /// cells or swallow tabs and lines, whereas its lines all have the same number of tabs.
+    fn has_literal_quotes(&self) -> bool {
+        let holds_for_all = |quoting: Quoting, holds: &mut dyn FnMut(&Line<&str>) -> bool| {
+            let mut all = true;
+            let read = self.visit(b'\t', quoting, &mut |line| {
+                all = line.cells.is_empty() || holds(&line);
+                Ok(if all { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            });
+            read.is_ok() && all
+        };
+        let swallows = |cell: &&str| cell.contains(['\t', '\n', '\r']);
+        let mut width = None;
+        !holds_for_all(Quoting::Strict, &mut |line| line.quotes == 0 || !line.cells.iter().any(swallows))
+            && holds_for_all(Quoting::Literal, &mut |line| *width.get_or_insert(line.written) == line.written)
+    }
+
+    fn visit(&self, separator: u8, quoting: Quoting, visitor: Visitor) -> Result<()> {
         let file: Box<dyn Read> = match self {
             Self::File(path) => Box::new(File::open(path).map_err(unreadable)?),
             Self::Held(bytes) => Box::new(&bytes[..]),
@@ -147,6 +174,7 @@ impl Bytes {
             .delimiter(separator)
             .has_headers(false)
             .flexible(true)
+            .quoting(quoting != Quoting::Literal)
             .from_reader(Recorder { text, kept: Vec::new(), kept_from: 0, needed_from: 0 });
         let mut record = csv::StringRecord::new();
         let mut breaks = LineBreaks::default();
@@ -165,6 +193,13 @@ impl Bytes {
             let number = breaks.count + 1;
             breaks.pass(own);
             let quotes = raw.iter().filter(|&&byte| byte == b'"').count();
+            if quoting == Quoting::Strict && quotes > 0 && has_stray_quote(own, separator) {
+                return Err(error!(
+                    Input,
+                    "line {number}: a cell begins with a quotation mark, but does not end with one"
+                )
+                .hint("put the whole cell in quotes, and write each quotation mark within it twice"));
+            }
 
             let mut cells: Vec<_> = record.iter().map(|cell| unguarded(cell.trim())).collect();
             cells.truncate(cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));

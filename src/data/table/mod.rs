@@ -5,7 +5,9 @@ mod header;
 mod line;
 mod lines;
 mod numbers;
+mod quotes;
 mod read;
+mod totals;
 #[cfg(feature = "io")]
 mod workbook;
 mod write;
@@ -69,6 +71,11 @@ impl Table {
     /// `docs/files.md` has the rules.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         Self::of_file(TableFile::open(path.as_ref(), BYTES)?)
+    }
+
+    /// The file that [`read`](Self::read) opens for `path`. That of `runs.xlsx#March`, a workbook's sheet, is `runs.xlsx`.
+    pub fn file_of(path: &Path) -> &Path {
+        sheet_in(path).map_or(path, |(file, _)| file)
     }
 
     /// [`read`](Self::read), for the text of such a file.
@@ -165,6 +172,14 @@ impl Table {
     pub(crate) fn at_row(&self, error: Error, row: usize) -> Error {
         self.columns.at_line(error, self.lines[row])
     }
+}
+
+/// The workbook and the sheet that `runs.xlsx#March` names, unless a file has that very name.
+fn sheet_in(path: &Path) -> Option<(&Path, &str)> {
+    const END: &str = ".xlsx";
+    let text = path.to_str()?;
+    let (file, sheet) = text.split_at(text.to_ascii_lowercase().rfind(&format!("{END}#"))? + END.len());
+    (!path.exists()).then(|| (Path::new(file), &sheet[1..]))
 }
 
 /// Whether a cell is empty, or holds what pandas, R or a spreadsheet writes for a missing number.

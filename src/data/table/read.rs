@@ -10,7 +10,7 @@ use super::header::{self, Header};
 use super::line::Line;
 use super::lines::{Lines, SAMPLED};
 use super::numbers::Evidence;
-use super::{Columns, check_size};
+use super::{Columns, check_size, totals};
 use crate::error::{Result, ensure, error, excerpt};
 
 /// A table whose rows are still in its file.
@@ -49,7 +49,9 @@ impl TableFile {
     pub fn open(path: &Path, most_bytes: u64) -> Result<Self> {
         let lines = Lines::open(path, most_bytes).map_err(|error| error.at(path.display()))?;
         let place = lines.place(path);
-        Self::survey(lines, Some(place.clone())).map_err(|error| error.at(place))
+        // The fault may be that of a wrong choice, such as a sheet of notes.
+        let choice = lines.remark().map(|remark| format!(" ({remark})")).unwrap_or_default();
+        Self::survey(lines, Some(place.clone())).map_err(|error| error.at(format_args!("{place}{choice}")))
     }
 
     /// The same for a file's contents.
@@ -74,13 +76,16 @@ impl TableFile {
         let margin = if names.is_empty() { survey.margin } else { 0 };
         let is_kept = |&place: &usize| names.get(place).is_none_or(|name| !name.is_empty());
         let places: Vec<_> = (margin..survey.width()?).filter(is_kept).collect();
-        let Survey { filled_rows, last_filled_line, blank_lines, evidence, .. } = survey;
+        let Survey { filled_rows, last_filled_line, blank_lines, evidence, names_statistic, .. } = survey;
         let columns = Columns {
             header: names.into_iter().filter(|name| !name.is_empty()).collect(),
             width: places.len(),
             file,
             marks: evidence.marks(lines.has_semicolons()),
         };
+        if names_statistic || filled_rows * columns.width <= totals::SMALL_TABLE {
+            totals::check(&lines, header_line, &columns)?;
+        }
         let remarks = lines.remark().into_iter().chain(remark).collect();
         let blank_lines_are_rows = false;
         Ok(Self {
@@ -148,6 +153,8 @@ struct Survey<'h> {
     last_filled_line: u64,
     blank_lines: Vec<u64>,
     evidence: Evidence,
+    /// Whether a cell is a word such as "Total".
+    names_statistic: bool,
     /// The most cells that a line may fill: those of the header, or else those that the first row writes.
     room: usize,
     most_filled: usize,
@@ -166,6 +173,7 @@ impl<'h> Survey<'h> {
             last_filled_line: 0,
             blank_lines: Vec::new(),
             evidence: Evidence::default(),
+            names_statistic: false,
             room: header.len(),
             most_filled: 0,
             margin: usize::MAX,
@@ -194,6 +202,7 @@ impl<'h> Survey<'h> {
             ensure!(cell.is_empty() || is_index, Input, "column {} has no name", place + 1);
         }
         cells.iter().for_each(|cell| self.evidence.add(cell));
+        self.names_statistic |= totals::statistic_in(cells).is_some();
         self.filled_rows += 1;
         self.margin = self.margin.min(cells.iter().take_while(|cell| cell.is_empty()).count());
         self.last_filled_line = number;

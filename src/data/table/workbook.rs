@@ -1,5 +1,6 @@
 //! A sheet of an `.xlsx` workbook, as the lines that its export to CSV would have.
 
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 
 use super::line::{Line, Visitor, unreadable};
-use super::{COLUMNS, check_size};
+use super::{COLUMNS, check_size, one_of};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::host::files::File;
 
@@ -17,8 +18,15 @@ const EXPANDED_BYTES: u128 = 2 << 30;
 pub(super) struct Sheet {
     path: PathBuf,
     name: String,
-    /// The later sheets that have cells too.
+    /// The later sheets that have cells too, unless the user has chosen this one.
     others: Vec<String>,
+    /// The cells that are merged down over rows, by their first row.
+    merged: HashMap<usize, Vec<Merged>>,
+}
+
+struct Merged {
+    column: usize,
+    last_row: usize,
 }
 
 /// A workbook is a zip archive.
@@ -29,8 +37,8 @@ pub(super) fn is_workbook(path: &Path) -> Result<bool> {
 }
 
 impl Sheet {
-    /// The first sheet that is not hidden and has a cell.
-    pub fn first_of(path: &Path) -> Result<Self> {
+    /// The `chosen` one among the sheets that are not hidden and have a cell, or else the first.
+    pub fn open(path: &Path, chosen: Option<&str>) -> Result<Self> {
         let archive = zip::ZipArchive::new(open(path)?).map_err(damaged)?;
         let expanded = archive.decompressed_size().unwrap_or(0);
         ensure!(expanded <= EXPANDED_BYTES, Limit, "the workbook expands past the limit of {EXPANDED_BYTES} bytes");
@@ -50,13 +58,22 @@ impl Sheet {
             }
         }
         ensure!(!filled.is_empty(), File, "the workbook is empty");
-        Ok(Self { path: path.into(), name: filled.remove(0), others: filled })
+        let place = chosen.map_or(Ok(0), |name| one_of(name, &filled).map_err(|error| error.at("the sheet")))?;
+        let name = filled.remove(place);
+        let others = if chosen.is_some() { Vec::new() } else { filled };
+
+        let mut merged = HashMap::<_, Vec<_>>::new();
+        for range in workbook.merge_cells_by_sheet_name(&name).map_err(damaged)? {
+            let cell = Merged { column: range.start.1 as usize, last_row: range.end.0 as usize };
+            merged.entry(range.start.0 as usize).or_default().push(cell);
+        }
+        Ok(Self { path: path.into(), name, others, merged })
     }
 
     pub fn remark(&self) -> Option<String> {
+        let next = format!("{}#{}", self.path.display(), self.others.first()?);
         let others = excerpt(&self.others.join(", "));
-        (!self.others.is_empty())
-            .then(|| format!("these later sheets are not read: {others}. To read one, move it first"))
+        Some(format!("these later sheets are not read: {others}. To read one, name it as in `{next}`"))
     }
 
     /// Its name, if the workbook has others that a message could be about.
@@ -65,12 +82,26 @@ impl Sheet {
     }
 
     /// A line's number is that of its row. The rows between two that have cells are blank lines.
+    ///
+    /// A cell that is merged down counts in each of its rows that is not blank.
     pub fn visit(&self, visitor: Visitor) -> Result<()> {
         let mut workbook = Xlsx::new(open(&self.path)?).map_err(damaged)?;
         let mut reader = workbook.worksheet_cells_reader(&self.name).map_err(damaged)?;
         let mut row = 0;
         let mut cells: Vec<String> = Vec::new();
-        let mut visit = |row: usize, cells: &[String]| {
+        // By column, the text that reaches down from an earlier row, and its last row.
+        let mut from_above = BTreeMap::<usize, (String, usize)>::new();
+        let mut visit = |row: usize, cells: &mut Vec<String>| {
+            if !cells.is_empty() {
+                from_above.retain(|_, (_, last_row)| *last_row >= row);
+                for (&column, (text, _)) in &from_above {
+                    cells.resize(cells.len().max(column + 1), String::new());
+                    cells[column].clone_from(text);
+                }
+            }
+            for &Merged { column, last_row } in self.merged.get(&row).into_iter().flatten() {
+                from_above.extend(cells.get(column).map(|text| (column, (text.clone(), last_row))));
+            }
             // A sheet stores no empty cells, so each of its rows is as wide as the table needs.
             let cells = cells.iter().map(String::as_str).collect();
             visitor(Line { number: row as u64 + 1, cells, written: COLUMNS, quotes: 0 })
@@ -93,7 +124,7 @@ impl Sheet {
                 "the workbook is damaged: its cells are out of order"
             );
             while row < own_row {
-                if visit(row, &cells)? == ControlFlow::Break(()) {
+                if visit(row, &mut cells)? == ControlFlow::Break(()) {
                     return Ok(());
                 }
                 cells.clear();
@@ -102,7 +133,7 @@ impl Sheet {
             cells.resize(column, String::new());
             cells.push(text);
         }
-        visit(row, &cells).map(drop)
+        visit(row, &mut cells).map(drop)
     }
 }
 

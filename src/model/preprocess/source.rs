@@ -102,6 +102,13 @@ impl Model {
         self.preprocess.crop.is_some() || self.framing([None; 2]).is_some_and(|framing| framing.crop.is_some())
     }
 
+    /// Whether the user's crop frames photos otherwise than the model's own processor does.
+    #[cfg(feature = "io")]
+    pub(crate) fn overrules_processor(&self) -> bool {
+        let Source::Photo(own) = self.preprocess.source else { return false };
+        self.first_picture().is_ok_and(|wanted| self.framing(wanted.size) != Some(own))
+    }
+
     /// Whether the model's processor lays a translucent picture on white.
     pub(crate) fn lays_pictures_on_white(&self) -> bool {
         self.framing([None; 2]).is_some_and(|framing| framing.lays_on_white)

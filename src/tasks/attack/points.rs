@@ -154,6 +154,9 @@ impl Format {
         let AttackedSet { samples, journal, .. } = done;
         let count = done.attacked.verdicts().len();
         let attacked = samples.attacked(count);
+        if matches!(self, Self::Picture | Self::Folder) {
+            sample::note_crop(path, &samples.model, monitor);
+        }
         let mut write_sample = |path: &Path, sample: usize| {
             let field = attacked[0].0;
             let point = Tensor::new(field.shape.clone(), journal.point(sample, field.place.clone())?)?;

@@ -137,7 +137,7 @@ impl SetAttack {
         };
         let keep = Keep { samples: kept, in_memory: output.is_none() };
         let (attacked, journal) = attacker.stream(&mut samples, keep, monitor).block_on()?;
-        samples.columns.iter().filter_map(|(_, column)| column.notice()).for_each(|notice| monitor.notice(notice));
+        samples.columns.iter().flat_map(|(_, column)| column.notices()).for_each(|notice| monitor.notice(notice));
         let is_in_doubles = device.precision() == Precision::F64;
         Ok(AttackedSet { attacked, samples, journal, kept, is_in_doubles })
     }

@@ -7,7 +7,7 @@ mod step;
 pub use options::{Channels, Figures, Options, Report};
 use step::Aim;
 
-use super::picture::{self, from_batch, resampled, resized, scaled, with_channels, zip};
+use super::picture::{self, from_batch, resampled, resized, scaled, stretched, zip};
 use super::stages::{self, Outset, Stages};
 use super::vision::Vision;
 use crate::engine::{Device, Machine};
@@ -130,7 +130,7 @@ impl Dream {
         let batch = self.batch(&aim, full, device)?;
         let sizes = self.octave_sizes(&aim, full);
 
-        let fitted = |photo| with_channels(&resized(photo, full)?, vision.channels);
+        let fitted = |photo| stretched(photo, full, vision.channels);
         let grey = || Tensor::full([full[0], full[1], vision.channels], 0.5);
         let start = self.photo.as_ref().map_or_else(grey, fitted)?;
         let count = options.each_channel().len().max(1);

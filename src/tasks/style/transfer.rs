@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::search::checkpoint::Checkpoint;
 use crate::search::{Budget, Stepper};
-use crate::tasks::picture::{self, LUMA, resized, scaled, with_channels, zip};
+use crate::tasks::picture::{self, LUMA, resized, scaled, stretched, with_channels, zip};
 use crate::tasks::stages::{self, Outset, Stages, evaluate};
 use crate::tasks::vision::Vision;
 use crate::{Monitor, Tensor};
@@ -31,13 +31,13 @@ pub(super) async fn run(
     Budget::of(device).check_side(longer, |longer| peak_bytes(job, &recipe, scaled(full, longer), device))?;
     let sizes = sizes(full, options.first_size);
 
-    let fitted = |picture: &Tensor, size| with_channels(&resized(picture, size)?, vision.channels);
+    let fitted = |picture: &Tensor, size| stretched(picture, size, vision.channels);
     let start = match &job.start {
         Start::Content => fitted(&job.content, sizes[0])?,
         Start::Noise => picture::noise(&[sizes[0][0], sizes[0][1], vision.channels], 0.45..0.55, options.seed)?,
         Start::Picture(picture) => fitted(picture, sizes[0])?,
     };
-    let colours = options.keep_colors.then(|| with_channels(&resized(&job.content, full)?, 3)).transpose()?;
+    let colours = options.keep_colors.then(|| stretched(&job.content, full, 3)).transpose()?;
     let finished = |picture: &Tensor| match &colours {
         Some(colours) => recoloured(&resized(picture, full)?, colours),
         None => resized(picture, full),
@@ -144,7 +144,7 @@ async fn blended_grams(job: &Style, recipe: &Recipe<'_>, longer: usize, device: 
     let (mut blend, mut weight_so_far) = (Vec::new(), 0.0);
     for (style, weight) in job.styles.iter().filter(|style| style.1 > 0.0) {
         let size = style_size(job, style, longer);
-        let style = with_channels(&resized(style, size)?, recipe.vision.channels)?;
+        let style = stretched(style, size, recipe.vision.channels)?;
         let grams = evaluate(recipe.grams(&Graph::new(), size)?, &style, device).await?;
         weight_so_far += weight;
         let share = (weight / weight_so_far) as f32;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Swapped, Swaps};
+use super::{Origin, Swapped, Swaps};
 use crate::data::files::{TextSet, read_labels};
 use crate::data::io;
 use crate::error::{Result, ensure};
@@ -14,11 +14,12 @@ impl Swaps {
     pub fn texts_from(self, path: impl AsRef<Path>, monitor: &mut Monitor) -> Result<Self> {
         let path = path.as_ref();
         ensure!(self.texts.is_empty(), Options, "texts come one by one or from one file, not from both or from two");
-        let set = TextSet::read(path, monitor)?;
+        let set = TextSet::read(path, &self.model.declared_classes(), monitor)?;
         ensure!(self.pairs.is_empty() || set.pairs.is_empty(), Options, "{} has its own pairs", path.display());
         let pairs = if set.pairs.is_empty() { self.pairs } else { set.pairs };
         let labels = if self.labels.is_empty() { set.labels } else { self.labels };
-        Ok(Self { texts: set.texts, pairs, labels, ..self })
+        let origin = Origin { file: path.into(), lines: set.lines, spare: set.spare, spare_texts: set.spare_texts };
+        Ok(Self { texts: set.texts, pairs, labels, origin, ..self })
     }
 
     /// Takes the [`labels`](Self::labels) of the texts that have been given from a list, a table or an array.

@@ -17,6 +17,7 @@
 mod files;
 mod nearest;
 mod options;
+mod origin;
 mod outcome;
 mod scorer;
 mod search;
@@ -24,6 +25,7 @@ mod words;
 mod work;
 
 pub use options::{Options, Report};
+use origin::Origin;
 pub use outcome::{Change, Swapped, SwappedText};
 use scorer::Scorer;
 pub use words::Synonyms;
@@ -49,6 +51,7 @@ pub struct Swaps {
     pairs: Vec<String>,
     labels: Vec<Label>,
     synonyms: Option<Synonyms>,
+    origin: Origin,
 }
 
 impl Swaps {
@@ -59,7 +62,15 @@ impl Swaps {
 
     /// The job that `options` describe.
     pub fn from_options(model: &Model, options: Options) -> Self {
-        Self { model: model.clone(), options, texts: Vec::new(), pairs: Vec::new(), labels: Vec::new(), synonyms: None }
+        Self {
+            model: model.clone(),
+            options,
+            texts: Vec::new(),
+            pairs: Vec::new(),
+            labels: Vec::new(),
+            synonyms: None,
+            origin: Origin::default(),
+        }
     }
 
     /// Adds a text.
@@ -131,7 +142,13 @@ impl Swaps {
         let reading = scorer.reading.as_ref().ok_or_else(|| error!(Model, "{} has no scores", self.model.name()))?;
         monitor.remark(&reading.remark);
         let classes = reading.classes.clone();
-        let labels = classes.places(&self.labels)?;
+        if self.labels.is_empty() {
+            self.origin.check_no_labels(&classes)?;
+        }
+        let at_text = |(index, place): (usize, Result<usize>)| {
+            place.map_err(|error| error.at("its label").at(self.place_of(index)))
+        };
+        let labels = classes.each_place(&self.labels).enumerate().map(at_text).collect::<Result<_>>()?;
         let target = self.options.target.clone().map(|target| classes.place(target)).transpose()?;
 
         let nearest;
@@ -170,6 +187,9 @@ impl Swaps {
         self.synonyms.iter().try_for_each(Synonyms::check)?;
         let pairs = self.pairs.len();
         ensure!(pairs <= 1 || pairs == count, Input, "there are {pairs} second texts for {count} texts");
+        if pairs == 0 {
+            self.origin.check_no_pairs()?;
+        }
         let labels = self.labels.len();
         ensure!(labels == 0 || labels == count, Input, "there are {labels} labels for {count} texts");
         if let Some(neighbors) = self.options.neighbors {
@@ -179,13 +199,17 @@ impl Swaps {
         }
         // A text that the model cannot read must not end the job after hours.
         for index in 0..count {
-            self.model.tokenize_one(&self.row(index)).map_err(|error| error.at(format_args!("text {index}")))?;
+            self.model.tokenize_one(&self.row(index)).map_err(|error| error.at(self.place_of(index)))?;
         }
         Ok(())
     }
 
     fn most_swaps(&self) -> usize {
         self.options.swaps.unwrap_or(0)
+    }
+
+    fn place_of(&self, index: usize) -> String {
+        self.origin.place(index, self.texts.len())
     }
 
     fn pair_of(&self, index: usize) -> Option<&str> {

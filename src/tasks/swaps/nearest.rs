@@ -60,7 +60,8 @@ pub(super) async fn synonyms(model: &Model, texts: &[String], count: usize) -> R
 }
 
 fn is_plain(word: &str) -> bool {
-    word.chars().all(char::is_alphabetic) && word.chars().count() > 1
+    let is_letter = |character: char| character.is_alphabetic() || super::words::is_mark(character);
+    word.starts_with(char::is_alphabetic) && word.chars().all(is_letter) && word.chars().count() > 1
 }
 
 /// The candidates with the highest cosines, but for other spellings of the same word.

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use unicode_normalization_alignments::char::is_combining_mark;
+
 use crate::error::{Result, ensure, error};
 use crate::host::files::read_text;
 use crate::search::Monitor;
@@ -67,7 +69,7 @@ impl Synonyms {
 
     /// Fails if an entry could never match, since a text would then seem to stand against it.
     pub(super) fn check(&self) -> Result<()> {
-        let can_match = |entry: &str| entry.starts_with(is_in_word) && entry.ends_with(is_in_word);
+        let can_match = |entry: &str| entry.starts_with(begins_word) && entry.ends_with(is_in_word);
         match self.0.keys().filter(|entry| !self.of(entry).is_empty() && !can_match(entry)).min() {
             Some(entry) => Err(error!(Input, "the synonyms list stand-ins for {entry:?}, which is no word")
                 .hint("an entry begins and ends with a letter or a digit")),
@@ -93,9 +95,17 @@ impl Synonyms {
     }
 }
 
+fn begins_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+/// Whether it belongs to the letter before it, as an accent, a virama or a joiner of zero width does.
+pub(super) fn is_mark(character: char) -> bool {
+    is_combining_mark(character) || matches!(character, '\u{200c}' | '\u{200d}')
+}
+
 fn is_in_word(character: char) -> bool {
-    // A combining accent belongs to the letter before it.
-    character.is_alphanumeric() || character == '_' || ('\u{300}'..='\u{36f}').contains(&character)
+    begins_word(character) || is_mark(character)
 }
 
 /// Where the words of a text stand.
@@ -105,7 +115,8 @@ pub(super) fn words(text: &str) -> Vec<Range<usize>> {
         let end = at + character.len_utf8();
         match spans.last_mut() {
             Some(word) if word.end == at => word.end = end,
-            _ => spans.push(at..end),
+            _ if begins_word(character) => spans.push(at..end),
+            _ => {}
         }
     }
     spans
@@ -129,5 +140,15 @@ mod tests {
         let found: Vec<_> = synonyms.find(text).into_iter().map(|span| &text[span]).collect();
         assert_eq!(found, ["don't", "ice cream", "cream", "film"]);
         assert!(synonyms.check().is_ok() && Synonyms::parse("c++,rust").unwrap().check().is_err());
+    }
+
+    #[test]
+    fn a_mark_belongs_to_the_letter_before_it() {
+        let synonyms = Synonyms::parse("படம்,கதை\nநல,x\ngood,fine").unwrap();
+        // The heart ends in a mark too, which selects its colour.
+        let text = "இது நல்ல படம் \u{2764}\u{fe0f}good";
+        let found: Vec<_> = synonyms.find(text).into_iter().map(|span| &text[span]).collect();
+        assert_eq!(found, ["படம்", "good"]);
+        assert!(synonyms.check().is_ok());
     }
 }

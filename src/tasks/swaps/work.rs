@@ -219,7 +219,7 @@ impl Work for Attacking<'_> {
 
     async fn advance(&mut self, _: usize) -> Result<Stretch> {
         let before = self.done.texts.len();
-        self.step().await.map_err(|error| error.at(format_args!("text {before}")))?;
+        self.step().await.map_err(|error| error.at(self.job.place_of(before)))?;
         Ok(Stretch { steps: 1, done: self.done.texts.len() - before, loss: None })
     }
 }

@@ -63,6 +63,22 @@ fn ink_on_a_transparent_ground_stays_visible() {
 }
 
 #[test]
+fn a_picture_that_shows_without_alpha_only_loses_it() {
+    let folder = Folder::new();
+    let seen = |model: &str, stored: &[f32]| {
+        folder.package(model, &[]);
+        io::write_picture(folder.path("a.png"), &Tensor::new([1, stored.len() / 2, 2], stored).unwrap()).unwrap();
+        folder.seen("--input a.png")
+    };
+    // A cut-out of a black and grey thing. Pillow keeps it on black.
+    assert_near(seen("input x 1,1,1,3; y = Identity x", &[0., 1., 0.6, 1., 0., 0.]).data(), &[0., 0.6, 0.]);
+    // Thin dark ink, which shrinking makes as faint as ink that does need a ground.
+    let line = [[0.2, 1.], [0., 0.], [0., 0.], [0., 0.]].repeat(2).into_iter().chain([[0.; 2]; 24]);
+    let shrunk = seen("input x 1,1,1,4; y = Identity x", &line.flatten().collect::<Vec<_>>());
+    assert!(shrunk.data().iter().all(|&level| level < 0.1), "{shrunk:?}");
+}
+
+#[test]
 fn sound_is_optimised_in_the_units_of_its_file() {
     let folder = Folder::new();
     let extractor = json!({"feature_extractor_type": "Wav2Vec2FeatureExtractor", "sampling_rate": 8000});

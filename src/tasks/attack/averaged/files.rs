@@ -62,6 +62,7 @@ impl Averaged {
         // A patch or a universal change is no sample, and has no margin or rate to take from one.
         let is_sample = self.samples() == 1 && self.options.patch.is_none() && !self.options.universal;
         if is_sample && (io::is_picture(path) || io::is_sound(path)) {
+            sample::note_crop(path, model, monitor);
             return sample::write_sample(path, model, &result.input, &result.found, self.origin.as_deref(), monitor);
         }
         Output::new(path, model).write(&[(&result.input, result.found.clone())], monitor)
