@@ -75,7 +75,7 @@ def test_a_goal_names_a_token_at_the_end_of_each_text(language: Language) -> Non
     assert value(language, 'cross_entropy(last(logits), token(" Paris"))', inputs) == pytest.approx(want, rel=1e-4)
     got = value(language, "sum(last(logits)[:, token(' Paris')])", inputs)
     assert got == pytest.approx(last[:, language.paris].sum().item(), rel=1e-4)
-    assert value(language, "token('Paris') + 0 * sum(logits)", inputs) == language.tokenizer.vocab["Paris"]
+    assert value(language, "token('Paris') + 0 * sum(last(logits))", inputs) == language.tokenizer.vocab["Paris"]
     with pytest.raises(ValueError, match="no single token"):
         value(language, "sum(logits[:, 0, token(' the cafe')])", inputs)
 
@@ -89,6 +89,56 @@ def test_an_index_from_the_end_is_refused_where_it_meets_padding(language: Langu
         value(language, "sum(softmax(logits)[:, -1, 0])", inputs)
     with pytest.raises(ValueError, match="padding"):
         language.model.eval(inputs, tensors="logits[:, -1]", device="cpu")
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "logits[{text}][-1][3]",
+        "logits[{text}, 0, 3]",
+        "logits[..., 3][:, -1][{text}]",
+        "sum(logits[None][0, {text}, :1])",
+        "sum(logits, -1)[{text}, [0, -1]][0]",
+        "mean(logits[{text}])",
+        "mean(logits, 1)[{text}, 3]",
+    ],
+)
+def test_a_goal_gives_a_text_what_it_gives_alone_or_is_refused(goal: str, language: Language) -> None:
+    inputs = language.model.tokenize(TEXTS)
+    for place, text in enumerate(TEXTS):
+        alone = value(language, goal.format(text=0), language.model.tokenize(text))
+        try:
+            got: float | str = value(language, goal.format(text=place), inputs)
+        except ValueError as refusal:
+            got = str(refusal)
+        reads_only_a_full_text = inputs["attention_mask"][place].all() and goal.startswith("logits[{")
+        may_be_refused = isinstance(got, str) and not reads_only_a_full_text
+        assert "padding" in got if may_be_refused else got == pytest.approx(alone, rel=1e-3)
+
+
+def test_the_loss_of_whole_texts_needs_the_mask(language: Language) -> None:
+    texts = [TEXTS[0], TEXTS[2] + " in the Paris cafe"]
+    inputs = language.model.tokenize(texts)
+    with pytest.raises(ValueError, match="attention_mask"):
+        value(language, "cross_entropy(logits[:, :-1], input_ids[:, 1:])", inputs)
+    next_ids = "where(attention_mask[:, :-1] * attention_mask[:, 1:], input_ids[:, 1:], -100)"
+    goal = f"cross_entropy(logits[:, :-1], {next_ids})"
+    rows = torch.cat([language.logits(text)[:-1] for text in texts])
+    labels = torch.tensor([token for text in texts for token in language.ids(text)[1:]])
+    assert value(language, goal, inputs) == pytest.approx(float(CROSS_ENTROPY(rows, labels)), rel=1e-4)
+
+
+def test_an_assignment_does_not_read_padding(language: Language) -> None:
+    padded, whole = (0, -1) if language.tokenizer.padding_side == "left" else (-1, 0)
+    inputs = language.model.tokenize(TEXTS)
+
+    def shifted(token: int) -> Any:
+        model = language.model.with_assignment(f"logits = logits - logits[:, [{token}]]")
+        return model.eval(inputs, device="cpu")["logits"]
+
+    assert not shifted(whole)[:, whole].any()
+    with pytest.raises(ValueError, match="padding"):
+        shifted(padded)
 
 
 def test_only_what_is_said_counts_in_the_loss(language: Language) -> None:

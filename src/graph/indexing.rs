@@ -28,6 +28,8 @@ pub(crate) enum Bound {
     FullLength,
     /// Flags that are 1 where a value is none of an encoder's categories.
     KnownCategory,
+    /// A flag that is 1 if an expression takes a batch's padding for a part of a text.
+    Unpadded,
 }
 
 impl Promise {
@@ -36,7 +38,7 @@ impl Promise {
         match self.bound {
             Bound::Index(len) => [-(len as f64), len as f64 - 1.0],
             Bound::Start { span, len } => [0.0, len as f64 - span as f64],
-            Bound::FullLength | Bound::KnownCategory => [0.0, 0.0],
+            Bound::FullLength | Bound::KnownCategory | Bound::Unpadded => [0.0, 0.0],
             Bound::Exact => [1.0 - limits::EXACT as f64, limits::EXACT as f64 - 1.0],
             Bound::ExactInDoubles => [1.0 - limits::EXACT_IN_DOUBLES, limits::EXACT_IN_DOUBLES - 1.0],
         }
@@ -58,6 +60,11 @@ impl Promise {
                 .hint("shapes are fixed when a step is compiled; check the inputs that the slice's start comes from"),
             Bound::KnownCategory => error!(Input, "a value is none of the categories that the encoder was fitted on")
                 .hint("check the input that it comes from"),
+            Bound::Unpadded => error!(Input, "the texts differ in length, so this reads padding or counts from it")
+                .hint(
+                    "`last(t)` takes each text's own last token, and `attention_mask` can weigh a sum; \
+                 or give one text at a time",
+                ),
             Bound::Exact => error!(Limit, "the integer {number} is past the limit of {high} for exact division")
                 .hint("the job runs in float32; ask for the precision f64"),
             Bound::ExactInDoubles => {

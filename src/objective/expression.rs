@@ -1,8 +1,10 @@
 //! Expressions in the language of goals that become part of a model.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::syntax::split_assignment;
+use super::tokens::MASK;
 use super::{Goal, Scope};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::graph::Value;
@@ -22,16 +24,22 @@ impl Formula for Expression {
 
     fn operands(&self) -> Vec<String> {
         let target = self.target.as_deref();
-        let others = self.goal.names().into_iter().filter(|&name| Some(name) != target);
+        let mut names = self.goal.names();
+        if self.goal.may_read_padding() && !names.contains(&MASK) {
+            names.push(MASK);
+        }
+        let others = names.into_iter().filter(|&name| Some(name) != target);
         target.into_iter().chain(others).map(String::from).collect()
     }
 
     fn lower<'g>(&self, operands: &[Value<'g>]) -> Result<Value<'g>> {
         let names = self.operands();
-        let tensors = names.iter().map(String::as_str).zip(operands.iter().copied()).collect();
+        let tensors: HashMap<_, _> = names.iter().map(String::as_str).zip(operands.iter().copied()).collect();
+        let mask = tensors.get(MASK).copied();
         let mut goal = self.goal.clone();
         let value = goal.lower_tensor(&Scope { graph: operands[0].graph, tensors, later: &[], start: None })?;
         goal.check_labels(|_| None)?;
+        let value = mask.map_or(value, |mask| goal.unless_padded(value, mask));
         let Some(target) = &self.target else { return Ok(value) };
         let [new, old] = [value, operands[0]].map(Value::shape);
         let fits = broadcast(&new, &old).is_some_and(|both| both == old);

@@ -10,10 +10,11 @@ use super::Remark;
 use super::functions::{Argument, Site};
 use super::index::index;
 use super::labels::Labels;
+use super::padding::{Positions, Read};
 use super::scope::Scope;
 use super::signatures::Function;
-use super::syntax::{Kind, Term, parse};
-use super::tokens::{FromEnd, MASK, with_token_numbers};
+use super::syntax::{Kind, Operator, Term, parse};
+use super::tokens::{MASK, with_token_numbers};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::graph::{Graph, Value};
 use crate::model::{IGNORED_LABEL, Model, Stored};
@@ -28,8 +29,10 @@ pub(crate) struct Goal {
     classes: HashMap<usize, Stored>,
     /// Whether it reads a text model's mask, without naming it.
     reads_mask: bool,
-    /// The names of a language model's tensors, in which an index from the end may meet padding.
+    /// The names of a language model's tensors, which may hold padding.
     may_be_padded: HashSet<String>,
+    /// Whether it names the mask or an array of the user's, either of which may keep padding out of a sum.
+    may_weigh_tokens: bool,
     found: Findings,
 }
 
@@ -38,8 +41,8 @@ pub(crate) struct Goal {
 struct Findings {
     /// The terms that are labels, with what they must hold.
     labels: Vec<(usize, Labels)>,
-    /// The terms that take a position from the end of texts.
-    ends: Vec<(usize, FromEnd)>,
+    /// The terms that must not meet padding.
+    reads: Vec<(usize, Read)>,
     remarks: Vec<Remark>,
 }
 
@@ -51,6 +54,7 @@ impl Goal {
             classes: HashMap::new(),
             reads_mask: false,
             may_be_padded: HashSet::new(),
+            may_weigh_tokens: false,
             found: Findings::default(),
         })
     }
@@ -65,7 +69,8 @@ impl Goal {
                     goal.reads_mask = model.input(MASK).is_ok();
                 }
                 Kind::Call(call) if takes_texts => call.ignore_index = call.ignore_index.or(Some(IGNORED_LABEL)),
-                Kind::Name(name) if model.predicts_next_token() && model.has_tensor(name) => {
+                Kind::Name(name) if name == MASK || !model.has_tensor(name) => goal.may_weigh_tokens = true,
+                Kind::Name(name) if model.predicts_next_token() && model.input(MASK).is_ok() => {
                     goal.may_be_padded.insert(name.clone());
                 }
                 _ => {}
@@ -142,11 +147,11 @@ impl Goal {
         Ok(value)
     }
 
-    /// Checks the labels that are made of numbers and of the arrays that `given` knows, and that no index from the end
-    /// of a text meets padding.
+    /// Checks the labels that are made of numbers and of the arrays that `given` knows, and that no padding is taken
+    /// for a part of a text.
     pub fn check_labels<'a>(&self, given: impl Fn(&str) -> Option<&'a Tensor>) -> Result<()> {
-        for (term, end) in &self.found.ends {
-            given(MASK).map_or(Ok(()), |mask| end.check(mask)).map_err(|error| self.locate(error, *term))?;
+        for (term, read) in &self.found.reads {
+            given(MASK).map_or(Ok(()), |mask| read.check(mask, self.place_of(*term)))?;
         }
         for &(last, ref labels) in &self.found.labels {
             let graph = Graph::new();
@@ -160,10 +165,58 @@ impl Goal {
         Ok(())
     }
 
+    /// Whether lowering may find that it reads particular tokens, or sums over them.
+    pub(super) fn may_read_padding(&self) -> bool {
+        let picks_or_sums =
+            |term: &Term| matches!(term.kind, Kind::Index(_) | Kind::Call(_) | Kind::Binary(Operator::MatMul));
+        !self.may_be_padded.is_empty() && self.terms.iter().any(picks_or_sums)
+    }
+
+    /// `value`, from a step that fails if the goal takes what `mask` pads for a part of a text. This is for an
+    /// expression within a model, where the mask's numbers are not known.
+    pub(super) fn unless_padded<'g>(&self, value: Value<'g>, mask: Value<'g>) -> Value<'g> {
+        let promised =
+            |(term, read): &(usize, Read)| read.promised(mask, format!("`{}`", excerpt(self.text_of(*term))));
+        self.found.reads.iter().filter_map(promised).fold(value, |value, zero| value + zero)
+    }
+
+    /// The positions in a batch that the term `at` holds, given its `value` and those of its `operands`.
+    fn follow(
+        &self,
+        at: usize,
+        value: Value,
+        operands: impl Iterator<Item = (Vec<usize>, Positions)>,
+        reads: &mut Vec<(usize, Read)>,
+    ) -> Result<Vec<Positions>> {
+        let mut held = Vec::new();
+        match &self.terms[at].kind {
+            Kind::Name(name) if self.may_be_padded.contains(name) => held.extend(Positions::whole(&value.shape())),
+            Kind::Call(call) if call.signature.function == Function::Last => {}
+            Kind::Index(indices) => {
+                for (shape, positions) in operands {
+                    let (left, read) = positions.indexed(shape.len(), indices)?;
+                    held.extend(left);
+                    reads.extend(read.map(|read| (at, read)));
+                }
+            }
+            _ => {
+                for (shape, positions) in operands {
+                    match positions.survive(&shape, &value.shape()) {
+                        true if !held.contains(&positions) => held.push(positions),
+                        false if !self.may_weigh_tokens => reads.push((at, positions.read())),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        Ok(held)
+    }
+
     /// The value of the term at `last`.
     fn evaluate<'g>(&self, last: usize, scope: &Scope<'_, 'g>) -> Result<(Value<'g>, Findings)> {
         let mut found = Findings::default();
         let mut stack: Vec<Argument> = Vec::new();
+        let mut positions: Vec<Vec<Positions>> = Vec::new();
         for at in self.terms[last].first..=last {
             let kind = &self.terms[at].kind;
             let arguments = stack.split_off(stack.len() - kind.operands());
@@ -174,19 +227,17 @@ impl Goal {
                 Kind::Name(name) => named(scope, name),
                 Kind::Negate => Ok(negated(arguments[0].value)),
                 Kind::Binary(operator) => Ok(site.binary(*operator, arguments[0].value, arguments[1].value)),
-                Kind::Index(indices) => {
-                    let operand = &self.terms[self.terms[at].first..at];
-                    if names(operand).any(|name| self.may_be_padded.contains(name)) {
-                        found.ends.extend(FromEnd::find(&arguments[0].value.shape(), indices).map(|end| (at, end)));
-                    }
-                    index(arguments[0].value, indices)
-                }
+                Kind::Index(indices) => index(arguments[0].value, indices),
                 Kind::List(_) => stacked(&arguments),
                 Kind::Call(call) => site.call(call, &arguments),
             };
             let labels = site.labels;
             found.labels.extend(labels.map(|labels| (arguments[1].term, labels)));
             let value = scope.graph.check().and(value).map_err(|error| self.locate(error, at))?;
+            let operands = arguments.iter().zip(positions.split_off(stack.len()));
+            let operands =
+                operands.flat_map(|(operand, held)| held.into_iter().map(|one| (operand.value.shape(), one)));
+            positions.push(self.follow(at, value, operands, &mut found.reads)?);
             stack.push(Argument { value, term: at, text: self.text_of(at) });
         }
         Ok((stack[0].value, found))
@@ -197,7 +248,11 @@ impl Goal {
     }
 
     fn locate(&self, error: Error, term: usize) -> Error {
-        error.at(format_args!("in the goal, `{}`", excerpt(self.text_of(term))))
+        error.at(self.place_of(term))
+    }
+
+    fn place_of(&self, term: usize) -> String {
+        format!("in the goal, `{}`", excerpt(self.text_of(term)))
     }
 }
 

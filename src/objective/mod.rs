@@ -7,6 +7,7 @@ mod goal;
 mod index;
 mod labels;
 mod logs;
+mod padding;
 mod pick;
 mod pictures;
 mod scope;

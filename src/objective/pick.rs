@@ -1,8 +1,8 @@
 //! A tensor's name with indices, as in `logits[:, -1]`.
 
 use super::index::{Index, index};
+use super::padding::Positions;
 use super::syntax::parse_indices;
-use super::tokens::FromEnd;
 use crate::error::{Result, error, excerpt};
 use crate::graph::Value;
 use crate::tensor::Tensor;
@@ -43,10 +43,20 @@ impl<'t> Pick<'t> {
         whole.graph.check().and(part).map_err(|error| error.at(format_args!("`{}`", excerpt(self.text))))
     }
 
-    /// Fails if it counts back from the end of texts that this `mask` pads. `shape` is that of the whole tensor.
-    pub fn check_padding(&self, shape: &[usize], mask: &Tensor) -> Result<()> {
-        let end = self.indices.first().and_then(|indices| FromEnd::find(shape, indices));
-        end.map_or(Ok(()), |end| end.check(mask)).map_err(|error| error.at(format_args!("`{}`", excerpt(self.text))))
+    /// Fails if it counts to tokens of `whole` through what this `mask` pads.
+    pub fn check_padding(&self, whole: Value, mask: &Tensor) -> Result<()> {
+        let place = format!("`{}`", excerpt(self.text));
+        let mut part = whole;
+        let mut positions = Positions::whole(&whole.shape());
+        for indices in &self.indices {
+            let Some(before) = positions else { break };
+            let rank = part.shape().len();
+            part = index(part, indices).map_err(|error| error.at(&place))?;
+            let (left, read) = before.indexed(rank, indices)?;
+            read.iter().try_for_each(|read| read.check(mask, place.clone()))?;
+            positions = left;
+        }
+        Ok(())
     }
 }
 

@@ -1,12 +1,9 @@
 //! What a goal knows of texts: tokens by their text, and the positions that padding leaves.
 
-use super::index::{Index, index};
 use super::syntax::next_token_call;
 use crate::error::{Result, ensure, error, excerpt};
-use crate::graph::{Graph, Value};
+use crate::graph::Value;
 use crate::model::Model;
-use crate::reference;
-use crate::tensor::Tensor;
 
 /// The input that is 1 at a text's tokens and 0 at its padding.
 pub(super) const MASK: &str = "attention_mask";
@@ -49,44 +46,4 @@ pub(super) fn last<'g>(x: Value<'g>, mask: Option<Value<'g>>) -> Result<Value<'g
     let places = mask.gate(x.graph.range(shape[1])).maximum(&[1]);
     let rows = x.reshape(&[shape[0], shape[1], shape[2..].iter().product()]);
     Ok(rows.gather(places).reshape(&each_text))
-}
-
-/// An index that counts back from the end of a batch's tokens, as that of `logits[:, -1]` does.
-#[derive(Clone, Debug)]
-pub(super) struct FromEnd {
-    /// The first two axes of the tensor.
-    shape: [usize; 2],
-    /// Which of the texts are taken.
-    texts: Index,
-}
-
-impl FromEnd {
-    pub fn find(shape: &[usize], indices: &[Index]) -> Option<Self> {
-        let (texts, position) = match indices {
-            [Index::Rest, position, _] if shape.len() == 3 => (Index::Rest, position),
-            [Index::Rest | Index::NewAxis, ..] => return None,
-            [texts, position, ..] => (texts.clone(), position),
-            _ => return None,
-        };
-        let counts_back = match position {
-            Index::At(at) | Index::Slice { start: Some(at), .. } => *at < 0,
-            Index::List(list) => list.iter().any(|&at| at < 0),
-            _ => false,
-        };
-        (counts_back && shape.len() > 2).then(|| Self { shape: [shape[0], shape[1]], texts })
-    }
-
-    /// Fails if one of the texts ends before the batch does.
-    pub fn check(&self, mask: &Tensor) -> Result<()> {
-        if mask.shape() != self.shape {
-            return Ok(());
-        }
-        let graph = Graph::new();
-        let ends = index(graph.constant(mask), &[self.texts.clone(), Index::At(-1)])?;
-        if reference::constant(ends)?.contains(&0.0) {
-            return Err(error!(Input, "the texts differ in length, so the end of a shorter one is padding")
-                .hint("in a goal, `last(t)` takes each text's own last token; or give one text at a time"));
-        }
-        Ok(())
-    }
 }
