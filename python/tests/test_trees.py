@@ -241,3 +241,25 @@ def test_each_aggregate_and_transform_is_that_of_onnx_runtime(aggregate: str, tr
         rows, wanted = rows[2:3], wanted[2:3]
     found = backdrive.load(file.SerializeToString()).eval(rows, device="cpu")["y"]
     np.testing.assert_allclose(found, wanted, atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("nozzle", [{0.7, 1.1, 1.4, 2.2}, (0.7, 1.4)])
+def test_a_setting_that_lies_on_a_threshold_keeps_its_digits(nozzle: Any) -> None:
+    """XGBoost splits at the scaled 1.4 itself, and the float32 that is nearest to 1.4 falls short of that."""
+    grid = pd.DataFrame([(t, n) for t in range(150, 220, 2) for n in (0.7, 1.1, 1.4, 2.2)], columns=["heat", "nozzle"])
+    grid = grid.astype(float)
+    gain = 90 + 5 * (grid.nozzle == 1.4) - ((grid.heat - 165 - 30 * (grid.nozzle >= 1.4)) / 10) ** 2
+    pipeline = make_pipeline(preprocessing.StandardScaler(), xgboost.XGBRegressor(**XGB | {"n_estimators": 20}))
+    best = pipeline.fit(grid, gain).predict(grid).max()
+    model = backdrive.from_sklearn(pipeline, grid)
+
+    def predicted(design: Any) -> float:
+        return pipeline.predict(pd.DataFrame([design])[grid.columns])[0]
+
+    found = model.design({"heat": (150, 220), "nozzle": nozzle}, outputs=["y"], maximize="y", device="cpu")
+    assert predicted(found.designs[0]) == best
+    row = pd.DataFrame({"heat": [160.0], "nozzle": [1.4]})
+    limits = {"heat": (150, 220), "nozzle": (0.7, 2.2)}
+    nearly_best = [f"y >= {best - 0.1}"]
+    found = model.design(limits, outputs=["y"], subject_to=nearly_best, near=row, fix=["nozzle"], device="cpu")
+    assert predicted(found.designs[0]) >= best - 0.1

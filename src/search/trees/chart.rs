@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::freedom::{Domain, Exclusive};
+use super::freedom::{Digits, Domain, Exclusive};
 use super::parts::Walked;
 use super::sources::Source;
 
 /// A variable, as the trees see it.
 pub(super) struct Ladder {
     pub domain: Domain,
+    pub digits: Digits,
     /// The values that lie just beside a threshold or on a limit, in order.
     pub stops: Vec<f32>,
     /// Those that follow from it alone.
@@ -67,6 +68,11 @@ pub(super) struct Chart {
 }
 
 impl Chart {
+    /// One point after another, as the function takes them.
+    pub fn restored(&self, points: &[f32]) -> Vec<f64> {
+        points.iter().zip(self.ladders.iter().cycle()).map(|(&value, ladder)| ladder.digits.restored(value)).collect()
+    }
+
     /// Whether every step of the trees lies at a known value of one variable.
     pub fn is_charted(&self) -> bool {
         self.mixed_spans.is_empty() && !self.has_hidden_trees

@@ -15,6 +15,28 @@ pub(crate) struct Freedom {
     pub limits: [f32; 2],
     /// What the function adds to it in float32, which coarsens its rounding.
     pub origin: f64,
+    pub digits: Digits,
+}
+
+/// Values that a search in float32 means with all their digits, in order.
+///
+/// XGBoost's thresholds lie exactly on the values that it was trained on. Behind a scaler in float64, 1.4 therefore
+/// reaches another leaf than the float32 that is nearest to it.
+#[derive(Clone, Default)]
+pub(crate) struct Digits(Vec<f64>);
+
+impl Digits {
+    /// Of those that are the same in float32, the first counts.
+    pub fn new(mut values: Vec<f64>) -> Self {
+        values.sort_by(|a, b| (*a as f32).total_cmp(&(*b as f32)));
+        values.dedup_by_key(|value| *value as f32);
+        Self(values)
+    }
+
+    pub(super) fn restored(&self, searched: f32) -> f64 {
+        let place = self.0.binary_search_by(|value| (*value as f32).total_cmp(&searched));
+        place.map_or(searched.into(), |place| self.0[place])
+    }
 }
 
 impl Freedom {

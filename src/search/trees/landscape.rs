@@ -28,11 +28,14 @@ impl<'g> Landscape<'g> {
         }
         let prober = Prober { parts, sources: &feature_sources, walked: &walked, freedoms };
         let stops = prober.stops()?;
-        let widened: Vec<Vec<f64>> = stops.iter().map(|own| own.iter().copied().map(f64::from).collect()).collect();
+        let restored =
+            |(own, freedom): (&Vec<f32>, &Freedom)| own.iter().map(|&stop| freedom.digits.restored(stop)).collect();
+        let widened: Vec<Vec<f64>> = stops.iter().zip(freedoms).map(restored).collect();
         let profiles = prober.probe(&widened)?.into_iter().map(Profile::new).collect();
 
         let ladder = |(stops, freedom): (_, &Freedom)| Ladder {
             domain: freedom.domain.clone(),
+            digits: freedom.digits.clone(),
             stops,
             features: Vec::new(),
             group: None,
@@ -79,7 +82,7 @@ impl<'g> Landscape<'g> {
     /// For each variable, the lowest and the highest value that leave every tree safely in the leaf that it reaches at
     /// `point`. Only charted steps count, and a side that has none is infinite.
     pub fn cell(&self, point: &[f32]) -> Result<Vec<[f32; 2]>> {
-        let given = point.iter().copied().map(f64::from).collect();
+        let given = self.chart.restored(point);
         let features = reference::evaluate(&[self.parts.features], &[(self.parts.x, given)])?.remove(0);
         let mut paths = Paths::new(&self.chart);
         paths.follow(&self.chart, &features);

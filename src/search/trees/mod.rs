@@ -17,7 +17,7 @@ mod stops;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use freedom::{Domain, Exclusive, Freedom};
+pub(crate) use freedom::{Digits, Domain, Exclusive, Freedom};
 pub(crate) use landscape::Landscape;
 pub(crate) use parts::has_trees;
 
@@ -125,17 +125,30 @@ impl Batched {
         Ok(Self { machine: Machine::compile(&program, device).block_on()?, inputs, output })
     }
 
-    /// Inputs that are short are filled up with their own rows, since zeros might break a promise of the model.
     async fn run(&mut self, inputs: &mut [&mut Vec<f32>]) -> Result<Tensor> {
         for (input, numbers) in self.inputs.iter().zip(inputs) {
             let Some((port, len)) = *input else { continue };
-            while numbers.len() < len {
-                numbers.extend_from_within(..numbers.len().min(len - numbers.len()));
-            }
+            fill_up(numbers, len);
             self.machine.write(port, numbers)?;
         }
         self.machine.run(1).await?;
         self.machine.read(self.output).await
+    }
+
+    /// The same for a program that has one input.
+    async fn run_on_doubles(&mut self, mut numbers: Vec<f64>) -> Result<Tensor> {
+        if let Some((port, len)) = self.inputs[0] {
+            fill_up(&mut numbers, len);
+            self.machine.write_tensor(port, &Tensor::from_f64([len], numbers)?)?;
+        }
+        self.run(&mut []).await
+    }
+}
+
+/// An input that is short is filled up with its own rows, since zeros might break a promise of the model.
+fn fill_up<T: Clone>(numbers: &mut Vec<T>, len: usize) {
+    while numbers.len() < len {
+        numbers.extend_from_within(..numbers.len().min(len - numbers.len()));
     }
 }
 
@@ -196,9 +209,10 @@ impl Annealer {
             pool.for_each(&mut chains, |chain| chain.propose());
         }
         let mut points = Vec::from_iter(chains.iter().map(|chain| &chain.proposals[..])).concat();
+        let restored = self.chart.restored(&points);
         let features: Vec<f64> = match &mut self.features {
-            Some(program) => program.run(&mut [&mut points]).await?.to_f64().into(),
-            None => points.iter().copied().map(f64::from).collect(),
+            Some(program) => program.run_on_doubles(restored).await?.to_f64().into(),
+            None => restored,
         };
         let features_of = |place: usize| block(&features, place, self.chart.sources.len());
         let mut chains: Vec<_> = chains.into_iter().enumerate().collect();

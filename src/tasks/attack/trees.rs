@@ -53,10 +53,11 @@ impl TreeSearch {
         let scaled = |value: f32| if attack.options.eight_bit { level(value) } else { value.clamp(-RADIUS, RADIUS) };
         let freedom = |at: usize| {
             let domain = if attack.options.eight_bit { Domain::Whole } else { Domain::Real };
-            match space.free[at] {
-                true => Freedom { domain, limits: [space.low[at], space.high[at]].map(scaled), origin: 0.0 },
-                false => Freedom { domain: Domain::Among(vec![grey[at]]), limits: [grey[at]; 2], origin: 0.0 },
-            }
+            let (domain, limits) = match space.free[at] {
+                true => (domain, [space.low[at], space.high[at]].map(scaled)),
+                false => (Domain::Among(vec![grey[at]]), [grey[at]; 2]),
+            };
+            Freedom { domain, limits, origin: 0.0, digits: Default::default() }
         };
         let freedoms: Vec<_> = (0..space.len()).map(freedom).collect();
 

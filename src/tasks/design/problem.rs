@@ -55,12 +55,12 @@ pub(super) struct Problem<'g> {
 }
 
 impl<'g> Problem<'g> {
-    /// It `has_gaps` if a design may hold [`MISSING`].
+    /// `rows` are those that designs should be near. Only they can bring [`MISSING`] into a design.
     pub fn new(
         graph: &'g Graph,
         design: &Design,
         space: &Space,
-        has_gaps: bool,
+        rows: &[Vec<f64>],
         monitor: &mut Monitor,
     ) -> Result<Self> {
         let model = &design.model;
@@ -99,6 +99,7 @@ impl<'g> Problem<'g> {
         results.extend(&conditions.excesses);
         let written = graph.input(&x.shape());
         let shifted = graph.input(&x.shape());
+        let has_gaps = rows.iter().any(|row| row.contains(&MISSING));
         let at = |point: Value<'g>, results: &[Value<'g>]| {
             let point = if has_gaps { point.equal(MISSING).select(f64::NAN, point) } else { point };
             graph.substitute(results, &[(x, point)])
@@ -107,8 +108,9 @@ impl<'g> Problem<'g> {
         let unshifted = shifted + graph.exact(&x.shape(), origins);
         let searched = Function::new(shifted, &at(unshifted, &results))?;
         results.extend(&conditions.sizes);
-        let trees = has_trees(searched.y)
-            .then(|| Trees::new(Function::new(shifted, &at(unshifted, &results))?, conditions.reads_trees, space));
+        let trees = has_trees(searched.y).then(|| {
+            Trees::new(Function::new(shifted, &at(unshifted, &results))?, conditions.reads_trees, space, rows)
+        });
         let output_names = match (design.options.outputs.len(), result.len()) {
             (0, 1) => vec![names.result.into()],
             (0, len @ ..=SHOWN) => (0..len).map(|index| format!("{}[{index}]", names.result)).collect(),

@@ -35,6 +35,10 @@ pub(super) fn rows_in(table: &Table, space: &Space, model: &Model) -> Result<Vec
     }
     let value = |row: usize, at: usize| match &space.axes[at].nature {
         _ if is_imputed[at] && table.is_missing(row, columns[at]) => Ok(MISSING),
+        Nature::Choice { .. } if table.rows()[row][columns[at]].is_empty() => {
+            let error = error!(Input, "`{}` is empty", space.axes[at].name);
+            Err(table.at_row(error.hint("write the value that the model imputes for it, or take the row out"), row))
+        }
         Nature::Choice { options, .. } => {
             let texts: Vec<_> = options.iter().map(|option| option.0.to_string()).collect();
             // A number may be written in many ways, such as `10.0`.

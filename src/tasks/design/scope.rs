@@ -69,7 +69,10 @@ impl<'a> Names<'a> {
         for name in goal.names() {
             let named = arrays.iter().filter(|array| array.name == name).flat_map(|array| &axes[array.place.clone()]);
             let is_text = named.chain(axes.iter().filter(|axis| axis.name == name)).any(|axis| axis.is_text());
-            ensure!(!is_text, Goal, "`{name}` is a text, and has no value to compute with");
+            if is_text {
+                return Err(error!(Goal, "`{name}` is a text, and has no value to compute with")
+                    .hint("to rule a text out, list only the others as the variable's kind"));
+            }
             if self.own().any(|own| own == name) {
                 continue;
             }

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::aim::{Aim, Candidate};
-use super::axis::MISSING;
 use super::brief::Brief;
 use super::judge::Judge;
 use super::judged::Judged;
@@ -42,8 +41,7 @@ pub(super) async fn solve(
     let graph = Graph::new();
     let space = Space::beside(&design.model, variables, &design.given, monitor)?;
     let rows = design.near.as_ref().map(|table| rows_in(table, &space, &design.model)).transpose()?;
-    let has_gaps = rows.iter().flatten().any(|row| row.contains(&MISSING));
-    let problem = Problem::new(&graph, design, &space, has_gaps, monitor)?;
+    let problem = Problem::new(&graph, design, &space, rows.as_deref().unwrap_or_default(), monitor)?;
     let fixed = design.options.fix.iter().map(|name| places_of(name, &space)).collect::<Result<Vec<_>>>()?;
     let fixed: Vec<usize> = fixed.into_iter().flatten().collect();
     let why_doubles = space.needs_doubles(&design.model)?;

@@ -4,7 +4,7 @@ use super::axis::{Axis, Nature};
 use super::space::Space;
 use crate::error::Result;
 use crate::search::Function;
-use crate::search::trees::{Domain, Exclusive, Freedom, Landscape};
+use crate::search::trees::{Digits, Domain, Exclusive, Freedom, Landscape};
 
 /// What a problem knows of its trees.
 pub(super) struct Trees<'g> {
@@ -15,9 +15,15 @@ pub(super) struct Trees<'g> {
 }
 
 impl<'g> Trees<'g> {
-    pub fn new(function: Function<'g>, are_read: Vec<bool>, space: &Space) -> Result<Self> {
+    /// `rows` are those that designs should be near.
+    pub fn new(function: Function<'g>, are_read: Vec<bool>, space: &Space, rows: &[Vec<f64>]) -> Result<Self> {
         let is_single = function.x.graph.needs_doubles().is_none();
-        let freedom = |axis: &Axis| Freedom {
+        let written = |at: usize, axis: &Axis| {
+            let options = axis.options().iter().map(|option| option.1);
+            let values = rows.iter().map(|row| row[at]).chain(axis.limits).chain(options);
+            Digits::new(values.map(|value| value - axis.origin).collect())
+        };
+        let freedom = |(at, axis): (usize, &Axis)| Freedom {
             domain: match axis.nature {
                 Nature::Real => Domain::Real,
                 Nature::Integer { .. } | Nature::OneHot => Domain::Whole,
@@ -27,8 +33,9 @@ impl<'g> Trees<'g> {
             },
             limits: axis.limits.map(|limit| axis.searched(limit)),
             origin: if is_single { axis.origin } else { 0.0 },
+            digits: if is_single { Digits::default() } else { written(at, axis) },
         };
-        let freedoms: Vec<_> = space.axes.iter().map(freedom).collect();
+        let freedoms: Vec<_> = space.axes.iter().enumerate().map(freedom).collect();
         let groups =
             space.groups().map(|group| Exclusive { members: group.members.clone(), may_be_empty: group.may_be_empty });
         Ok(Self { landscape: Landscape::new(function, &freedoms, groups.collect())?, are_read })
