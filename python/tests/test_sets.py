@@ -7,8 +7,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import torch
 from conftest import ASSETS
 from PIL import Image
+from torchvision.datasets import ImageFolder
 
 import backdrive
 
@@ -55,6 +57,18 @@ def test_wordnet_folders_need_their_list(tmp_path: Path) -> None:
 def test_unnamed_classes_count_as_torchvision_counts_them(names, folders: list[str], tmp_path: Path) -> None:
     root = pictures(tmp_path / "set", *(f"{name}/a.png" for name in folders))
     assert labels_by_folder(digits_named(names, tmp_path), root) == {name: folders.index(name) for name in folders}
+
+
+def test_folders_that_count_past_9_need_their_order(tmp_path: Path) -> None:
+    network = torch.nn.Sequential(torch.nn.Conv2d(1, 12, 28), torch.nn.Flatten()).eval()
+    torch.onnx.export(network, (torch.zeros(1, 1, 28, 28),), tmp_path / "m.onnx")
+    folders = [str(number) for number in range(12)]
+    root = pictures(tmp_path / "set", *(f"{name}/a.png" for name in folders))
+    with pytest.raises(ValueError, match="order open"):
+        backdrive.load(tmp_path / "m.onnx").attack(root, eps=0.1, device="cpu")
+    for order in (folders, ImageFolder(root).classes):
+        model = backdrive.load(tmp_path / "m.onnx", classes=order)
+        assert labels_by_folder(model, root) == {name: order.index(name) for name in folders}
 
 
 def test_a_stray_picture_does_not_become_the_set(classifier: backdrive.Model, tmp_path: Path) -> None:

@@ -151,6 +151,8 @@ def test_a_line_is_a_text_however_it_ends(end: str, classifier: Classifier, tmp_
         ("a.csv", 'label,text\n1,"a good film\n0,the story\n2,the plot\n', "line 2: a cell begins with a quotation"),
         ("a.csv", "text,label\na good film,1\nthe story,7\n", "line 3: its label"),
         ("a.txt", "a good film\t1\nthe story\t0\n", "seem to hold a label"),
+        ("a.txt", "1 a good film\n0 the story\n", "seem to hold a label"),
+        ("a.txt", "a good film.@positive\nthe story;joy\n", "seem to hold a label"),
         ("a.txt", "a good film,1\nthe story,0\n", "seem to hold a label"),
     ],
 )

@@ -390,6 +390,17 @@ impl Model {
         Classes { count, values, names: self.class_names.clone(), are_tokens: false }
     }
 
+    /// [`declared_classes`](Self::declared_classes), counted by the model's only output if nothing else tells.
+    #[cfg(feature = "io")]
+    pub(crate) fn counted_classes(&self) -> Classes {
+        let declared = self.declared_classes();
+        let scores = match self.outputs() {
+            [only] => only.shape().and_then(|shape| if let [_, scores] = *shape { scores } else { None }),
+            _ => None,
+        };
+        Classes { count: declared.count.or(scores.filter(|&scores| scores > 1)), ..declared }
+    }
+
     /// A language model's classes. They need not be as many as its tokens, since a head is often rounded up.
     fn classes_as_tokens(&self, count: Option<usize>) -> Option<Classes> {
         let names = if self.names_are_given { None } else { self.token_classes() }?;

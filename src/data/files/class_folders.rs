@@ -31,11 +31,17 @@ pub(super) fn labels(
 /// The class of each folder, from their `names` in natural order.
 fn read(root: &Path, names: &[&str], classes: &Classes, monitor: &mut Monitor) -> Result<Vec<Label>> {
     let labels: Vec<_> = names.iter().map(|name| Label::parse(name)).collect();
-    let Some(error) = classes.each_place(&labels).find_map(Result::err) else { return Ok(labels) };
     let root = root.display();
+    let has_all_classes = classes.count() == Some(names.len());
+    // torchvision numbers its classes in byte order, and a person in natural order.
+    if classes.are_bare() && has_all_classes && !names.is_sorted() && !names.iter().all(|name| name.starts_with('+')) {
+        return Err(error!(Input, "the folders in {root} have numbers in their names, which leave their order open")
+            .hint("give the names of all classes in the model's order; torchvision's is 0, 1, 10, 11, 2 and so on")
+            .remedy(Remedy::NameClasses));
+    }
+    let Some(error) = classes.each_place(&labels).find_map(Result::err) else { return Ok(labels) };
     let error = error.at(format_args!("a folder in {root}"));
     let numbers: Option<Vec<i64>> = names.iter().map(|name| name.parse().ok()).collect();
-    let has_all_classes = classes.count() == Some(names.len());
 
     if !classes.are_bare() {
         // A model that was trained on the folders 0 to 11 has these as its names, in the order 0, 1, 10, 11, 2.
@@ -57,16 +63,15 @@ fn read(root: &Path, names: &[&str], classes: &Classes, monitor: &mut Monitor) -
         let count = numbers.len() as i64;
         numbers.iter().any(|number| (0..count).contains(number)) && !numbers.into_iter().eq(1..=count)
     });
-    // torchvision numbers its classes in byte order, and a person in natural order.
-    let refusal = match () {
-        () if !has_all_classes || are_mistaken => error,
-        () if !names.is_sorted() => {
-            error!(Input, "the folders in {root} have numbers in their names, which leave their order open")
-        }
-        () => {
-            monitor.notice(format_args!("the folders in {root} are taken as the classes, in the order of their names"));
-            return Ok((0..names.len()).map(Label::place).collect());
-        }
+    if has_all_classes && !are_mistaken {
+        monitor.notice(format_args!("the folders in {root} are taken as the classes, in the order of their names"));
+        return Ok((0..names.len()).map(Label::place).collect());
+    }
+    let counted = match classes.count().filter(|_| !has_all_classes) {
+        Some(count) => format!("the model has {count} classes, and {} of the folders hold pictures; ", names.len()),
+        None => String::new(),
     };
-    Err(refusal.hint("give the names of all classes in the model's order").remedy(Remedy::NameClasses))
+    Err(error
+        .hint(format_args!("{counted}give the names of all classes in the model's order"))
+        .remedy(Remedy::NameClasses))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use crate::data::io;
-use crate::error::{Result, ensure, error, excerpt};
+use crate::error::{Result, error, excerpt};
 use crate::search::Monitor;
 
 /// In the natural order of their names, which is the order that labels must have. A folder that holds none itself
@@ -21,7 +21,10 @@ pub(super) fn pictures(folder: &Path, monitor: &mut Monitor) -> Result<Vec<PathB
     } else {
         check_no_classes(folder, &paths, &left_out)?;
     }
-    ensure!(!paths.is_empty(), Input, "the folder {} holds no pictures, nor do the folders in it", folder.display());
+    if paths.is_empty() {
+        return Err(error!(Input, "the folder {} holds no pictures, nor do the folders in it", folder.display())
+            .hint("pictures that lie deeper are not looked for; give the folder right above those of the classes"));
+    }
     if !left_out.is_empty() {
         monitor.notice(format_args!(
             "{} holds {} pictures; {} of its entries are left out: {}",

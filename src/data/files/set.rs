@@ -149,7 +149,7 @@ impl DataSet {
 
     /// Each sample's class, if the set has labels.
     pub fn labels(&self, monitor: &mut Monitor) -> Result<Option<Vec<Label>>> {
-        self.labels_among(&self.model.declared_classes(), Some(self.samples()), monitor)
+        self.labels_among(&self.model.counted_classes(), Some(self.samples()), monitor)
     }
 
     /// A class for each sample from a file such as [`labelled_by`](Self::labelled_by) takes: an attack's targets, say.

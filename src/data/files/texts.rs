@@ -48,7 +48,7 @@ impl TextSet {
             set.lines.push(line);
         }
         ensure!(!set.texts.is_empty(), Input, "it holds no text");
-        if are_rows(&set.texts, classes) {
+        if are_rows(&set.texts, classes) || have_a_class_at_one_end(&set.texts, classes) {
             return Err(error!(Input, "its lines seem to hold a label or another cell beside the text")
                 .hint("save it as a .tsv or .csv table whose first line names the columns: `text`, `label`, `pair`"));
         }
@@ -97,7 +97,10 @@ struct Roles {
 impl Roles {
     fn of(columns: &Columns) -> Result<Self> {
         let find = |names: &[&str]| names.iter().find_map(|name| columns.find(name).transpose()).transpose();
-        let lacking = || error!(Input, "there is no column `text`").hint("name one so, or give a .txt file");
+        let lacking = || {
+            error!(Input, "there is no column `text`")
+                .hint("name one so in the first line, and quote each text that has a comma; or give a .txt file")
+        };
         let texts = find(&TEXTS)?.ok_or_else(|| columns.at(lacking()))?;
         // These two names mean what they do in QNLI and MRPC only beside those sets' first texts.
         let beside = |first: &str, name: &str| if find(&[first])? == Some(texts) { find(&[name]) } else { Ok(None) };
@@ -107,13 +110,30 @@ impl Roles {
     }
 }
 
-/// Whether most of these lines have a tab between two cells, a class as their last cell, or a label as fastText has it.
+/// Whether most of these lines have a tab between two cells, a class as their last cell, or a word as a label: with
+/// fastText's prefix, or right behind a sign.
 fn are_rows(lines: &[String], classes: &Classes) -> bool {
-    let has_cells = |line: &&String| line.trim().contains('\t') || line.starts_with("__label__");
+    let ends_in_a_tag = |line: &str| {
+        let before = line.trim_end().trim_end_matches(char::is_alphanumeric);
+        before.len() < line.trim_end().len() && before.ends_with([';', '@', '|']) && !before.ends_with(" @")
+    };
+    let has_cells = |line: &&String| line.trim().contains('\t') || line.starts_with("__label__") || ends_in_a_tag(line);
     let last_cell = |line: &String| line.rsplit_once([',', ';']).map(|(_, cell)| Label::parse(cell));
     let last_cells: Vec<_> = lines.iter().filter_map(last_cell).collect();
     let with_class = classes.each_place(&last_cells).filter(Result::is_ok).count();
     2 * lines.iter().filter(has_cells).count().max(with_class) > lines.len()
+}
+
+/// Whether there are several lines, and all begin with a class or all end in one, as `1 a good film` does.
+fn have_a_class_at_one_end(lines: &[String], classes: &Classes) -> bool {
+    let are_classes = |word: fn(&str) -> Option<&str>| {
+        let labels: Option<Vec<_>> = lines.iter().map(|line| word(line.trim()).map(Label::parse)).collect();
+        labels.is_some_and(|labels| classes.places(&labels).is_ok())
+    };
+    const BETWEEN: [char; 5] = [' ', ',', ';', ':', '|'];
+    lines.len() > 1
+        && (are_classes(|line| Some(line.split_once(BETWEEN)?.0))
+            || are_classes(|line| Some(line.rsplit_once(BETWEEN)?.1)))
 }
 
 /// Whether a cell has several words. Scripts that put no spaces between words have no letter case either.

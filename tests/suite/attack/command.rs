@@ -129,7 +129,7 @@ fn mistakes_are_named_and_write_nothing() {
         ("--input digits.npz --eps 1 --out a.npz --labels words.txt", 1, "line 2"),
         ("--input digits.npz --input extra=in/0.png --eps 1", 1, "`extra` is unused"),
         ("--input empty --eps 1", 1, "no pictures"),
-        ("--input . --eps 1", 1, "`empty` is no class number"),
+        ("--input . --eps 1", 1, "10 classes, and 1 of the folders hold pictures"),
         ("--input digits.npz --eps 1 --target cat", 2, "--classes"),
         ("--input digits.npz --eps 1 --smallest", 2, "cannot be used with"),
         ("--input digits.npz --eps 1 --universal --out a.png", 2, "negative values"),

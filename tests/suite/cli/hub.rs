@@ -209,6 +209,7 @@ fn redirects_are_followed_and_the_token_stays_with_the_hub() {
             "/me/new/resolve/main/model.safetensors" => {
                 described(302, &stored, "\"large\"").with("X-Linked-Size", WEIGHTS.len())
             }
+            new if new.starts_with("/me/new/") => Response::page(404).with("X-Repo-Commit", FIRST),
             old => Response::page(307).with("Location", old.replace("tiny", "new")),
         }
     });

@@ -42,7 +42,7 @@ fn a_set_of_texts_is_attacked_from_its_files() {
     assert!(report["texts"][0]["swaps"] == 0 && report["texts"][1]["swaps"] != 0, "{report}");
 
     write("gap.txt", "b\n\ncafe\n".into());
-    assert!(folder.expect(1, &format!("{attack} --input gap.txt"))[1].contains("line 2 is empty"));
+    assert!(folder.expect(0, &format!("{attack} --input gap.txt"))[0].contains("of 2 texts"));
     folder.expect(2, &format!("{attack} --text b --eps 1"));
 }
 

@@ -67,8 +67,12 @@ impl Response {
 /// The answer of a hub that holds a timm model at `commit`. An etag is the commit's first letter and the file's name.
 pub fn healthy(request: &Request, commit: &str) -> Response {
     let name = request.path.rsplit('/').next().unwrap();
-    let body = if name == "config.json" { CONFIG } else { WEIGHTS };
-    Response::file(body).with("X-Repo-Commit", commit).with("ETag", format!("\"{}-{name}\"", &commit[..1]))
+    let response = match name {
+        "config.json" => Response::file(CONFIG),
+        "adapter_config.json" => Response::page(404),
+        _ => Response::file(WEIGHTS),
+    };
+    response.with("X-Repo-Commit", commit).with("ETag", format!("\"{}-{name}\"", &commit[..1]))
 }
 
 struct State {
