@@ -71,7 +71,7 @@ impl Optimized {
             sample_losses: Vec::new(),
             outputs,
             retired: Vec::new(),
-            settled: true,
+            settled: false,
         }
     }
 

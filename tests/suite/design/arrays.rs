@@ -96,5 +96,6 @@ fn optimize_meets_conditions_in_the_array_that_it_returns() {
     assert_best(&controls.to_f64());
     assert!(result.outputs.get("y").unwrap().data().iter().all(|&level| level <= 2.75));
     assert_near(&[result.loss.unwrap().into()], &[0.25 + 1.0 + 2.25 + 3.0 * 1.5625], 1e-4);
+    assert!(!result.settled, "the job has no tolerance that it could have met");
     assert!(job.run(&Device::cpu()).unwrap_err().to_string().contains("no bounds"));
 }
