@@ -49,7 +49,7 @@ fn a_deep_product_is_split_also_in_phases() {
 /// Checks a 3×3 layer on a small GPU with this much workgroup memory, where `shader` must be among its kernels.
 fn winograd(shader: &str, workgroup_bytes: usize, shape: [usize; 4], filters: usize, padding: usize) {
     let device = gpu(|profile| {
-        (profile.software, profile.integrated) = (false, true);
+        (profile.software, profile.integrated, profile.units) = (false, true, None);
         profile.workgroup_bytes = profile.workgroup_bytes.min(workgroup_bytes);
     });
     let graph = Graph::new();
