@@ -266,7 +266,9 @@ impl Interpreter {
         }
         for &(data, format, step) in &self.stores {
             let value = values[step];
-            if gapless && value.data == data.at(first) && value.mask != 0 {
+            // A tensor of bits ends long before its `first` float, where any other memory may lie.
+            let is_in_place = format != Format::Bit && gapless && value.data == data.at(first) && value.mask != 0;
+            if is_in_place {
                 continue;
             }
             for (row, &start) in runs.iter().enumerate() {
@@ -392,4 +394,30 @@ fn is_gapless(starts: &[usize], columns: usize) -> bool {
 fn overwritten_early(slot: usize, expression: &Expression) -> bool {
     expression.writes().any(|written| written == slot)
         && results(expression).any(|step| matches!(&expression.steps[step], Step::Load(access) if access.slot == slot))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bits_are_stored_wherever_the_values_lie() {
+        // The values lie where the block would if the mask were a tensor of floats, as an allocator may have it.
+        let (first, len) = (4 * CHUNK, 2 * CHUNK);
+        let mut memory = Buffer::new(first + len).unwrap();
+        memory.as_mut()[first..].fill(1.0);
+        let interpreter = Interpreter {
+            vectors: Vectors::best(),
+            steps: vec![Instruction { action: Action::Core, register: 0, home: None }],
+            stores: vec![(memory.start(), Format::Bit, 0)],
+            records: Vec::new(),
+            streams: Vec::new(),
+            registers: 1,
+        };
+        let room = Buffer::new(REGISTER).unwrap();
+        let mut registers = Registers { memory: room.start(), values: vec![Operand { data: ONES.as_ptr(), mask: 0 }] };
+        // SAFETY: the mask's words and the values are apart, and both lie in `memory`.
+        unsafe { interpreter.run_range(first, len, memory.start().at(first), &mut registers) };
+        assert_eq!(memory.as_mut()[first / 32].to_bits(), u32::MAX);
+    }
 }
