@@ -10,7 +10,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::shapes::Shape;
+use super::shapes::{Shape, Tiling};
 use super::tiles::{self, Choice, Freedom};
 use super::winograd_forms::{self, Form};
 use super::{Profile, notices};
@@ -39,7 +39,12 @@ impl Method {
         };
         let [rows, columns] = shape.tile();
         let kernel = match shape {
-            Shape::Tiled(tiling) => format!("tiles {rows}x{columns}x{} by {}", tiling.slab, shape.threads()),
+            Shape::Tiled(Tiling { slab, slices: 1, .. }) => {
+                format!("tiles {rows}x{columns}x{slab} by {}", shape.threads())
+            }
+            Shape::Tiled(Tiling { slab, slices, .. }) => {
+                format!("tiles {rows}x{columns}x{slab} by {slices}x{}", shape.threads() / slices)
+            }
             Shape::Cooperative { .. } => format!("cooperative {rows}x{columns}"),
             Shape::Uniform { .. } | Shape::Vector { .. } => "rows".into(),
         };

@@ -1,14 +1,16 @@
 //! Shaders as other platforms' compilers get them, the tuner, and devices that fail.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
 use super::lower::Lowered;
+use super::methods::Method;
 use super::shapes::TILED;
-use super::tiles::cooperative_shapes;
+use super::tiles::{Choice, cooperative_shapes};
 use super::{Cooperative, Executor, Gpu, Profile, fxc, notices};
 use crate::ErrorKind;
 use crate::graph::{Attention, Bits, Graph, Mask, Port, Program, Window};
@@ -269,4 +271,17 @@ fn a_lost_device_gives_errors() {
     assert_eq!(executor.read(output, 1).block_on().unwrap_err().kind(), ErrorKind::Device);
     assert_eq!(executor.submit(false, 1).block_on().unwrap_err().kind(), ErrorKind::Device);
     assert_eq!(executor.snapshot(output, 1).and_then(BlockOn::block_on).unwrap_err().kind(), ErrorKind::Device);
+}
+
+#[test]
+fn each_tiled_shape_has_a_name_of_its_own_among_the_methods() {
+    let graph = Graph::new();
+    let mut program = Program::new(&graph);
+    let x = program.zeros(&[64, 64]);
+    program.output(x.matmul(x));
+    let target = Target { bindings: 8, fuse: true, half: false, bands: None, has_attention: &|_| false };
+    let plan = Plan::new(&program, target).unwrap();
+    let (_, question) = Lowered::new(&plan, &hardware_shapes().profile).unwrap().questions.remove(0);
+    let name = |shape| Method::Direct(Choice { shape, span: 64, seconds: 0.0 }).name(&question.product);
+    assert_eq!(HashSet::from(TILED.map(name)).len(), TILED.len());
 }
