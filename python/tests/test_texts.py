@@ -19,6 +19,7 @@ import backdrive
 
 TEXTS = ["The cafe in Paris", "the", "covid, the vid"]
 CROSS_ENTROPY = torch.nn.functional.cross_entropy
+IS_LAST = "(position_ids == sum(attention_mask, axis=1, keepdims=true) - 1)"
 
 
 class Language:
@@ -126,6 +127,46 @@ def test_the_loss_of_whole_texts_needs_the_mask(language: Language) -> None:
     rows = torch.cat([language.logits(text)[:-1] for text in texts])
     labels = torch.tensor([token for text in texts for token in language.ids(text)[1:]])
     assert value(language, goal, inputs) == pytest.approx(float(CROSS_ENTROPY(rows, labels)), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "cross_entropy(logits, said) + mean(norm(logits, axis=-1))",
+        "mean(logits @ direction)",
+        "mean(logits * direction)",
+        "kl(reference, logits)",
+        "mse(reference, logits)",
+        "sum(reference * logits)",
+        "sum(last(softmax(logits[..., 3], axis=1)))",
+        "sum(logits * attention_mask[..., None] * mean(logits, axis=1, keepdims=true))",
+        "sum(logits) / sum(attention_mask)",
+    ],
+)
+def test_a_weight_elsewhere_does_not_excuse_a_sum_over_padding(goal: str, language: Language) -> None:
+    inputs = language.model.tokenize(TEXTS, say=" the" if "said" in goal else ())
+    shape = (*inputs["input_ids"].shape, len(language.tokenizer))
+    arrays = {"direction": np.ones(shape[-1]), "reference": np.ones(shape)}
+    with pytest.raises(ValueError, match="padding"):
+        value(language, goal, inputs | {name: array for name, array in arrays.items() if name in goal})
+
+
+@pytest.mark.parametrize(
+    ("goal", "rows"),
+    [
+        ("sum(weights * logits[..., 3])", slice(None)),
+        ("sum(logits[..., 3:4] * weights[..., None])", slice(None)),
+        ("sum(where(weights > 0, logits[..., 3], 0))", slice(None)),
+        ("sum(weights[:, None] @ logits[..., 3:4])", slice(None)),
+        ("sum((position_ids > 0) * attention_mask * logits[..., 3])", slice(1, None)),
+        (f"sum({IS_LAST} * attention_mask * logits[..., 3])", slice(-1, None)),
+    ],
+)
+def test_weights_and_positions_pick_each_texts_own_tokens(goal: str, rows: slice, language: Language) -> None:
+    inputs = language.model.tokenize(TEXTS)
+    weights = {"weights": inputs["attention_mask"]} if "weights" in goal else {}
+    want = sum(float(language.logits(text)[rows, 3].sum()) for text in TEXTS)
+    assert value(language, goal, inputs | weights) == pytest.approx(want, rel=1e-3)
 
 
 def test_an_assignment_does_not_read_padding(language: Language) -> None:

@@ -68,10 +68,12 @@ impl Model {
     pub fn with_assignment(&self, assignment: &str) -> Result<Self> {
         let locate = |error: Error| error.at(format_args!("in `{}`", excerpt(assignment)));
         let (target, text) = split_assignment(assignment).ok_or_else(|| {
-            error!(Goal, "`{}` is no assignment", excerpt(assignment))
-                .hint("write TENSOR = EXPRESSION, as in h = h + v; a name such as 'dense/BiasAdd:0' needs quotes")
+            error!(Goal, "`{}` is no assignment", excerpt(assignment)).hint(
+                "write TENSOR = EXPRESSION for the whole tensor, as in h = h + v or h = h + mask * v; \
+                 a name such as 'dense/BiasAdd:0' needs quotes",
+            )
         })?;
-        let goal = Goal::for_model(text, self).map_err(locate)?;
+        let goal = Goal::for_model(text, self).map_err(locate)?.assigned_to(target);
         for source in goal.names().into_iter().filter(|&name| self.has_tensor(name) && self.has_tensor(target)) {
             if self.is_computed_from(source, target)? {
                 return Err(locate(error!(Goal, "`{source}` is computed from `{target}`, so it cannot set it")));

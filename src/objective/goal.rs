@@ -7,14 +7,15 @@ use std::collections::{HashMap, HashSet};
 pub(crate) use condition::Relation;
 
 use super::Remark;
+use super::coverage::{Coverage, Operand};
 use super::functions::{Argument, Site};
 use super::index::index;
 use super::labels::Labels;
-use super::padding::{Positions, Read};
+use super::padding::Read;
 use super::scope::Scope;
 use super::signatures::Function;
 use super::syntax::{Kind, Operator, Term, parse};
-use super::tokens::{MASK, with_token_numbers};
+use super::tokens::{MASK, POSITIONS, own_positions, with_token_numbers};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::graph::{Graph, Value};
 use crate::model::{IGNORED_LABEL, Model, Stored};
@@ -31,8 +32,10 @@ pub(crate) struct Goal {
     reads_mask: bool,
     /// The names of a language model's tensors, which may hold padding.
     may_be_padded: HashSet<String>,
-    /// Whether it names the mask or an array of the user's, either of which may keep padding out of a sum.
-    may_weigh_tokens: bool,
+    /// The names that are no tensors of the model.
+    users_arrays: HashSet<String>,
+    /// Whether the model's own `position_ids` count padding, which the goal's must not.
+    recounts_positions: bool,
     found: Findings,
 }
 
@@ -54,7 +57,8 @@ impl Goal {
             classes: HashMap::new(),
             reads_mask: false,
             may_be_padded: HashSet::new(),
-            may_weigh_tokens: false,
+            users_arrays: HashSet::new(),
+            recounts_positions: false,
             found: Findings::default(),
         })
     }
@@ -69,14 +73,22 @@ impl Goal {
                     goal.reads_mask = model.input(MASK).is_ok();
                 }
                 Kind::Call(call) if takes_texts => call.ignore_index = call.ignore_index.or(Some(IGNORED_LABEL)),
-                Kind::Name(name) if name == MASK || !model.has_tensor(name) => goal.may_weigh_tokens = true,
-                Kind::Name(name) if model.predicts_next_token() && model.input(MASK).is_ok() => {
+                Kind::Name(name) if !model.has_tensor(name) => {
+                    goal.users_arrays.insert(name.clone());
+                }
+                Kind::Name(name) if name != MASK && model.predicts_next_token() && model.input(MASK).is_ok() => {
+                    goal.recounts_positions |= name == POSITIONS && model.input(POSITIONS).is_err();
                     goal.may_be_padded.insert(name.clone());
                 }
                 _ => {}
             }
         }
         Ok(goal)
+    }
+
+    /// The same as the new value of the tensor `target`, which it then reads as the model has it.
+    pub(super) fn assigned_to(self, target: &str) -> Self {
+        Self { recounts_positions: self.recounts_positions && target != POSITIONS, ..self }
     }
 
     pub fn text(&self) -> &str {
@@ -116,7 +128,8 @@ impl Goal {
     /// The names that the goal reads, each once.
     pub fn names(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
-        names(&self.terms).chain(self.reads_mask.then_some(MASK)).filter(|&name| seen.insert(name)).collect()
+        let mask = (self.reads_mask || self.recounts_positions).then_some(MASK);
+        names(&self.terms).chain(mask).filter(|&name| seen.insert(name)).collect()
     }
 
     /// Whether the goal needs [`Scope::later`].
@@ -180,43 +193,21 @@ impl Goal {
         self.found.reads.iter().filter_map(promised).fold(value, |value, zero| value + zero)
     }
 
-    /// The positions in a batch that the term `at` holds, given its `value` and those of its `operands`.
-    fn follow(
-        &self,
-        at: usize,
-        value: Value,
-        operands: impl Iterator<Item = (Vec<usize>, Positions)>,
-        reads: &mut Vec<(usize, Read)>,
-    ) -> Result<Vec<Positions>> {
-        let mut held = Vec::new();
-        match &self.terms[at].kind {
-            Kind::Name(name) if self.may_be_padded.contains(name) => held.extend(Positions::whole(&value.shape())),
-            Kind::Call(call) if call.signature.function == Function::Last => {}
-            Kind::Index(indices) => {
-                for (shape, positions) in operands {
-                    let (left, read) = positions.indexed(shape.len(), indices)?;
-                    held.extend(left);
-                    reads.extend(read.map(|read| (at, read)));
-                }
-            }
-            _ => {
-                for (shape, positions) in operands {
-                    match positions.survive(&shape, &value.shape()) {
-                        true if !held.contains(&positions) => held.push(positions),
-                        false if !self.may_weigh_tokens => reads.push((at, positions.read())),
-                        _ => {}
-                    }
-                }
-            }
+    /// What the tensor `name` holds of a batch of texts.
+    fn coverage_of(&self, name: &str, shape: &[usize]) -> Coverage {
+        match name {
+            MASK => Coverage::of_mask(shape),
+            _ if self.may_be_padded.contains(name) => Coverage::of_tensor(shape),
+            _ if self.users_arrays.contains(name) => Coverage::of_users_array(),
+            _ => Coverage::default(),
         }
-        Ok(held)
     }
 
     /// The value of the term at `last`.
     fn evaluate<'g>(&self, last: usize, scope: &Scope<'_, 'g>) -> Result<(Value<'g>, Findings)> {
         let mut found = Findings::default();
         let mut stack: Vec<Argument> = Vec::new();
-        let mut positions: Vec<Vec<Positions>> = Vec::new();
+        let mut coverages: Vec<Operand> = Vec::new();
         for at in self.terms[last].first..=last {
             let kind = &self.terms[at].kind;
             let arguments = stack.split_off(stack.len() - kind.operands());
@@ -224,6 +215,9 @@ impl Goal {
             let mut site = Site { scope, text: self.text_of(at), classes, remarks: &mut found.remarks, labels: None };
             let value = match kind {
                 Kind::Number(number) => Ok(scope.graph.scalar(*number)),
+                Kind::Name(name) if name == POSITIONS && self.recounts_positions => {
+                    named(scope, name).and_then(|positions| Ok(own_positions(positions, named(scope, MASK)?)))
+                }
                 Kind::Name(name) => named(scope, name),
                 Kind::Negate => Ok(negated(arguments[0].value)),
                 Kind::Binary(operator) => Ok(site.binary(*operator, arguments[0].value, arguments[1].value)),
@@ -234,10 +228,13 @@ impl Goal {
             let labels = site.labels;
             found.labels.extend(labels.map(|labels| (arguments[1].term, labels)));
             let value = scope.graph.check().and(value).map_err(|error| self.locate(error, at))?;
-            let operands = arguments.iter().zip(positions.split_off(stack.len()));
-            let operands =
-                operands.flat_map(|(operand, held)| held.into_iter().map(|one| (operand.value.shape(), one)));
-            positions.push(self.follow(at, value, operands, &mut found.reads)?);
+            let operands = coverages.split_off(stack.len());
+            let (coverage, reads) = match kind {
+                Kind::Name(name) => (self.coverage_of(name, &value.shape()), Vec::new()),
+                _ => Coverage::after(kind, &operands, &value.shape())?,
+            };
+            found.reads.extend(reads.into_iter().map(|read| (at, read)));
+            coverages.push(Operand { shape: value.shape(), coverage });
             stack.push(Argument { value, term: at, text: self.text_of(at) });
         }
         Ok((stack[0].value, found))

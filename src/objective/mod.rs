@@ -1,6 +1,7 @@
 //! Goals: the measures that tasks share, and the language that users write them in.
 
 mod classes;
+mod coverage;
 mod expression;
 mod functions;
 mod goal;

@@ -59,6 +59,21 @@ impl Positions {
         before.get(..axes) == after.get(..axes)
     }
 
+    /// Whether an array that is broadcast to the value's `shape` has one number for each token, of each text or of all.
+    pub fn has_one_for_each(&self, shape: &[usize], array: &[usize]) -> bool {
+        let Some(first) = shape.len().checked_sub(array.len()) else { return false };
+        let fits = |(axis, &len): (usize, &usize)| match self.lie_along(axis) {
+            true => len == shape[axis],
+            false => len == 1 || self.texts.axis == Some(axis),
+        };
+        self.tokens.axis >= Some(first) && (first..).zip(array).all(fits)
+    }
+
+    /// Whether that is the axis of the tokens.
+    pub fn lie_along(&self, axis: usize) -> bool {
+        self.tokens.axis == Some(axis)
+    }
+
     /// All of them, as a sum over them reads them.
     pub fn read(&self) -> Read {
         Read { batch: self.batch, texts: self.texts.places.clone(), tokens: self.tokens.places.clone() }

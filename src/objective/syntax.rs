@@ -161,7 +161,7 @@ impl<'t> Reader<'t> {
             self.sum()?;
             self.push(Kind::Binary(operator), mark);
             if self.operator(COMPARISONS).is_some() {
-                return Err(self.fault("the goal chains two comparisons; write `a < b < c` as `(a < b) * (b < c)`"));
+                return Err(self.fault("the goal chains two comparisons; write `a < b < c` as two conditions, or in a goal as `(a < b) * (b < c)`"));
             }
         }
         Ok(())

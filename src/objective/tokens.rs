@@ -8,6 +8,17 @@ use crate::model::Model;
 /// The input that is 1 at a text's tokens and 0 at its padding.
 pub(super) const MASK: &str = "attention_mask";
 
+/// The place of each token in its row.
+pub(super) const POSITIONS: &str = "position_ids";
+
+/// `positions`, counted from each text's own first token, as transformers' `generate` counts them.
+pub(super) fn own_positions<'g>(positions: Value<'g>, mask: Value<'g>) -> Value<'g> {
+    let tokens = mask.dim(1);
+    let places = mask.graph.range(tokens).reshape(&[1, tokens]);
+    let padding_in_front = (places + mask.equal(0.0) * tokens as f64).minimum(&[1]);
+    positions - padding_in_front
+}
+
 /// `goal` with a number for each `token("…")` and a list of them for each `tokens("…")`, so that they may stand
 /// wherever those may, indices included.
 pub(super) fn with_token_numbers(goal: &str, model: &Model) -> Result<String> {
