@@ -33,6 +33,35 @@ def test_a_pipeline_with_texts_takes_and_gives_frames():
     assert [size, *rest] == pytest.approx([1.25, 5.5, 0.375], rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::backdrive.Notice")
+@pytest.mark.parametrize("other", ["brass  ", "steel"])
+def test_blanks_that_the_model_has_learnt_are_followed_or_refused(other, tmp_path):
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import LinearRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    data = pandas.DataFrame({"size ": [0.5, 1.5, 2.5, 0.5], "alloy": ["steel ", "steel ", other, other]})
+    strength = 2 * data["size "] + 3 * (data["alloy"] == "steel ")
+    columns = make_column_transformer((OneHotEncoder(), ["alloy"]), remainder="passthrough")
+    model = backdrive.from_sklearn(make_pipeline(columns, LinearRegression()).fit(data, strength), data)
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+
+    def best(variables):
+        design = model.design(variables, outputs="y", maximize="y", top=1, device="cpu").designs[0]
+        return design["alloy"], round(design["y"], 3)
+
+    assert best(data) == ("steel ", 8)
+    listed = {"size ": (0.5, 2.5), "alloy": ["steel "]}
+    if other == "steel":
+        for job in (lambda: model.eval(path), lambda: best(path), lambda: best(listed)):
+            with pytest.raises(ValueError, match="blanks"):
+                job()
+    else:
+        np.testing.assert_allclose(model.eval(path)["variable"].ravel(), strength, atol=1e-5)
+        assert best(path) == best(listed) == ("steel ", 8)
+
+
 def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
     from sklearn.linear_model import LinearRegression
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::labels::{self, Labels};
 use super::{TABLE_BYTES, array_name, is_table};
 use crate::data::SpareColumn;
-use crate::data::table::{Columns, TableFile, is_missing, one_of};
+use crate::data::table::{Columns, TableFile, is_missing, one_of, trimmed_one_of};
 use crate::error::{Result, ensure, error, excerpt};
 use crate::model::{Model, TensorInfo};
 use crate::search::Monitor;
@@ -256,7 +256,7 @@ pub(super) fn typed(model: &Model, name: &str, text: &str) -> Result<Option<Tens
     let words = text.trim_matches(['[', ']']).split(',').map(str::trim);
     let values: Vec<f64> = match input.and_then(TensorInfo::texts) {
         Some(texts) if !is_table(text.as_ref()) => {
-            words.map(|word| one_of(word, texts).map(|place| place as f64)).collect::<Result<_>>()?
+            words.map(|word| trimmed_one_of(word, texts).map(|place| place as f64)).collect::<Result<_>>()?
         }
         _ => match words.map(str::parse).collect() {
             Ok(values) => values,

@@ -18,6 +18,8 @@ use std::path::Path;
 pub(crate) use columns::Columns;
 use numbers::Marks;
 pub(crate) use read::TableFile;
+#[cfg(feature = "io")]
+pub(crate) use write::is_formula;
 pub(crate) use write::write_rows;
 
 use crate::error::{Error, Result, ensure, error, excerpt};
@@ -164,6 +166,11 @@ impl Table {
         self.columns.choice(&self.rows[row][column], self.lines[row], column, texts)
     }
 
+    /// Whether the cells have lost their surrounding blanks.
+    pub(crate) fn is_trimmed(&self) -> bool {
+        self.columns.is_trimmed()
+    }
+
     /// Puts the file's name before an error.
     pub(crate) fn at(&self, error: Error) -> Error {
         self.columns.at(error)
@@ -195,7 +202,7 @@ pub(crate) fn check_size(rows: usize, columns: usize) -> Result<()> {
 
 /// The place of `name` among `names`. If it is not there as it is, letter case and punctuation may differ.
 pub(crate) fn find<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone) -> Result<Option<usize>> {
-    let plain = |text: &str| text.to_lowercase().replace([' ', '\u{a0}', '/', '(', ')', '.', '-'], "_");
+    let plain = |text: &str| text.trim().to_lowercase().replace([' ', '\u{a0}', '/', '(', ')', '.', '-'], "_");
     let places =
         |same: &dyn Fn(&str) -> bool| Vec::from_iter(names.clone().enumerate().filter(|(_, other)| same(other)));
     let wanted = plain(name);
@@ -209,16 +216,30 @@ pub(crate) fn find<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone)
     }
 }
 
-/// The place of `text` among `texts`, whose letter case may differ.
+/// The place of `text` among `texts`, whose letter case and surrounding blanks may differ.
 pub(crate) fn one_of(text: &str, texts: &[String]) -> Result<usize> {
     if let Some(place) = texts.iter().position(|known| known == text) {
         return Ok(place);
     }
-    let lower = text.to_lowercase();
-    let alike: Vec<_> = (0..texts.len()).filter(|&place| texts[place].to_lowercase() == lower).collect();
-    match alike[..] {
-        [only] => Ok(only),
-        _ => Err(error!(Input, "`{}` is none of {}", excerpt(text), excerpt(&texts.join(", ")))),
+    let alike = |plain: fn(&str) -> String| {
+        let wanted = plain(text);
+        let places = Vec::from_iter((0..texts.len()).filter(|&place| plain(&texts[place]) == wanted));
+        if let [only] = places[..] { Some(only) } else { None }
+    };
+    let place = alike(|text| text.trim().into()).or_else(|| alike(|text| text.trim().to_lowercase()));
+    place.ok_or_else(|| error!(Input, "`{}` is none of {}", excerpt(text), excerpt(&texts.join(", "))))
+}
+
+/// [`one_of`], for a text whose surrounding blanks were taken off when it was read.
+pub(crate) fn trimmed_one_of(text: &str, texts: &[String]) -> Result<usize> {
+    let mut alike = texts.iter().filter(|known| known.trim() == text);
+    match alike.next().zip(alike.next()) {
+        None => one_of(text, texts),
+        Some((one, other)) => {
+            let [one, other] = [one, other].map(|text| excerpt(text));
+            Err(error!(Input, "the model has both {one:?} and {other:?}, and blanks around a text are not read")
+                .hint("train it on trimmed texts, or give a data frame or a table in memory"))
+        }
     }
 }
 

@@ -25,10 +25,12 @@ pub(crate) fn write_rows(
     })
 }
 
+pub(crate) fn is_formula(cell: &str) -> bool {
+    cell.trim_start_matches(' ').starts_with(FORMULA_STARTS) && !cell.parse().is_ok_and(f64::is_finite)
+}
+
 fn guarded(cell: &str) -> Cow<'_, str> {
-    let is_formula =
-        cell.trim_start_matches(' ').starts_with(FORMULA_STARTS) && !cell.parse().is_ok_and(f64::is_finite);
-    if is_formula { format!("'{cell}").into() } else { cell.into() }
+    if is_formula(cell) { format!("'{cell}").into() } else { cell.into() }
 }
 
 /// The text that a cell stood for before it was guarded.

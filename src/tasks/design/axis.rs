@@ -2,7 +2,7 @@
 
 use super::Setting;
 use super::variable::{Kind, Variable};
-use crate::data::table::one_of;
+use crate::data::table::{one_of, trimmed_one_of};
 use crate::error::{Result, ensure, error, excerpt};
 use crate::model::TensorInfo;
 
@@ -41,7 +41,8 @@ impl Axis {
         let name = input.name();
         let nature = match (&variable.kind, input.texts()) {
             (Kind::Choice(texts), Some(known)) => {
-                let places = texts.iter().map(|text| one_of(text, known)).collect::<Result<Vec<_>>>()?;
+                let place_of = if variable.is_trimmed { trimmed_one_of } else { one_of };
+                let places = texts.iter().map(|text| place_of(text, known)).collect::<Result<Vec<_>>>()?;
                 let options = places.into_iter().map(|place| (Setting::Text(known[place].clone()), place as f64));
                 return Self::choice(&variable.name, options.collect(), false);
             }

@@ -36,7 +36,8 @@ pub(super) fn from_data(
             let is_known = |text: &String| input.and_then(TensorInfo::texts).is_some_and(|known| known.contains(text));
             let cells = rows.map(|row| (&table.rows()[row][column], is_gap(row)));
             let texts = cells.filter(|&(text, is_gap)| !text.is_empty() && (!is_gap || is_known(text)));
-            variables.push(Variable::choice(name, BTreeSet::from_iter(texts.map(|(text, _)| text))));
+            let choice = Variable::choice(name, BTreeSet::from_iter(texts.map(|(text, _)| text)));
+            variables.push(Variable { is_trimmed: table.is_trimmed(), ..choice });
             continue;
         }
         let cells = rows.map(|row| (!is_gap(row)).then(|| table.number(row, column)).transpose());

@@ -19,6 +19,8 @@ pub struct Variable {
     pub(super) shape: Vec<usize>,
     /// The given arrays that take the place of its limits.
     pub(super) limit_names: [Option<String>; 2],
+    /// Whether the texts of a choice have lost their surrounding blanks.
+    pub(super) is_trimmed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +37,7 @@ pub(super) enum Kind {
 
 impl Variable {
     pub(super) fn new(name: impl Into<String>, limits: [f64; 2], kind: Kind) -> Self {
-        Self { name: name.into(), limits, kind, shape: Vec::new(), limit_names: [None, None] }
+        Self { name: name.into(), limits, kind, shape: Vec::new(), limit_names: [None, None], is_trimmed: false }
     }
 
     /// Any number in the range.
@@ -82,7 +84,7 @@ impl Variable {
 
     /// One of its elements.
     pub(super) fn element(&self, name: String, limits: [f64; 2]) -> Self {
-        Self::new(name, limits, self.kind.clone())
+        Self { is_trimmed: self.is_trimmed, ..Self::new(name, limits, self.kind.clone()) }
     }
 
     /// The limits of the values that it can really take, unless it is a choice.
@@ -117,8 +119,12 @@ pub(super) fn lists_variables(table: &Table) -> Result<bool> {
 }
 
 pub(crate) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
-    let required =
-        |name| table.column(name)?.ok_or_else(|| table.at(error!(Input, "the table has no column `{name}`")));
+    let required = |name| {
+        let missing = error!(Input, "the table has no column `{name}`");
+        table
+            .column(name)?
+            .ok_or_else(|| table.at(missing.hint("list each variable in a row, under name, min and max")))
+    };
     let [name, min, max] = [required("name")?, required("min")?, required("max")?];
     let kind = table.column("kind")?;
     let shape = table.column("shape")?;
@@ -161,6 +167,7 @@ pub(crate) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
                 kind,
                 shape,
                 limit_names,
+                is_trimmed: true,
             }),
         }
     };
