@@ -47,7 +47,7 @@ pub fn swap_words<'py>(
         };
         let done = job.run_with(&device.0, monitor)?;
         let report = report.write_report(job.report(&done, monitor), monitor)?;
-        out.write(monitor, |path, _| done.write(path))?;
+        out.write(monitor, |path, monitor| done.write(path, monitor))?;
         Ok((done.page()?, report))
     })?;
     fields!(py, page: page, report: report)

@@ -1,6 +1,7 @@
 """Class folders and tables as people keep them, against the labels and rows that they were written from."""
 
 import unicodedata
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +109,18 @@ def test_a_sheet_is_read_by_name_with_its_merged_cells(linear: backdrive.Model, 
     want = np.array(ROWS)
     want[:3, 0] = want[0, 0]
     assert linear.read(tmp_path / "runs.xlsx#March")["x"].tolist() == want.tolist()
+
+
+def test_pictures_as_the_result_do_not_shrink_the_radius(classifier: backdrive.Model, tmp_path: Path) -> None:
+    root = pictures(tmp_path / "set", "3/a.png")
+
+    def doubts(eps: float) -> list[str]:
+        with warnings.catch_warnings(action="ignore"):
+            done = classifier.attack(root, eps=eps, method="fgsm", out=f"{tmp_path}/out/", device="cpu")
+        return [doubt for doubt in done.report["doubts"] if "8-bit" in doubt]
+
+    for eps, levels in [(0.0039, 0), (0.031, 7)]:
+        with pytest.raises(ValueError, match=f"only {levels}/255"):
+            doubts(eps)
+    assert doubts(0.03) == ["8-bit pictures use only 7/255 of the radius 0.03"]
+    assert doubts(8 / 255) == []

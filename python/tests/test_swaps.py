@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import folders
 import pandas as pd
 import pytest
 import torch
@@ -167,3 +168,16 @@ def test_the_names_of_a_frames_columns_are_not_taken_for_its_texts(classifier: C
         classifier.model.swap_words(frame, 1, synonyms=SYNONYMS)
     done = classifier.model.swap_words(frame["text"], 1, labels=frame["label"], synonyms=SYNONYMS, device="cpu")
     assert [(answer.text, answer.label) for answer in done.texts] == list(zip(TEXTS[:2], [2, 1], strict=True))
+
+
+@pytest.mark.parametrize("problem_type", ["multi_label_classification", "regression"])
+def test_a_model_whose_answer_is_not_its_highest_score_is_refused(problem_type: str, tmp_path: Path) -> None:
+    Classifier(tmp_path)
+    folders.change(tmp_path / "config.json", problem_type=problem_type)
+    with pytest.raises(NotImplementedError, match=problem_type):
+        backdrive.load(tmp_path).swap_words(TEXTS, 1, synonyms=SYNONYMS, device="cpu")
+
+
+def test_a_table_says_that_it_has_changed_a_text(classifier: Classifier, tmp_path: Path) -> None:
+    with pytest.warns(backdrive.Notice, match="1 rows .* have a ' before"):
+        classifier.model.swap_words(["-a good film", "a story"], 1, synonyms=SYNONYMS, out=tmp_path / "out.csv")

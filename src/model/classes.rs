@@ -445,6 +445,21 @@ impl Model {
         }
     }
 
+    /// [`ranking_scores`](Self::ranking_scores), for a task that counts a change of the highest as a change of the answer.
+    pub(crate) fn deciding_scores<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
+        match self.other_problem.as_deref().filter(|_| asked.is_none()) {
+            None => self.ranking_scores(asked),
+            Some(kind) => Err(error!(
+                Unsupported,
+                "{} has the problem_type `{}`, so no one class is its answer",
+                self.name(),
+                excerpt(kind)
+            )
+            .hint("name the scores to attack: one logit such as logits[:, 2:3], or all to change the highest")
+            .remedy(Remedy::NameScores)),
+        }
+    }
+
     /// The scores that decide the model's label, if its `output` does not agree with that label. Calibrated
     /// probabilities may disagree with it and still be what a `likelihood` asks for.
     pub(crate) fn scores_in_place_of(&self, output: &str, likelihood: bool) -> Option<&str> {

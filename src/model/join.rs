@@ -13,7 +13,12 @@ impl Model {
         let source = self.outputs().first().ok_or_else(|| error!(Model, "{} has no output", self.name()))?;
         let mut joined = self.joined(name, next, source, span)?;
         Arc::make_mut(&mut joined.network).outputs.rotate_left(self.outputs().len());
-        Ok(Self { class_names: next.class_names.clone(), names_are_given: next.names_are_given, ..joined })
+        Ok(Self {
+            class_names: next.class_names.clone(),
+            other_problem: next.other_problem.clone(),
+            names_are_given: next.names_are_given,
+            ..joined
+        })
     }
 
     /// Feeds this model's first input to `other` too, so that one goal can read both.

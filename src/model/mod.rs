@@ -78,6 +78,8 @@ pub struct Model {
     preprocess: Preprocess,
     seed: u64,
     class_names: Option<Arc<[String]>>,
+    /// transformers' `problem_type`, if that says that the highest score is not the model's answer.
+    other_problem: Option<Arc<str>>,
     /// Whether the caller gave those names, rather than the model's own files.
     names_are_given: bool,
     vocabulary: Option<Arc<text::Vocabulary>>,
@@ -122,6 +124,7 @@ impl Model {
             preprocess: Preprocess::default(),
             seed: 0,
             class_names,
+            other_problem: None,
             names_are_given: false,
             vocabulary: None,
             origin,

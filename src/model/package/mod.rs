@@ -128,6 +128,8 @@ fn from_weights(
 /// Gives the model its class names, its tokenizer and its preprocessing.
 fn accompany(model: &mut Model, config: &Value, files: &mut dyn Files) -> Result<()> {
     model.class_names = class_names(&config["id2label"])?.map(Arc::from).or(model.class_names.take());
+    model.other_problem =
+        config["problem_type"].as_str().filter(|&kind| kind != "single_label_classification").map(Arc::from);
     if model.input("input_ids").is_ok() {
         model.vocabulary = Vocabulary::find(files, config)?.map(Arc::new);
         sentences::add(model, files)?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::sample::{level, share_in_levels};
 use super::{Method, Options};
 use crate::model::Classes;
 use crate::tensor::Tensors;
@@ -197,7 +198,7 @@ impl Attacked {
         distances
     }
 
-    /// The signs that the model hides its gradient, so that the accuracy may be too high. Each is a sentence.
+    /// The signs that the accuracy may be too high, as when the model hides its gradient. Each is a sentence.
     pub fn doubts(&self) -> Vec<String> {
         let stands = |verdict: &Verdict| verdict.clean_correct() && verdict.fell_to.is_none();
         let signs = [
@@ -209,7 +210,11 @@ impl Attacked {
             (self.count(|verdict| verdict.withstands_any_radius), "withstand the gradients even within a huge radius"),
         ];
         let seen = signs.into_iter().filter(|&(count, _)| count > 0);
-        seen.map(|(count, sign)| format!("{count} of the samples {sign}")).collect()
+        let is_cut = |&&radius: &&f32| self.options.eight_bit && share_in_levels(radius, self.options.norm) < 0.97;
+        let cut = self.radii.iter().filter(is_cut);
+        let cut =
+            cut.map(|&radius| format!("8-bit pictures use only {}/255 of the radius {radius}", level(radius).floor()));
+        seen.map(|(count, sign)| format!("{count} of the samples {sign}")).chain(cut).collect()
     }
 
     /// Each attacked input by name, with every sample at its best point within the last radius.

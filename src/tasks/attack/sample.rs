@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Norm;
 use super::Settings;
 use super::digits::Width;
 use super::grid::Grid;
@@ -89,7 +90,7 @@ pub(super) struct Space {
 
 impl Space {
     pub fn new(attack: &Settings, model: &Model, example: &[(&str, &Tensor)], width: Width) -> Result<Self> {
-        let scores = model.ranking_scores(attack.options.scores.as_deref())?;
+        let scores = model.deciding_scores(attack.options.scores.as_deref())?;
         let needs = model.needs(&[Pick::parse(scores, |name| model.has_tensor(name))?.name])?;
         let named = attack.options.wrt.iter().chain(attack.input_bounds.iter().map(|bounds| &bounds.0));
         for name in named {
@@ -322,6 +323,13 @@ fn spread(array: &Tensor, field: &Field) -> Result<Vec<f32>> {
 pub(super) fn level(value: f32) -> f32 {
     let level = value * 255.0;
     if (level - level.round()).abs() <= ROUNDING * level { level.round() } else { level }
+}
+
+/// How much of a radius whole 8-bit levels can use. Outside L∞ they share it out, unless it is less than one of them.
+pub(super) fn share_in_levels(radius: f32, norm: Norm) -> f32 {
+    let levels = level(radius);
+    let is_rounded = levels > 0.0 && levels < 255.0 && (norm == Norm::Linf || levels < 1.0);
+    if is_rounded { levels.floor() / levels } else { 1.0 }
 }
 
 pub(super) fn given<'a>(arrays: &[(&str, &'a Tensor)], name: &str) -> Result<&'a Tensor> {

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use super::Attack;
 use super::journal::Keep;
 use super::points::{self, AttackedSet, Format, SHEET_SAMPLES};
+use super::sample::{level, share_in_levels};
+use super::settings::Settings;
 use super::shard::{Origins, Samples};
 use crate::data::files::read_fitted;
 use crate::data::{DataSet, Shard, io};
 use crate::engine::{Device, Precision};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::host::BlockOn;
 use crate::search::Monitor;
 use crate::tensor::Tensor;
@@ -91,6 +93,7 @@ impl SetAttack {
             points::check_originals(&path, &Origins::of(&self.set))?;
         }
         if format.is_of_pictures() {
+            check_levels(&self.attack).map_err(|error| error.at(path.display()))?;
             self.attack = self.attack.eight_bit(true);
         }
         Ok(Self { output: Some((path, format)), ..self })
@@ -141,4 +144,17 @@ impl SetAttack {
         let is_in_doubles = device.precision() == Precision::F64;
         Ok(AttackedSet { attacked, samples, journal, kept, is_in_doubles })
     }
+}
+
+/// The choice of a file's format must not turn the attack into a much weaker one.
+fn check_levels(attack: &Attack) -> Result<()> {
+    const LEAST_SHARE: f32 = 0.9;
+    let Settings { options, radii, .. } = &attack.settings;
+    let is_lost = |&&radius: &&f32| share_in_levels(radius, options.norm) < LEAST_SHARE;
+    let Some(&radius) = radii.iter().find(is_lost).filter(|_| !options.eight_bit && !options.smallest) else {
+        return Ok(());
+    };
+    let levels = level(radius).floor();
+    Err(error!(Options, "pictures have 8 bits, so the radius {radius} would be only {levels}/255")
+        .hint(format_args!("give whole levels, such as {}/255, or write an .npy file", levels + 1.0)))
 }

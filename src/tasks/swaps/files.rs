@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{Origin, Swapped, Swaps};
 use crate::data::files::{TextSet, read_labels};
 use crate::data::io;
+use crate::data::table::is_formula;
 use crate::error::{Result, ensure};
 use crate::search::Monitor;
 
@@ -39,11 +40,21 @@ impl Swapped {
     }
 
     /// Writes the [`table`](Self::table) or the [`page`](Self::page), as the extension says.
-    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn write(&self, path: impl AsRef<Path>, monitor: &mut Monitor) -> Result<()> {
         let path = path.as_ref();
         Self::check_output(path)?;
         match &*io::extension(path) {
-            "csv" => self.table()?.write(path),
+            "csv" => {
+                let table = self.table()?;
+                if let count @ 1.. = table.rows().iter().filter(|row| row.iter().any(|cell| is_formula(cell))).count() {
+                    monitor.notice(format_args!(
+                        "{count} rows of {} have a ' before a text, so that no spreadsheet computes it. \
+                         Take that off before a model reads them, or use the report's texts",
+                        path.display()
+                    ));
+                }
+                table.write(path)
+            }
             _ => io::write_bytes(path, self.page()?.as_bytes()),
         }
     }

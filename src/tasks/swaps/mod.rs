@@ -167,7 +167,8 @@ impl Swaps {
             }
         };
 
-        let done = Swapped { texts: Vec::new(), most_swaps: self.most_swaps(), classes };
+        let target_number = target.map(|place| classes.number(place));
+        let done = Swapped { texts: Vec::new(), most_swaps: self.most_swaps(), target: target_number, classes };
         let mut work = Attacking { job: self, synonyms, scorer, labels, target, current: None, done };
         monitor.begin(self.texts.len());
         Driver::new().drive(&mut work, monitor).await?;

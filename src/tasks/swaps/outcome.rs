@@ -15,6 +15,8 @@ pub struct Swapped {
     pub texts: Vec<SwappedText>,
     /// The most swaps that a text was allowed.
     pub most_swaps: usize,
+    /// The class that the texts were to be given, if there was one.
+    pub target: Option<i64>,
     /// The model's classes, with their names.
     #[serde(skip)]
     pub classes: Classes,
@@ -64,8 +66,8 @@ impl Swapped {
         let already = self.texts.iter().filter(|text| text.swaps == Some(0)).count();
         let fooled = self.texts.iter().filter(|text| text.swaps > Some(0)).count();
         let swaps = count_of_swaps(self.most_swaps);
-        let mut summary =
-            format!("{fooled} of {} texts fool the model with at most {swaps}", self.texts.len() - already);
+        let aim = self.target.map_or("fool the model".into(), |class| format!("reach {}", self.class_name(class)));
+        let mut summary = format!("{fooled} of {} texts {aim} with at most {swaps}", self.texts.len() - already);
         if already > 0 {
             summary += &format!(", and {already} more without any");
         }

@@ -42,7 +42,7 @@ struct Compiled {
 
 impl<'a> Scorer<'a> {
     pub fn new(model: &'a Model, scores: Option<&'a str>, device: &Device) -> Result<Self> {
-        let pick = Pick::parse(model.ranking_scores(scores)?, |name| model.has_tensor(name))?;
+        let pick = Pick::parse(model.deciding_scores(scores)?, |name| model.has_tensor(name))?;
         let batches = model.pads_on_the_right()?;
         Ok(Self { model, pick, device: device.clone(), batches, reading: None, machines: VecDeque::new() })
     }

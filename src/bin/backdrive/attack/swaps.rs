@@ -66,7 +66,7 @@ impl WordArgs {
         let swapped = job.run_with(&common.device()?, &mut monitor)?;
         print(&swapped)?;
         common.write_report(job.report(&swapped, &monitor))?;
-        common.spared_out().map_or(Ok(()), |path| swapped.write(path))
+        common.spared_out().map_or(Ok(()), |path| swapped.write(path, &mut monitor))
     }
 }
 
