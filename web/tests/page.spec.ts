@@ -144,6 +144,23 @@ test("a dropped model is optimised, attacked, explained and dreamt", async ({ pa
   await expect(page.getByRole("img", { name: "The dream" })).toBeVisible();
 });
 
+test("a view that arrives late does not replace the result", async ({ page }) => {
+  const delay = 300;
+  // The worker's callbacks come through ports, and its results do not.
+  await page.addInitScript((delay) => {
+    const listen = EventTarget.prototype.addEventListener;
+    MessagePort.prototype.addEventListener = function (this: MessagePort, type: string, listener: unknown) {
+      listen.call(this, type, (event) => setTimeout(listener as EventListener, delay, event));
+    };
+  }, delay);
+  await openOwn(page);
+  await page.getByLabel("Steps").fill("3");
+  await runJob(page, "Optimise");
+  await expect(page.locator("#own-download")).toBeEnabled();
+  await page.waitForTimeout(2 * delay);
+  expect(await page.locator("#outcome").textContent()).toContain("In 3 steps");
+});
+
 test("names from a file stay text, and a bad file is refused beside its field", async ({ page }) => {
   const name = "<img src=x onerror=alert(1)>";
   await openOwn(page);

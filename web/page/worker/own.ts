@@ -36,6 +36,21 @@ function listed(tensors: readonly TensorInfo[]): string {
     .join(", ");
 }
 
+/**
+ * Lets `work` call the page back, and ends only when the page has taken the last call. A callback has a message channel
+ * of its own, so the result could otherwise overtake it, and be painted over by an earlier view.
+ */
+async function afterCallbacks<T>(work: (sent: (call: unknown) => void) => Promise<T>): Promise<T> {
+  let latest: unknown;
+  try {
+    return await work((call) => {
+      latest = call;
+    });
+  } finally {
+    await latest;
+  }
+}
+
 export function loadModel(
   source: File[] | string,
   preprocessing: Preprocessing,
@@ -44,7 +59,9 @@ export function loadModel(
   return blamed({ Options: "preprocess" }, async () => {
     loaded?.dispose();
     loaded = undefined;
-    loaded = await load(source, { ...preprocessing, progress: ({ done }) => void onBytes(done), notice() {} });
+    loaded = await afterCallbacks((sent) =>
+      load(source, { ...preprocessing, progress: ({ done }) => void sent(onBytes(done)), notice() {} }),
+    );
     const { name, parameters, inputs, outputs, tensorNames, notices } = loaded;
     return {
       name,
@@ -60,7 +77,8 @@ export function loadModel(
 export function preview(picture: ImageData, notice: (text: string) => void): Promise<View> {
   return blamed({ Options: "preprocess" }, async () => {
     const model = currentModel();
-    const image = toImageData(model.toPicture(await framed(model, picture, notice)));
+    const sample = await afterCallbacks((sent) => framed(model, picture, (text) => sent(notice(text))));
+    const image = toImageData(model.toPicture(sample));
     return { panels: [{ image, caption: "What the model sees" }], text: "Choose a job and run it." };
   });
 }
@@ -72,17 +90,19 @@ export function runJob(
   listener: Listener,
 ): Promise<Finished> {
   isStopped = false;
-  return perform(job, {
-    model: currentModel(),
-    picture,
-    device,
-    show: (view) => listener.onView(view),
-    notice: (text) => listener.onNotice(text),
-    progress: ({ done, total }) => {
-      if (total > 0) listener.onProgress(done / total);
-      return isStopped ? "stop" : undefined;
-    },
-  });
+  return afterCallbacks((sent) =>
+    perform(job, {
+      model: currentModel(),
+      picture,
+      device,
+      show: (view) => sent(listener.onView(view)),
+      notice: (text) => sent(listener.onNotice(text)),
+      progress: ({ done, total }) => {
+        if (total > 0) sent(listener.onProgress(done / total));
+        return isStopped ? "stop" : undefined;
+      },
+    }),
+  );
 }
 
 /** The job ends with its result so far. */
