@@ -182,6 +182,42 @@ def test_an_assignment_does_not_read_padding(language: Language) -> None:
         shifted(padded)
 
 
+@pytest.mark.parametrize("say", ["", " the Paris!"])
+def test_an_assignment_can_begin_at_each_texts_last_token(say: str, language: Language) -> None:
+    model = language.model.with_assignment("logits = logits + 5 * (said != -100)[..., None]")
+    inputs = model.tokenize(TEXTS, say=say or ())
+    got = model.eval(inputs, device="cpu")["logits"]
+    for text, row, mask in zip(TEXTS, got, inputs["attention_mask"], strict=True):
+        want = language.logits(text + say)[: -1 if say else None].clone()
+        want[len(language.ids(text)) - 1 :] += 5
+        np.testing.assert_allclose(row[mask == 1], want, atol=1e-3)
+    goal = "cross_entropy(logits, said)"
+    if say:
+        loss = model.value_and_grad(goal, inputs, wrt="inputs_embeds", device="cpu")[0]
+        assert loss == pytest.approx(language.loss_of_saying(say), rel=1e-4)
+    else:
+        with pytest.raises(ValueError, match="no class"):
+            model.grad(goal, inputs, wrt="inputs_embeds", device="cpu")
+
+
+def test_what_is_said_is_not_taken_for_a_part_of_the_text(language: Language) -> None:
+    inputs = language.model.tokenize(TEXTS[0], say=" the Paris!")
+    with pytest.raises(ValueError, match="end of a text"):
+        value(language, "cross_entropy(logits, said) + sum(last(logits))", inputs)
+    with pytest.raises(ValueError, match="to be said"):
+        language.model.optimize(inputs, minimize="cross_entropy(logits, said)", wrt="inputs_embeds", device="cpu")
+
+
+def test_a_search_under_conditions_reads_texts_as_any_other(language: Language) -> None:
+    model = language.model.with_variable("v", [0.0]).with_assignment("logits = logits * (1 + v)")
+    options = {"subject_to": "v == 0", "bounds": {"v": (-1, 1)}, "device": "cpu"}
+    found = model.optimize(model.tokenize(TEXTS, say=" the"), minimize="cross_entropy(logits, said)", **options)
+    assert found.loss == pytest.approx(language.loss_of_saying(" the"), rel=1e-3)
+    found = model.optimize(model.tokenize(TEXTS), minimize='sum(last(logits)[:, token(" Paris")])', **options)
+    want = sum(float(language.logits(text)[-1, language.paris]) for text in TEXTS)
+    assert found.loss == pytest.approx(want, rel=1e-3)
+
+
 def test_only_what_is_said_counts_in_the_loss(language: Language) -> None:
     inputs = language.model.tokenize(TEXTS, say=" the Paris!")
     want = language.loss_of_saying(" the Paris!")

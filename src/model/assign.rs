@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::formula::{Formula, OPERATOR};
 use super::network::{Attribute, Kind, Network, Node, Origin, Weight};
-use super::{Model, TensorInfo};
+use super::{Model, SAID, TensorInfo};
 use crate::error::{Result, ensure, error};
 use crate::identity::Digest;
 use crate::tensor::Tensor;
@@ -53,6 +53,13 @@ impl Model {
         let change = Digest::default().text(name).shape(start.shape()).floats(start.data()).to_string();
         network.variables.push((name.into(), start));
         self.with_network(network, &change)
+    }
+
+    /// Makes the labels of what is said an input, so that a formula can read them. Texts then always come with them.
+    pub(crate) fn with_said(&self) -> Result<Self> {
+        let mut network = (*self.network).clone();
+        network.inputs.push(TensorInfo { name: SAID.into(), ..self.input("input_ids")?.clone() });
+        self.with_network(network, SAID)
     }
 
     /// The names of the variables that [`with_variable`](Self::with_variable) has added.

@@ -47,7 +47,7 @@ use network::Network;
 pub(crate) use own_label::Stored;
 pub use preprocess::Preprocess;
 pub(crate) use samples::Lowering;
-pub(crate) use text::{CHAT_MARK, Decoding, IGNORED_LABEL, SAID};
+pub(crate) use text::{CHAT_MARK, Decoding, IGNORED_LABEL, SAID, continues_texts};
 pub use text::{NextToken, Texts, Tokenized};
 
 use crate::error::{Error, Remedy, Result, error};

@@ -8,7 +8,7 @@ use super::tokens::MASK;
 use super::{Goal, Scope};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::graph::Value;
-use crate::model::{Formula, Model};
+use crate::model::{Formula, Model, SAID};
 use crate::tensor::broadcast;
 
 struct Expression {
@@ -79,7 +79,9 @@ impl Model {
                 return Err(locate(error!(Goal, "`{source}` is computed from `{target}`, so it cannot set it")));
             }
         }
-        self.with_replacement(target, Arc::new(Expression { goal, target: Some(target.into()) })).map_err(locate)
+        let lacks_said = goal.names().contains(&SAID) && self.predicts_next_token() && !self.has_tensor(SAID);
+        let model = if lacks_said { self.with_said()? } else { self.clone() };
+        model.with_replacement(target, Arc::new(Expression { goal, target: Some(target.into()) })).map_err(locate)
     }
 
     /// Gives the model a new first output, called `via`, which is an expression over its tensors.

@@ -18,7 +18,7 @@ use super::syntax::{Kind, Operator, Term, parse};
 use super::tokens::{MASK, POSITIONS, own_positions, with_token_numbers};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::graph::{Graph, Value};
-use crate::model::{IGNORED_LABEL, Model, Stored};
+use crate::model::{IGNORED_LABEL, Model, SAID, Stored, continues_texts};
 use crate::reference;
 use crate::tensor::Tensor;
 
@@ -28,11 +28,11 @@ pub(crate) struct Goal {
     terms: Vec<Term>,
     /// For each call on a model's scores, by its term, the classes that the model stores.
     classes: HashMap<usize, Stored>,
-    /// Whether it reads a text model's mask, without naming it.
+    /// Whether it reads a text model's mask through `last`, without naming it.
     reads_mask: bool,
     /// The names of a language model's tensors, which may hold padding.
     may_be_padded: HashSet<String>,
-    /// The names that are no tensors of the model.
+    /// The names of data, which the model does not compute from its texts.
     users_arrays: HashSet<String>,
     /// Whether the model's own `position_ids` count padding, which the goal's must not.
     recounts_positions: bool,
@@ -73,7 +73,7 @@ impl Goal {
                     goal.reads_mask = model.input(MASK).is_ok();
                 }
                 Kind::Call(call) if takes_texts => call.ignore_index = call.ignore_index.or(Some(IGNORED_LABEL)),
-                Kind::Name(name) if !model.has_tensor(name) => {
+                Kind::Name(name) if name == SAID || !model.has_tensor(name) => {
                     goal.users_arrays.insert(name.clone());
                 }
                 Kind::Name(name) if name != MASK && model.predicts_next_token() && model.input(MASK).is_ok() => {
@@ -163,6 +163,10 @@ impl Goal {
     /// Checks the labels that are made of numbers and of the arrays that `given` knows, and that no padding is taken
     /// for a part of a text.
     pub fn check_labels<'a>(&self, given: impl Fn(&str) -> Option<&'a Tensor>) -> Result<()> {
+        if self.reads_mask && given(SAID).is_some_and(continues_texts) {
+            return Err(error!(Goal, "`last` could mean the end of a text, or of what is said after it")
+                .hint(format_args!("`{SAID} != {IGNORED_LABEL}` marks the tokens from a text's last one on")));
+        }
         for (term, read) in &self.found.reads {
             given(MASK).map_or(Ok(()), |mask| read.check(mask, self.place_of(*term)))?;
         }

@@ -23,7 +23,7 @@ pub(crate) use decoding::Decoding;
 pub use next::NextToken;
 use serde_json::{Value, json};
 pub use texts::Texts;
-pub(crate) use texts::{IGNORED_LABEL, SAID};
+pub(crate) use texts::{IGNORED_LABEL, SAID, continues_texts};
 use tokenizer::Tokenizer;
 pub(crate) use tokens::CHAT_MARK;
 

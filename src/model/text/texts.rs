@@ -11,6 +11,16 @@ pub(crate) const IGNORED_LABEL: f64 = -100.0;
 /// The array that holds the labels for [`Texts::say`].
 pub(crate) const SAID: &str = "said";
 
+/// Its label where a model should go on with a text, but nothing is given to say. It is no token, so a loss refuses it.
+const NOTHING_SAID: f32 = -1.0;
+
+/// Whether the inputs that come with these labels hold tokens of what is said, behind their texts' own.
+pub(crate) fn continues_texts(said: &Tensor) -> bool {
+    let counts = |label: &&f32| f64::from(**label) != IGNORED_LABEL;
+    let tokens = said.shape().last().map_or(1, |&len| len.max(1));
+    said.data().chunks(tokens).any(|row| row.iter().filter(counts).count() > 1)
+}
+
 /// Texts for [`Model::tokenize_texts`].
 ///
 /// Each of its lists has an entry for every row of the batch, or a single one that goes with all.
@@ -87,8 +97,9 @@ impl Model {
         let mut labels = Vec::new();
         for row in 0..texts.rows()? {
             let (encoded, said) = self.encode_row(texts, row)?;
-            let mut next = vec![IGNORED_LABEL as f32; encoded.ids.len() - said.len()];
-            next.extend(said.iter().map(|&id| id as f32));
+            let said = if said.is_empty() { vec![NOTHING_SAID] } else { said.iter().map(|&id| id as f32).collect() };
+            let mut next = vec![IGNORED_LABEL as f32; encoded.ids.len().saturating_sub(said.len())];
+            next.extend(said);
             labels.push(next);
             rows.push(encoded);
         }
@@ -96,7 +107,7 @@ impl Model {
         let rounded = longest.next_multiple_of(texts.width_step.max(1));
         let width = self.most_tokens()?.min(rounded as u64) as usize;
         let mut arrays = self.batch(&rows, width)?;
-        if !texts.says.is_empty() {
+        if !texts.says.is_empty() || self.input(SAID).is_ok() {
             let padding = self.padding()?;
             let padded = labels.into_iter().flat_map(|row| padding.fill(row, width, IGNORED_LABEL as f32));
             arrays.0.push((SAID.into(), Tensor::new([rows.len(), width], padded.collect::<Vec<_>>())?));

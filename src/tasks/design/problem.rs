@@ -70,10 +70,8 @@ impl<'g> Problem<'g> {
         };
         let texts: Vec<&str> =
             design.goals.iter().map(|goal| &goal.0).chain(&design.options.subject_to).map(String::as_str).collect();
-        let mut parsed = texts
-            .iter()
-            .map(|text| Goal::parse(text).map(|goal| goal.with_classes_of(model)).map_err(within(text)))
-            .collect::<Result<Vec<_>>>()?;
+        let mut parsed =
+            texts.iter().map(|text| Goal::for_model(text, model).map_err(within(text))).collect::<Result<Vec<_>>>()?;
         let mut names = Names::new(design, space)?;
         for (goal, text) in parsed.iter().zip(&texts) {
             names.add(goal).map_err(within(text))?;

@@ -37,7 +37,8 @@ impl Optimization {
 
     /// The given arrays that the conditions read.
     pub(super) fn arrays_in_conditions(&self) -> Vec<&str> {
-        let parsed: Vec<_> = self.conditions.iter().filter_map(|text| Goal::parse(text).ok()).collect();
+        let parse = |text: &String| Goal::for_model(text, &self.job.model).ok();
+        let parsed: Vec<_> = self.conditions.iter().filter_map(parse).collect();
         let is_read = |name: &&str| parsed.iter().any(|condition| condition.names().contains(name));
         // Where a condition cannot be read, that is the error to report.
         let has_fault = parsed.len() < self.conditions.len();
@@ -70,7 +71,7 @@ impl Optimization {
 
     fn design(&self, job: &Lowered) -> Result<Design> {
         let model = &job.inputs.model;
-        let goal = Goal::parse(&self.goal)?;
+        let goal = Goal::for_model(&self.goal, &self.job.model)?;
         let read = [goal.names(), self.arrays_in_conditions()].concat();
         let mut given = Vec::new();
         for (name, array) in job.inputs.given.iter().filter(|(name, _)| !job.wrt.contains(name)) {

@@ -27,10 +27,10 @@ use saved::Division;
 use step::{Grouping, Settings};
 
 use crate::engine::{Device, Tuned};
-use crate::error::{ErrorKind, Result, ensure};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Graph, Program};
 use crate::host::{BlockOn, Instant};
-use crate::model::Model;
+use crate::model::{Model, SAID, continues_texts};
 use crate::search::Monitor;
 use crate::search::job::{Job, Lowered, input_methods};
 use crate::search::{Fate, Optimizer, Status};
@@ -367,6 +367,22 @@ impl Optimization {
         }
     }
 
+    /// A language model reads all but the last token of what it should say, so their embeddings must not change.
+    fn check_what_is_said(&self, job: &Lowered) -> Result<()> {
+        const EMBEDDINGS: &str = "inputs_embeds";
+        let is_bounded =
+            self.settings.constraints.get(EMBEDDINGS).is_some_and(|limits| limits.arrays().next().is_some());
+        let is_free = job.wrt.iter().any(|name| name == EMBEDDINGS) && !is_bounded;
+        if is_free && job.inputs.tensor(SAID).is_some_and(continues_texts) {
+            return Err(error!(
+                Options,
+                "`{EMBEDDINGS}` also holds the tokens that are to be said, which would change too"
+            )
+            .hint("`prompt` with the method soft tunes only a prompt; or hold those rows with arrays as bounds"));
+        }
+        Ok(())
+    }
+
     fn one_ball_holds_all(&self, job: &Lowered) -> bool {
         self.settings.constraints.iter().any(|(name, limits)| limits.l2.is_some() && job.values[name].rank() < 2)
     }
@@ -396,6 +412,7 @@ impl Optimization {
                 job.roots.push(job.values[side].broadcast(&job.values[name].shape()));
             }
         }
+        self.check_what_is_said(&job)?;
         let losses = job.sample_losses().filter(|_| !self.one_ball_holds_all(&job));
         job.roots.extend(losses);
         Ok((job, if losses.is_some() { Grouping::BySample } else { Grouping::Whole }))
