@@ -65,7 +65,7 @@ def variable_cells(variables: Rows) -> Cells | str | os.PathLike[str]:
             shape = "x".join(str(length) for length in arrays[f"{name} min"].shape)
             rows.append([name, f"{name} min", f"{name} max", values[2] if len(values) == 3 else "", shape])
         elif all(isinstance(value, str) for value in values) and not isinstance(values, str):
-            rows.append([name, "", "", "|".join(values) + "|"])
+            rows.append([name, "", "", "|".join(values) + ("||" if "" in values else "|")])
         elif isinstance(values, list | set | frozenset) and all(isinstance(value, Real) for value in values):
             if isinstance(values, list) and len(values) == 2:
                 low, high = values
@@ -119,11 +119,16 @@ class Designed:
 def designed(fields: Mapping[str, Any], given: Iterable[object]) -> Designed:
     """The result from the extension module's fields."""
     names = [name for part in fields["names"] for name in part]
+    library = next((type(table).__module__.partition(".")[0] for table in given if isinstance(table, Frame)), None)
+
+    def with_gaps(settings: Iterable[object]) -> list[object]:
+        """An empty text goes back to what the frame's library has for a missing one."""
+        return [(None if library == "polars" else np.nan) if setting == "" else setting for setting in settings]
+
     designs = [
-        dict.fromkeys(names) if missed else dict(zip(names, [*x, *y, *goals], strict=True))
+        dict.fromkeys(names) if missed else dict(zip(names, [*with_gaps(x), *y, *goals], strict=True))
         for (x, y, goals), missed in zip(fields["designs"], fields["missed"], strict=True)
     ]
-    library = next((type(table).__module__.partition(".")[0] for table in given if isinstance(table, Frame)), None)
     frame = sys.modules[library].DataFrame(designs) if library in ("pandas", "polars") else None
     others = {name: fields[name] for name in ("active", "starts", "reached_best", "missed", "report", "arrays")}
     return Designed(designs=designs, frame=frame, **others)

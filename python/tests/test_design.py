@@ -62,6 +62,44 @@ def test_blanks_that_the_model_has_learnt_are_followed_or_refused(other, tmp_pat
         assert best(path) == best(listed) == ("steel ", 8)
 
 
+@pytest.mark.filterwarnings("ignore::backdrive.Notice")
+def test_a_gap_that_the_model_has_learnt_is_a_choice(tmp_path):
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import LinearRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    (path := tmp_path / "data.csv").write_text("size,filler\n0.5,talc\n1.5,None\n2.5,chalk\n0.5,\n1.5,talc\n")
+    data = pandas.read_csv(path)
+    columns = make_column_transformer((OneHotEncoder(), ["filler"]), remainder="passthrough")
+    pipeline = make_pipeline(columns, LinearRegression()).fit(data, 2 * data["size"] + 3 * data["filler"].isna())
+    model = backdrive.from_sklearn(pipeline, data)
+    for variables in (path, data, {"size": (0.5, 2.5), "filler": ["", "talc"]}):
+        best = model.design(variables, outputs="y", maximize="y", top=1, device="cpu").designs[0]
+        assert best["y"] == pytest.approx(8, abs=1e-3)
+        row = pandas.DataFrame([best], dtype=object)[["size", "filler"]]
+        assert pipeline.predict(row) == pytest.approx(8, abs=1e-3)
+    found = model.design(data, outputs="y", near=data[1:2], subject_to="y >= 7", device="cpu")
+    assert found.designs[0]["size"] == pytest.approx(2, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::backdrive.Notice")
+@pytest.mark.parametrize("codes", [[101, 104, 207], [1, 2, 5]])
+def test_the_categories_of_trees_are_those_of_the_data(codes):
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    data = pandas.DataFrame({"press": pandas.Categorical(codes * 40), "heat": np.linspace(0, 1, 120)})
+    trees = HistGradientBoostingRegressor(max_iter=30).fit(data, data["heat"] + [0, 1, 2] * 40)
+    model = backdrive.from_sklearn(trees, data)
+    for code in range(codes[0], codes[0] + 5):
+        job = {"outputs": "y", "minimize": "y", "subject_to": f"press == {code}", "starts": 16, "device": "cpu"}
+        if code in codes:
+            assert model.design(data, **job).designs[0]["press"] == code
+        else:
+            with pytest.raises(Exception, match="no design"):
+                model.design(data, **job)
+
+
 def test_an_estimator_without_a_column_transformer_keeps_its_column_names():
     from sklearn.linear_model import LinearRegression
 

@@ -227,6 +227,9 @@ pub(crate) fn one_of(text: &str, texts: &[String]) -> Result<usize> {
         if let [only] = places[..] { Some(only) } else { None }
     };
     let place = alike(|text| text.trim().into()).or_else(|| alike(|text| text.trim().to_lowercase()));
+    // pandas reads these as gaps, so a model that was fitted through it knows them as the empty text.
+    let is_gap = is_missing(text) || text == "None";
+    let place = place.or_else(|| texts.iter().position(String::is_empty).filter(|_| is_gap));
     place.ok_or_else(|| error!(Input, "`{}` is none of {}", excerpt(text), excerpt(&texts.join(", "))))
 }
 

@@ -1,5 +1,7 @@
 //! One variable, as it fits the input that it fills.
 
+use std::collections::HashSet;
+
 use super::Setting;
 use super::variable::{Kind, Variable};
 use crate::data::table::{one_of, trimmed_one_of};
@@ -19,6 +21,8 @@ pub(crate) struct Axis {
     pub nature: Nature,
     /// What the search takes for 0, so that its float32 numbers tell the values apart.
     pub origin: f64,
+    /// The whole numbers that a table of data has for it, in order.
+    pub seen: Vec<f64>,
 }
 
 pub(crate) enum Nature {
@@ -42,7 +46,10 @@ impl Axis {
         let nature = match (&variable.kind, input.texts()) {
             (Kind::Choice(texts), Some(known)) => {
                 let place_of = if variable.is_trimmed { trimmed_one_of } else { one_of };
-                let places = texts.iter().map(|text| place_of(text, known)).collect::<Result<Vec<_>>>()?;
+                let mut places = texts.iter().map(|text| place_of(text, known)).collect::<Result<Vec<_>>>()?;
+                // Several spellings may mean one text.
+                let mut taken = HashSet::new();
+                places.retain(|&place| taken.insert(place));
                 let options = places.into_iter().map(|place| (Setting::Text(known[place].clone()), place as f64));
                 return Self::choice(&variable.name, options.collect(), false);
             }
@@ -63,7 +70,8 @@ impl Axis {
         };
         let limits = variable.checked_limits()?;
         let is_narrow = limits[1] - limits[0] < NARROW * limits[0].abs() && !matches!(nature, Nature::OneHot);
-        Ok(Self { name: variable.name.clone(), limits, nature, origin: if is_narrow { limits[0] } else { 0.0 } })
+        let origin = if is_narrow { limits[0] } else { 0.0 };
+        Ok(Self { name: variable.name.clone(), limits, nature, origin, seen: variable.seen.clone() })
     }
 
     /// A choice among those of the `numbers` that lie within `limits`.
@@ -79,7 +87,7 @@ impl Axis {
         let extreme = |pick: fn(f64, f64) -> f64| options.iter().map(|option| option.1).fold(options[0].1, pick);
         let limits = [extreme(f64::min), extreme(f64::max)];
         let origin = if limits[1] - limits[0] < NARROW * limits[0].abs() { limits[0] } else { 0.0 };
-        Ok(Self { name: name.into(), limits, nature: Nature::Choice { options, is_ordered }, origin })
+        Ok(Self { name: name.into(), limits, nature: Nature::Choice { options, is_ordered }, origin, seen: Vec::new() })
     }
 
     pub fn range(&self) -> f64 {

@@ -20,7 +20,8 @@ pub(super) fn narrow(axes: &mut [Axis], model: &Model, signature: &Signature, mo
     let (x, results) = signature.lower(&graph, model, &Vec::from_iter(wanted.take(1)))?;
     let nodes = graph.reachable(&ids(&results)).into_iter().map(|id| graph.value(id));
     for (at, named) in named_by_trees(x, nodes.clone()) {
-        let codes = with_unnamed(named, axes[at].limits);
+        let Axis { seen, limits, .. } = &axes[at];
+        let codes = if seen.is_empty() { with_unnamed(named, *limits) } else { seen.clone() };
         narrow_to(&mut axes[at], &codes, monitor)?;
     }
     let comparisons: Vec<_> = nodes.filter(|node| matches!(node.op(), Op::Map(Func::Equal))).collect();

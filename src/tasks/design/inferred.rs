@@ -6,7 +6,7 @@ use super::arrays::VARIABLES;
 use super::dummies::{self, Flag};
 use super::inputs::takes_columns;
 use super::variable::{Kind, Variable};
-use crate::data::table::{Table, find};
+use crate::data::table::{Table, find, one_of};
 use crate::error::{Result, ensure, error, excerpt};
 use crate::limits;
 use crate::model::{Model, TensorInfo};
@@ -33,9 +33,11 @@ pub(super) fn from_data(
         // Digits are texts where the model takes texts. Elsewhere a stray text among numbers is an error.
         let takes_texts = input.is_some_and(|input| input.texts().is_some());
         if takes_texts || !rows.clone().any(|row| table.is_number(row, column) && !is_gap(row)) {
-            let is_known = |text: &String| input.and_then(TensorInfo::texts).is_some_and(|known| known.contains(text));
+            // A gap is a choice like any other for a model that has learnt what it means.
+            let is_known =
+                |text: &str| input.and_then(TensorInfo::texts).is_some_and(|known| one_of(text, known).is_ok());
             let cells = rows.map(|row| (&table.rows()[row][column], is_gap(row)));
-            let texts = cells.filter(|&(text, is_gap)| !text.is_empty() && (!is_gap || is_known(text)));
+            let texts = cells.filter(|&(text, is_gap)| !is_gap || is_known(text));
             let choice = Variable::choice(name, BTreeSet::from_iter(texts.map(|(text, _)| text)));
             variables.push(Variable { is_trimmed: table.is_trimmed(), ..choice });
             continue;
@@ -51,7 +53,9 @@ pub(super) fn from_data(
         if is_whole && limits[0] == 0.0 && limits[1] <= 1.0 {
             flags.push(Flag { at, name, is_set: cells.iter().map(|&cell| cell == Some(1.0)).collect() });
         }
-        variables.push(Variable::new(name.clone(), limits, if is_whole { Kind::Integer } else { Kind::Real }));
+        let seen = BTreeSet::from_iter(numbers().filter(|_| is_whole).map(|number| number as i64));
+        let variable = Variable::new(name.clone(), limits, if is_whole { Kind::Integer } else { Kind::Real });
+        variables.push(Variable { seen: seen.into_iter().map(|number| number as f64).collect(), ..variable });
     }
     for group in dummies::groups(&flags) {
         let kind = Kind::OneHot { group: group.members[0].name.into(), may_be_empty: !group.is_complete() };
@@ -103,7 +107,10 @@ fn describe(variable: &Variable) -> Option<String> {
         Kind::Integer => "an integer".into(),
         Kind::OneHot { group, may_be_empty: false } => format!("one-hot in the group of `{group}`"),
         Kind::OneHot { group, may_be_empty: true } => format!("at-most-one in the group of `{group}`"),
-        Kind::Choice(texts) => format!("one of {}", excerpt(&texts.join("|"))),
+        Kind::Choice(texts) => {
+            let shown = Vec::from_iter(texts.iter().map(|text| if text.is_empty() { "(empty)" } else { text }));
+            format!("one of {}", excerpt(&shown.join("|")))
+        }
     };
     Some(format!("`{}` is {kind}", variable.name))
 }

@@ -35,9 +35,12 @@ pub(super) fn rows_in(table: &Table, space: &Space, model: &Model) -> Result<Vec
     }
     let value = |row: usize, at: usize| match &space.axes[at].nature {
         _ if is_imputed[at] && table.is_missing(row, columns[at]) => Ok(MISSING),
-        Nature::Choice { .. } if table.rows()[row][columns[at]].is_empty() => {
-            let error = error!(Input, "`{}` is empty", space.axes[at].name);
-            Err(table.at_row(error.hint("write the value that the model imputes for it, or take the row out"), row))
+        Nature::Choice { options, .. }
+            if table.rows()[row][columns[at]].is_empty()
+                && !options.iter().any(|option| option.0.to_string().is_empty()) =>
+        {
+            let error = error!(Input, "`{}` is empty, which is none of its choices", space.axes[at].name);
+            Err(table.at_row(error.hint("fill it in, or list the empty text too, as in a|b||"), row))
         }
         Nature::Choice { options, .. } => {
             let texts: Vec<_> = options.iter().map(|option| option.0.to_string()).collect();

@@ -21,6 +21,8 @@ pub struct Variable {
     pub(super) limit_names: [Option<String>; 2],
     /// Whether the texts of a choice have lost their surrounding blanks.
     pub(super) is_trimmed: bool,
+    /// The whole numbers that a table of data has for it, in order.
+    pub(super) seen: Vec<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +39,15 @@ pub(super) enum Kind {
 
 impl Variable {
     pub(super) fn new(name: impl Into<String>, limits: [f64; 2], kind: Kind) -> Self {
-        Self { name: name.into(), limits, kind, shape: Vec::new(), limit_names: [None, None], is_trimmed: false }
+        Self {
+            name: name.into(),
+            limits,
+            kind,
+            shape: Vec::new(),
+            limit_names: [None, None],
+            is_trimmed: false,
+            seen: Vec::new(),
+        }
     }
 
     /// Any number in the range.
@@ -84,7 +94,7 @@ impl Variable {
 
     /// One of its elements.
     pub(super) fn element(&self, name: String, limits: [f64; 2]) -> Self {
-        Self { is_trimmed: self.is_trimmed, ..Self::new(name, limits, self.kind.clone()) }
+        Self { is_trimmed: self.is_trimmed, seen: self.seen.clone(), ..Self::new(name, limits, self.kind.clone()) }
     }
 
     /// The limits of the values that it can really take, unless it is a choice.
@@ -168,6 +178,7 @@ pub(crate) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
                 shape,
                 limit_names,
                 is_trimmed: true,
+                seen: Vec::new(),
             }),
         }
     };
@@ -189,9 +200,9 @@ fn shape_of(text: &str) -> Result<Vec<usize>> {
 
 fn kind_of(text: &str) -> Option<Kind> {
     if text.contains('|') {
-        return Some(Kind::Choice(
-            text.split('|').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect(),
-        ));
+        // A bar may end the list, as it must for one option. Two in a row stand for the empty text.
+        let texts = text.split('|').map(str::trim).filter(|text| !text.is_empty());
+        return Some(Kind::Choice(texts.chain(text.contains("||").then_some("")).map(String::from).collect()));
     }
     match &text.to_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
         [] | ["real"] => Some(Kind::Real),
