@@ -83,9 +83,9 @@ def test_a_class_folder(classifier: Model, digits: NDArray[np.float64]) -> None:
     assert found.files[1] == Path("set/4/a.png")
 
     report = command(
-        "attack", "--input set --norm linf --eps 0.01,0.3 --method pgd --steps 5 --out theirs/ --sheet a.png"
+        "attack", "--input set --norm linf --eps 0.02,0.3 --method pgd --steps 5 --out theirs/ --sheet a.png"
     )
-    done = classifier.attack("set", eps=[0.01, 0.3], method="pgd", steps=5, device="cpu", out="ours/", sheet="b.png")
+    done = classifier.attack("set", eps=[0.02, 0.3], method="pgd", steps=5, device="cpu", out="ours/", sheet="b.png")
     assert done.clean_correct == 2
     assert timeless(done.report) == report
     assert_array_equal(done.adversarial["image"], classifier.read("theirs")["image"])
