@@ -1,18 +1,19 @@
 //! A compiled optimisation, stepped by its caller.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+mod bounds;
+mod points;
 
-use super::constraints::{Constraints, Side, as_written};
+use std::collections::BTreeMap;
+
 use super::outcome::{Batch, describe_retired};
-use super::step::{FreePorts, Grouping, Ports, Settings};
-use crate::engine::{Device, Machine, Unchecked};
-use crate::error::{ErrorKind, Result, ensure, error};
-use crate::graph::{Graph, Port, Value};
+use super::step::{Grouping, Ports, Settings};
+use crate::engine::{Device, Machine};
+use crate::error::{ErrorKind, Result, error};
+use crate::graph::{Port, Value};
 use crate::host::BlockOn;
 use crate::search::Monitor;
-use crate::search::job::{Inputs, Job, Lowered};
-use crate::search::{Fate, Status, Stepper, check_size, not_finite};
+use crate::search::job::{Inputs, Lowered};
+use crate::search::{Fate, Status, Stepper, check_size};
 use crate::tensor::Tensor;
 
 /// A compiled optimisation with its state, all of which stays on the device. See [`Model::minimize`].
@@ -206,42 +207,6 @@ impl Run {
         self.stepper.machine.write_tensor(self.ports.rate, &Tensor::from_f64([], [rate])?)
     }
 
-    /// Changes bounds that were compiled as numbers. The next step clamps to them, and no earlier point counts as
-    /// the best any more.
-    pub fn set_bounds(&mut self, input: &str, range: RangeInclusive<f32>) -> Result<()> {
-        self.set_bounds_async(input, range).block_on()
-    }
-
-    /// [`set_bounds`](Self::set_bounds), without blocking the calling thread.
-    pub async fn set_bounds_async(&mut self, input: &str, range: RangeInclusive<f32>) -> Result<()> {
-        self.constrain(input, "bounds that are numbers", |constraints| {
-            let sides = constraints.bounds.as_mut().filter(|sides| sides.iter().all(|side| side.name().is_none()))?;
-            *sides = [*range.start(), *range.end()].map(Side::Number);
-            Some(())
-        })
-        .await
-    }
-
-    /// Changes a radius that was compiled with [`linf`](crate::Optimization::linf).
-    pub fn set_linf(&mut self, input: &str, radius: f32) -> Result<()> {
-        self.set_linf_async(input, radius).block_on()
-    }
-
-    /// [`set_linf`](Self::set_linf), without blocking the calling thread.
-    pub async fn set_linf_async(&mut self, input: &str, radius: f32) -> Result<()> {
-        self.constrain(input, "a linf radius", |constraints| constraints.linf.replace(radius).map(drop)).await
-    }
-
-    /// Changes a radius that was compiled with [`l2`](crate::Optimization::l2).
-    pub fn set_l2(&mut self, input: &str, radius: f32) -> Result<()> {
-        self.set_l2_async(input, radius).block_on()
-    }
-
-    /// [`set_l2`](Self::set_l2), without blocking the calling thread.
-    pub async fn set_l2_async(&mut self, input: &str, radius: f32) -> Result<()> {
-        self.constrain(input, "an l2 radius", |constraints| constraints.l2.replace(radius).map(drop)).await
-    }
-
     /// Starts again from the arrays as they were last given, with a fresh optimiser and no losses.
     /// It is also the way on after a loss or gradient that was not finite, or an index outside its axis.
     pub fn restart(&mut self) -> Result<()> {
@@ -342,71 +307,6 @@ impl Run {
         fault.map_or(Ok(()), Err)
     }
 
-    /// The given arrays `names`, with the free ones as the collected steps have left them.
-    async fn points(&mut self, names: &[String]) -> Result<Vec<Tensor>> {
-        let free: Vec<FreePorts> = names.iter().filter_map(|name| self.ports.free.get(name).copied()).collect();
-        let kept: Vec<Port> = free.iter().filter_map(|ports| ports.kept).collect();
-        let stepped = self.stepper.taken() > self.changed_at;
-        let points = if self.settings.keep_best && stepped && !kept.is_empty() {
-            // The last iterate has not been evaluated yet, and may be the best.
-            self.stepper.read_ahead(&kept).await?
-        } else {
-            let ports: Vec<_> = free.iter().map(|ports| if stepped { ports.iterate } else { ports.input }).collect();
-            let latest = self.stepper.machine.read_all(ports).await?;
-            if kept.is_empty() || self.stepper.statuses().iter().all(|&status| status == Status::Running) {
-                latest
-            } else {
-                let kept = self.stepper.machine.read_all(kept).await?;
-                let merged = |(latest, kept)| with_ended_rows(latest, kept, self.stepper.statuses());
-                latest.iter().zip(&kept).map(merged).collect::<Result<_>>()?
-            }
-        };
-        let mut points = points.into_iter();
-        let point = |name: &String| match self.ports.free.get(name).and_then(|_| points.next()) {
-            Some(point) if point.data().iter().all(|value| value.is_finite()) => Ok(point),
-            Some(_) => Err(not_finite(&format!("`{name}`"), self.stepper.taken())),
-            None if self.stepper.machine.is_in_doubles() => Ok(self.inputs.get(name)?.tensor.clone()),
-            None => Ok(self.inputs.get(name)?.tensor.rounded()),
-        };
-        names.iter().map(point).collect()
-    }
-
-    /// The model's tensor `name` at the inputs that [`points`](Self::points) gives.
-    async fn compute(&mut self, name: &str) -> Result<Tensor> {
-        let is_input = |name: &&String| self.inputs.model.input(name).is_ok();
-        let names: Vec<_> = self.inputs.given.keys().filter(is_input).cloned().collect();
-        let points = self.points(&names).await?;
-        // There is a second round only if the device has just become the CPU path. No graph may be held across an
-        // await here, or the future of a read could not be sent to another thread.
-        let (machine, inputs) = loop {
-            if self.forward.contains_key(name) {
-                break self.forward.get_mut(name).ok_or_else(|| self.inputs.model.unknown_tensor(name, &[]))?;
-            }
-            let (unchecked, inputs) = self.forward_pass(name, &names, &points)?;
-            self.forward.extend(unchecked.check().await?.map(|machine| (name.into(), (machine, inputs))));
-        };
-        for (name, point) in names.iter().zip(points) {
-            let given = inputs.get(name)?;
-            ensure!(
-                given.port.is_some() || given.tensor.data() == point.data(),
-                Input,
-                "`{name}` decides a shape, and has changed"
-            );
-            given.port.iter().try_for_each(|&port| machine.write_tensor(port, &point))?;
-        }
-        machine.submit(1).await?;
-        machine.read(Port::Output(0)).await
-    }
-
-    /// A machine that computes the tensor `wanted` from inputs of the shapes of `arrays`, with those inputs' ports.
-    fn forward_pass(&self, wanted: &str, names: &[String], arrays: &[Tensor]) -> Result<(Unchecked, Inputs)> {
-        let mut job = Job::new(&self.inputs.model);
-        job.arrays.extend(names.iter().cloned().zip(arrays.iter().cloned()));
-        let graph = Graph::new();
-        let job = job.tensors(&graph, &[wanted])?;
-        Ok((Unchecked::new(&job.forward(), &self.device)?, job.inputs))
-    }
-
     /// Drops what the step knows of the loss, which is about to change, and leaves the inputs at the iterate.
     async fn forget(&mut self) -> Result<()> {
         match self.return_to_iterate().await {
@@ -431,79 +331,6 @@ impl Run {
         }
         Ok(())
     }
-
-    async fn constrain(
-        &mut self,
-        input: &str,
-        what: &str,
-        change: impl FnOnce(&mut Constraints) -> Option<()>,
-    ) -> Result<()> {
-        let mut constraints = self.settings.constraints.get(input).cloned().unwrap_or_default();
-        ensure!(change(&mut constraints).is_some(), Options, "the job was not compiled with {what} for `{input}`");
-        constraints.check(input, &self.inputs, false)?;
-        self.forget().await?;
-        self.settings.constraints.insert(input.into(), constraints);
-        self.write_constraints(input)?;
-        self.move_inside(input).await?;
-        self.write_rate()
-    }
-
-    /// A step evaluates its point before it projects the next. A point outside new constraints could then be kept as
-    /// the best, and no point inside them would ever beat it.
-    async fn move_inside(&mut self, name: &str) -> Result<()> {
-        if !self.settings.keeps_earlier_points() {
-            return Ok(());
-        }
-        match self.stepper.machine.read(self.ports.free[name].input).await {
-            Ok(point) => self.write_inside(name, &point),
-            // The run has failed, and only a restart goes on.
-            Err(error) if error.kind() != ErrorKind::Device => Ok(()),
-            Err(error) => Err(error),
-        }
-    }
-
-    fn write_inside(&mut self, name: &str, point: &Tensor) -> Result<()> {
-        let start = &self.inputs.get(name)?.tensor;
-        let inside = self.settings.constraints[name].project(point, start, &self.inputs)?;
-        self.stepper.machine.write_tensor(self.ports.free[name].input, &inside)
-    }
-
-    fn write_settings(&mut self) -> Result<()> {
-        for name in self.settings.constraints.keys().cloned().collect::<Vec<_>>() {
-            self.write_center(&name)?;
-            self.write_constraints(&name)?;
-        }
-        self.write_rate()
-    }
-
-    fn write_center(&mut self, name: &str) -> Result<()> {
-        let Some(center) = self.ports.free.get(name).and_then(|ports| ports.center) else { return Ok(()) };
-        self.stepper.machine.write_tensor(center, &self.inputs.get(name)?.tensor)
-    }
-
-    fn write_constraints(&mut self, name: &str) -> Result<()> {
-        let ports = self.ports.free[name];
-        let constraints = &self.settings.constraints[name];
-        for (port, radius) in [ports.linf.zip(constraints.linf), ports.l2.zip(constraints.l2)].into_iter().flatten() {
-            self.stepper.machine.write_tensor(port, &as_written(radius)?)?;
-        }
-        for (port, side) in ports.sides.into_iter().zip(constraints.bounds.iter().flatten()) {
-            if let Some(port) = port {
-                self.stepper.machine.write_tensor(port, &side.tensor(&self.inputs)?)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// `latest`, with the rows that have ended taken from `kept`.
-fn with_ended_rows(latest: &Tensor, kept: &Tensor, statuses: &[Status]) -> Result<Tensor> {
-    let each = latest.data().len() / statuses.len();
-    let row = |(row, &status): (usize, &Status)| {
-        let source = if status == Status::Running { latest } else { kept };
-        source.part([each], row * each..(row + 1) * each)
-    };
-    Tensor::joined(latest.shape(), &statuses.iter().enumerate().map(row).collect::<Result<Vec<_>>>()?)
 }
 
 impl std::fmt::Debug for Run {
