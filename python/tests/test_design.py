@@ -35,7 +35,7 @@ def test_a_pipeline_with_texts_takes_and_gives_frames():
 
 @pytest.mark.filterwarnings("ignore::backdrive.Notice")
 @pytest.mark.parametrize("other", ["brass  ", "steel"])
-def test_blanks_that_the_model_has_learnt_are_followed_or_refused(other, tmp_path):
+def test_blanks_that_the_model_has_learnt_are_followed(other, tmp_path):
     from sklearn.compose import make_column_transformer
     from sklearn.linear_model import LinearRegression
     from sklearn.pipeline import make_pipeline
@@ -51,15 +51,13 @@ def test_blanks_that_the_model_has_learnt_are_followed_or_refused(other, tmp_pat
         design = model.design(variables, outputs="y", maximize="y", top=1, device="cpu").designs[0]
         return design["alloy"], round(design["y"], 3)
 
-    assert best(data) == ("steel ", 8)
-    listed = {"size ": (0.5, 2.5), "alloy": ["steel "]}
-    if other == "steel":
-        for job in (lambda: model.eval(path), lambda: best(path), lambda: best(listed)):
-            with pytest.raises(ValueError, match="blanks"):
-                job()
-    else:
-        np.testing.assert_allclose(model.eval(path)["variable"].ravel(), strength, atol=1e-5)
-        assert best(path) == best(listed) == ("steel ", 8)
+    data.to_excel(workbook := tmp_path / "data.xlsx", index=False)
+    for table in (path, workbook):
+        np.testing.assert_allclose(model.eval(table)["variable"].ravel(), strength, atol=1e-5)
+    listed = {"size ": (0.5, 2.5), "alloy": [other, "steel "]}
+    assert best(data) == best(path) == best(workbook) == best(listed) == ("steel ", 8)
+    (spaced := tmp_path / "listed.csv").write_text(f"name,min,max,kind\nsize,0.5,2.5,\nalloy,,,{other} | {other}\n")
+    assert best(spaced) == (other, 5)
 
 
 @pytest.mark.filterwarnings("ignore::backdrive.Notice")

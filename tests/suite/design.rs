@@ -215,3 +215,41 @@ fn what_cannot_be_solved_is_refused_with_its_cause() {
         assert!(error.kind() == kind && error.to_string().contains(words), "{error:?} lacks {words}");
     }
 }
+
+#[test]
+fn a_column_s_header_that_needs_quotes_is_named() {
+    for name in ["Starch %", "Temp (C)", "feed-rate", "2nd pass"] {
+        let design = Design::new(&linear(&[2.0]), [Variable::real(name, 0.0..=9.0)]).maximize("y");
+        let error = design.clone().subject_to(format!("{name} <= 3")).run(&Device::cpu()).unwrap_err();
+        assert!(error.to_string().contains(&format!("write '{name}' in quotes")), "{error}");
+        let designed = design.subject_to(format!("'{name}' <= 3")).run(&Device::cpu()).unwrap();
+        assert_near(&designed.designs[0].goals, &[6.0], 1e-4);
+    }
+}
+
+#[test]
+fn true_and_false_are_a_choice_of_numbers() {
+    let variables = ["on", "off"].map(|name| Variable::choice(name, ["TRUE", "false"]));
+    let designed = Design::new(&linear(&[2.0, -1.0]), variables).maximize("y").run(&Device::cpu()).unwrap();
+    assert_eq!(numbers(&designed.designs[0]), [1.0, 0.0]);
+}
+
+#[test]
+fn data_show_outputs_and_columns_that_are_in_the_wrong_order() {
+    let net = ModelBuilder::new("two");
+    net.input("x", [2]).dense(&[1.0, 0.0, 0.0, 10.0], &[0.0, 0.0]).output("y");
+    let model = net.build().unwrap();
+    let run = |header: [&str; 4], outputs: [&str; 2]| {
+        let row = |at: i32| [at, 20 + at % 5, at, 200 + at % 5 * 10].map(|number| number.to_string());
+        let design = Design::from_table(&model, Table::new(header, (0..20).map(row)).unwrap());
+        let notices = std::sync::Mutex::new(String::new());
+        let mut monitor = Monitor::new().on_notice(|notice| *notices.lock().unwrap() += notice);
+        let designed = design.outputs(outputs).maximize("gain").run_with(&Device::cpu(), &mut monitor);
+        drop(monitor);
+        (designed.map(|designed| designed.designs[0].goals[0]), notices.into_inner().unwrap().contains("misses"))
+    };
+    assert!(matches!(run(["a", "b", "gain", "cost"], ["gain", "cost"]), (Ok(19.0), false)));
+    let error = run(["a", "b", "gain", "cost"], ["cost", "gain"]).0.unwrap_err();
+    assert!(error.to_string().contains("named `cost` follows the column `gain`"), "{error}");
+    assert!(matches!(run(["gain", "b", "cost", "a"], ["gain", "cost"]), (Ok(_), true)));
+}

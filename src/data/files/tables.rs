@@ -6,7 +6,7 @@ use std::path::Path;
 use super::labels::{self, Labels};
 use super::{TABLE_BYTES, array_name, is_table};
 use crate::data::SpareColumn;
-use crate::data::table::{Columns, TableFile, is_missing, one_of, trimmed_one_of};
+use crate::data::table::{Columns, TableFile, is_missing, one_of};
 use crate::error::{Result, ensure, error, excerpt};
 use crate::model::{Model, TensorInfo};
 use crate::search::Monitor;
@@ -172,7 +172,7 @@ fn read_arrays(file: &TableFile, model: &Model, groups: Vec<Group>) -> Result<Ve
             for &column in &group.columns {
                 let cell = row.cell(column);
                 numbers.push(match texts {
-                    Some(texts) => file.columns.choice(cell, row.line, column, texts)? as f64,
+                    Some(texts) => file.columns.choice(row.as_written(column), row.line, column, texts)? as f64,
                     None if *imputes && is_missing(cell) => f64::NAN,
                     None => file.columns.number(cell, row.line, column)?,
                 });
@@ -253,12 +253,12 @@ fn whole_shape(input: Option<&TensorInfo>, len: usize) -> Option<Vec<usize>> {
 /// The array that `text` spells out, as `1,2,3` or as one of an input's texts, unless it does neither.
 pub(super) fn typed(model: &Model, name: &str, text: &str) -> Result<Option<Tensor>> {
     let input = model.input(name).ok();
-    let words = text.trim_matches(['[', ']']).split(',').map(str::trim);
+    let words = text.trim_matches(['[', ']']).split(',');
     let values: Vec<f64> = match input.and_then(TensorInfo::texts) {
         Some(texts) if !is_table(text.as_ref()) => {
-            words.map(|word| trimmed_one_of(word, texts).map(|place| place as f64)).collect::<Result<_>>()?
+            words.map(|word| one_of(word, texts).map(|place| place as f64)).collect::<Result<_>>()?
         }
-        _ => match words.map(str::parse).collect() {
+        _ => match words.map(|word| word.trim().parse()).collect() {
             Ok(values) => values,
             Err(_) => return Ok(None),
         },

@@ -1,7 +1,7 @@
 //! What is known of a table apart from its rows: enough to find a column, to read a cell, and to say where one stands.
 
 use super::numbers::Marks;
-use super::{find, one_of, trimmed_one_of};
+use super::{find, one_of};
 use crate::error::{Error, Result, excerpt};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,13 +33,7 @@ impl Columns {
 
     /// The place of the text in `cell` among `texts`.
     pub fn choice(&self, cell: &str, line: u64, column: usize, texts: &[String]) -> Result<usize> {
-        let place = if self.is_trimmed() { trimmed_one_of(cell, texts) } else { one_of(cell, texts) };
-        place.map_err(|error| self.at_cell(error, line, column))
-    }
-
-    /// Whether the cells have lost their surrounding blanks.
-    pub fn is_trimmed(&self) -> bool {
-        self.file.is_some()
+        one_of(cell, texts).map_err(|error| self.at_cell(error, line, column))
     }
 
     /// Puts the file's name before an error.

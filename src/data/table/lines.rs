@@ -201,10 +201,9 @@ impl Bytes {
                 .hint("put the whole cell in quotes, and write each quotation mark within it twice"));
             }
 
-            let mut cells: Vec<_> = record.iter().map(|cell| unguarded(cell.trim())).collect();
-            cells.truncate(cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
-            let is_line = !cells.is_empty() || record.len() > 1 || quotes > 0;
-            if is_line && visitor(Line { number, cells, written: record.len(), quotes })?.is_break() {
+            let line = Line::new(number, record.iter().map(unguarded), record.len(), quotes);
+            let is_line = !line.cells.is_empty() || record.len() > 1 || quotes > 0;
+            if is_line && visitor(line)?.is_break() {
                 return Ok(());
             }
         }

@@ -12,11 +12,12 @@ mod totals;
 mod workbook;
 mod write;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 pub(crate) use columns::Columns;
 use numbers::Marks;
+pub(crate) use numbers::truth;
 pub(crate) use read::TableFile;
 #[cfg(feature = "io")]
 pub(crate) use write::is_formula;
@@ -42,6 +43,8 @@ const COLUMNS: usize = 16_384;
 pub struct Table {
     columns: Columns,
     rows: Vec<Vec<String>>,
+    /// By row and column, the cells that the file writes with blanks around them.
+    padded: HashMap<[usize; 2], String>,
     /// The line of each row, for messages.
     lines: Vec<u64>,
     notices: Vec<String>,
@@ -66,7 +69,8 @@ impl Table {
             ));
         }
         let columns = Columns { width: header.len(), header, file: None, marks: Marks::Point };
-        Ok(Self { columns, lines: (1..=rows.len() as u64).collect(), rows, notices: Vec::new() })
+        let lines = (1..=rows.len() as u64).collect();
+        Ok(Self { columns, rows, padded: HashMap::new(), lines, notices: Vec::new() })
     }
 
     /// Reads a file whose cells are apart by commas, semicolons or tabs or, with the `io` feature, an `.xlsx` workbook.
@@ -102,12 +106,16 @@ impl Table {
         }
         let mut rows = Vec::with_capacity(file.rows());
         let mut lines = Vec::with_capacity(file.rows());
+        let mut padded = HashMap::new();
         file.visit(|row| {
+            for column in (0..file.columns.width).filter(|&column| row.as_written(column) != row.cell(column)) {
+                padded.insert([rows.len(), column], row.as_written(column).to_owned());
+            }
             rows.push((0..file.columns.width).map(|column| row.cell(column).to_owned()).collect());
             lines.push(row.line);
             Ok(())
         })?;
-        Ok(Self { notices: file.notices(), columns: file.columns, rows, lines })
+        Ok(Self { notices: file.notices(), columns: file.columns, rows, padded, lines })
     }
 
     /// Writes a file, whole or not at all. A text that a spreadsheet would take for a formula gets a `'` in front.
@@ -163,12 +171,12 @@ impl Table {
 
     /// The place of a cell's text among `texts`.
     pub(crate) fn choice(&self, row: usize, column: usize, texts: &[String]) -> Result<usize> {
-        self.columns.choice(&self.rows[row][column], self.lines[row], column, texts)
+        self.columns.choice(self.as_written(row, column), self.lines[row], column, texts)
     }
 
-    /// Whether the cells have lost their surrounding blanks.
-    pub(crate) fn is_trimmed(&self) -> bool {
-        self.columns.is_trimmed()
+    /// A cell with the blanks around it, which may be what tells two of a model's categories apart.
+    pub(crate) fn as_written(&self, row: usize, column: usize) -> &str {
+        self.padded.get(&[row, column]).unwrap_or(&self.rows[row][column])
     }
 
     /// Puts the file's name before an error.
@@ -216,7 +224,7 @@ pub(crate) fn find<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone)
     }
 }
 
-/// The place of `text` among `texts`, whose letter case and surrounding blanks may differ.
+/// The place of `text` among `texts`. If it is not there as it is, letter case and surrounding blanks may differ.
 pub(crate) fn one_of(text: &str, texts: &[String]) -> Result<usize> {
     if let Some(place) = texts.iter().position(|known| known == text) {
         return Ok(place);
@@ -228,22 +236,13 @@ pub(crate) fn one_of(text: &str, texts: &[String]) -> Result<usize> {
     };
     let place = alike(|text| text.trim().into()).or_else(|| alike(|text| text.trim().to_lowercase()));
     // pandas reads these as gaps, so a model that was fitted through it knows them as the empty text.
-    let is_gap = is_missing(text) || text == "None";
+    let is_gap = is_missing(text.trim()) || text.trim() == "None";
     let place = place.or_else(|| texts.iter().position(String::is_empty).filter(|_| is_gap));
-    place.ok_or_else(|| error!(Input, "`{}` is none of {}", excerpt(text), excerpt(&texts.join(", "))))
-}
-
-/// [`one_of`], for a text whose surrounding blanks were taken off when it was read.
-pub(crate) fn trimmed_one_of(text: &str, texts: &[String]) -> Result<usize> {
-    let mut alike = texts.iter().filter(|known| known.trim() == text);
-    match alike.next().zip(alike.next()) {
-        None => one_of(text, texts),
-        Some((one, other)) => {
-            let [one, other] = [one, other].map(|text| excerpt(text));
-            Err(error!(Input, "the model has both {one:?} and {other:?}, and blanks around a text are not read")
-                .hint("train it on trimmed texts, or give a data frame or a table in memory"))
-        }
-    }
+    place.ok_or_else(|| {
+        let is_padded = |known: &String| known.trim().len() < known.len();
+        let listed = if texts.iter().any(is_padded) { format!("{texts:?}") } else { texts.join(", ") };
+        error!(Input, "`{}` is none of {}", excerpt(text), excerpt(&listed))
+    })
 }
 
 /// The first name that comes twice.

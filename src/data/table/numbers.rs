@@ -91,10 +91,15 @@ pub(super) fn is_number(cell: &str) -> bool {
     read(cell, '.', ',').or(read(cell, ',', '.')).is_some()
 }
 
+/// 1 or 0, if the cell is a spreadsheet's `TRUE` or `FALSE`.
+pub(crate) fn truth(cell: &str) -> Option<f64> {
+    ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)).map(|truth| truth as f64)
+}
+
 /// The number, if the cell is one with this `decimal` mark and this separator of `thousands`.
 fn read(cell: &str, decimal: char, thousands: char) -> Option<f64> {
-    if let Some(truth) = ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)) {
-        return Some(truth as f64);
+    if let Some(truth) = truth(cell) {
+        return Some(truth);
     }
     let cell = cell.replace('\u{2212}', "-");
     let (whole, fraction) = cell.split_once(decimal).unwrap_or((&cell, ""));

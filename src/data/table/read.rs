@@ -31,16 +31,24 @@ pub(crate) struct TableFile {
     remarks: Vec<String>,
 }
 
-/// The cells of one row, without the blanks around them.
+/// The cells of one row.
 pub(crate) struct Row<'a> {
     pub line: u64,
     cells: &'a [&'a str],
+    padded: &'a [(usize, &'a str)],
     places: &'a [usize],
 }
 
 impl Row<'_> {
+    /// Without the blanks around it.
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(self.places[column]).copied().unwrap_or_default()
+    }
+
+    /// With them, since a model may have learnt `steel` and `steel ` as two categories.
+    pub fn as_written(&self, column: usize) -> &str {
+        let found = self.padded.binary_search_by_key(&self.places[column], |&(place, _)| place);
+        found.map_or(self.cell(column), |at| self.padded[at].1)
     }
 }
 
@@ -131,7 +139,8 @@ impl TableFile {
         let read = self.lines.visit(&mut |line| {
             if line.number > self.header_line && (self.blank_lines_are_rows || !line.cells.is_empty()) {
                 rows += 1;
-                visited = visitor(Row { line: line.number, cells: &line.cells, places: &self.places });
+                visited =
+                    visitor(Row { line: line.number, cells: &line.cells, padded: &line.padded, places: &self.places });
             }
             Ok(if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         });
@@ -161,7 +170,13 @@ struct Survey<'h> {
     /// The columns in front that no line fills.
     margin: usize,
     /// The first of the lines that write the fewest cells.
-    shortest: Option<Line<()>>,
+    shortest: Option<ShortLine>,
+}
+
+struct ShortLine {
+    number: u64,
+    filled: usize,
+    written: usize,
 }
 
 impl<'h> Survey<'h> {
@@ -182,7 +197,7 @@ impl<'h> Survey<'h> {
     }
 
     fn add(&mut self, line: &Line<&str>) -> Result<()> {
-        let Line { number, ref cells, written, quotes } = *line;
+        let Line { number, ref cells, written, .. } = *line;
         check_size(self.filled_rows + self.blank_lines.len() + 1, written)?;
         if cells.is_empty() {
             self.blank_lines.push(number);
@@ -208,7 +223,7 @@ impl<'h> Survey<'h> {
         self.last_filled_line = number;
         self.most_filled = self.most_filled.max(cells.len());
         if self.shortest.as_ref().is_none_or(|shortest| written < shortest.written) {
-            self.shortest = Some(Line { number, cells: vec![(); cells.len()], written, quotes });
+            self.shortest = Some(ShortLine { number, filled: cells.len(), written });
         }
         Ok(())
     }
@@ -217,9 +232,7 @@ impl<'h> Survey<'h> {
     fn width(&self) -> Result<usize> {
         match &self.shortest {
             _ if !self.header.is_empty() => Ok(self.header.len()),
-            Some(line) if line.written < self.most_filled => {
-                Err(misfit(line.number, line.cells.len(), self.most_filled))
-            }
+            Some(line) if line.written < self.most_filled => Err(misfit(line.number, line.filled, self.most_filled)),
             _ => Ok(self.most_filled),
         }
     }

@@ -103,8 +103,7 @@ impl Sheet {
                 from_above.extend(cells.get(column).map(|text| (column, (text.clone(), last_row))));
             }
             // A sheet stores no empty cells, so each of its rows is as wide as the table needs.
-            let cells = cells.iter().map(String::as_str).collect();
-            visitor(Line { number: row as u64 + 1, cells, written: COLUMNS, quotes: 0 })
+            visitor(Line::new(row as u64 + 1, cells.iter().map(String::as_str), COLUMNS, 0))
         };
         while let Some(cell) = reader.next_cell_with_formula().map_err(damaged)? {
             let own_row = cell.pos.0 as usize;
@@ -114,7 +113,7 @@ impl Sheet {
                     .hint("open the workbook in a spreadsheet and save it, so that its formulas are computed"));
             }
             let text = text_of(cell.value);
-            if text.is_empty() {
+            if text.trim().is_empty() {
                 continue;
             }
             check_size(own_row, column + 1)?;
@@ -144,8 +143,8 @@ fn text_of(value: DataRef) -> String {
         DataRef::Int(number) => number.to_string(),
         DataRef::Float(number) => number.to_string(),
         DataRef::Bool(truth) => if truth { "TRUE" } else { "FALSE" }.into(),
-        DataRef::SharedString(text) => text.trim().into(),
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.trim().into(),
+        DataRef::SharedString(text) => text.into(),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text,
         DataRef::Error(error) => error.to_string(),
         // Its count of days must not pass for a measurement.
         DataRef::DateTime(time) => {

@@ -35,5 +35,6 @@ fn guarded(cell: &str) -> Cow<'_, str> {
 
 /// The text that a cell stood for before it was guarded.
 pub(super) fn unguarded(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell)
+    let guarded = cell.trim_start().strip_prefix('\'');
+    guarded.filter(|rest| rest.trim_start_matches(' ').starts_with(FORMULA_STARTS)).unwrap_or(cell)
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Setting;
 use super::variable::{Kind, Variable};
-use crate::data::table::{one_of, trimmed_one_of};
+use crate::data::table::{one_of, truth};
 use crate::error::{Result, ensure, error, excerpt};
 use crate::model::TensorInfo;
 
@@ -45,8 +45,7 @@ impl Axis {
         let name = input.name();
         let nature = match (&variable.kind, input.texts()) {
             (Kind::Choice(texts), Some(known)) => {
-                let place_of = if variable.is_trimmed { trimmed_one_of } else { one_of };
-                let mut places = texts.iter().map(|text| place_of(text, known)).collect::<Result<Vec<_>>>()?;
+                let mut places = texts.iter().map(|text| one_of(text, known)).collect::<Result<Vec<_>>>()?;
                 // Several spellings may mean one text.
                 let mut taken = HashSet::new();
                 places.retain(|&place| taken.insert(place));
@@ -149,7 +148,9 @@ impl Axis {
 /// One option of a choice, for an input that takes numbers.
 fn number(text: &str, input: &TensorInfo) -> Result<f64> {
     let name = input.name();
-    let Some(number) = text.parse().ok().filter(|&number: &f64| (number as f32).is_finite()) else {
+    let Some(number) =
+        truth(text.trim()).or(text.trim().parse().ok()).filter(|&number: &f64| (number as f32).is_finite())
+    else {
         return Err(error!(Input, "`{}` is a text, but the input `{name}` takes numbers", excerpt(text)).hint(
             "list each text's column as `one-hot GROUP`, or put the encoder into the model; \
              a number in a choice has a decimal point",

@@ -36,10 +36,9 @@ pub(super) fn from_data(
             // A gap is a choice like any other for a model that has learnt what it means.
             let is_known =
                 |text: &str| input.and_then(TensorInfo::texts).is_some_and(|known| one_of(text, known).is_ok());
-            let cells = rows.map(|row| (&table.rows()[row][column], is_gap(row)));
+            let cells = rows.map(|row| (table.as_written(row, column), is_gap(row)));
             let texts = cells.filter(|&(text, is_gap)| !is_gap || is_known(text));
-            let choice = Variable::choice(name, BTreeSet::from_iter(texts.map(|(text, _)| text)));
-            variables.push(Variable { is_trimmed: table.is_trimmed(), ..choice });
+            variables.push(Variable::choice(name, BTreeSet::from_iter(texts.map(|(text, _)| text))));
             continue;
         }
         let cells = rows.map(|row| (!is_gap(row)).then(|| table.number(row, column)).transpose());

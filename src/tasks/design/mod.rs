@@ -33,6 +33,7 @@ mod judge;
 mod judged;
 mod linear;
 mod magnify;
+mod measured;
 mod nearest;
 mod options;
 mod outcome;
@@ -204,12 +205,14 @@ impl Design {
     /// [`run_with`](Self::run_with), without blocking the calling thread.
     pub async fn run_async(&self, device: &Device, monitor: &mut Monitor<'_>) -> Result<Designed> {
         self.check()?;
-        let variables = match &self.variables {
-            Variables::Listed(variables) => variables.clone(),
-            Variables::InTable(table) if variable::lists_variables(table)? => variable::listed_in(table)?,
-            Variables::InTable(table) => inferred::from_data(table, &self.model, &self.options.outputs, monitor)?,
+        let (variables, data) = match &self.variables {
+            Variables::Listed(variables) => (variables.clone(), None),
+            Variables::InTable(table) if variable::lists_variables(table)? => (variable::listed_in(table)?, None),
+            Variables::InTable(table) => {
+                (inferred::from_data(table, &self.model, &self.options.outputs, monitor)?, Some(table))
+            }
         };
-        select::solve(self, &variables, device, monitor).await
+        select::solve(self, &variables, data, device, monitor).await
     }
 
     fn check(&self) -> Result<()> {

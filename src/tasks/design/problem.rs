@@ -63,19 +63,14 @@ impl<'g> Problem<'g> {
         rows: &[Vec<f64>],
         monitor: &mut Monitor,
     ) -> Result<Self> {
-        let model = &design.model;
         let within = |text: &str| {
             let shown = format!("`{}`", excerpt(text));
             move |error: Error| error.at(&shown)
         };
         let texts: Vec<&str> =
             design.goals.iter().map(|goal| &goal.0).chain(&design.options.subject_to).map(String::as_str).collect();
-        let mut parsed =
-            texts.iter().map(|text| Goal::for_model(text, model).map_err(within(text))).collect::<Result<Vec<_>>>()?;
         let mut names = Names::new(design, space)?;
-        for (goal, text) in parsed.iter().zip(&texts) {
-            names.add(goal).map_err(within(text))?;
-        }
+        let mut parsed = texts.iter().map(|text| names.read(text).map_err(within(text))).collect::<Result<Vec<_>>>()?;
         names.check_data(&parsed)?;
         let Values { x, result, by_name } = names.lower(graph)?;
         let scope = Scope { graph, tensors: by_name, later: &[], start: None };

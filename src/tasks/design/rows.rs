@@ -22,6 +22,16 @@ pub(super) fn places_of(name: &str, space: &Space) -> Result<Range<usize>> {
 
 /// The values of the variables in each row. Other columns are left aside.
 pub(super) fn rows_in(table: &Table, space: &Space, model: &Model) -> Result<Vec<Vec<f64>>> {
+    each_row(table, 0..table.rows().len(), space, model)?.into_iter().collect()
+}
+
+/// The same for some of the rows, each of which may fail by itself.
+pub(super) fn each_row(
+    table: &Table,
+    rows: impl Iterator<Item = usize>,
+    space: &Space,
+    model: &Model,
+) -> Result<Vec<Result<Vec<f64>>>> {
     let is_bare = table.header().is_empty() && table.width() == space.axes.len();
     let column = |at: usize| {
         let name = &space.axes[at].name;
@@ -77,5 +87,5 @@ pub(super) fn rows_in(table: &Table, space: &Space, model: &Model) -> Result<Vec
         }
         Ok(values)
     };
-    (0..table.rows().len()).map(row).collect()
+    Ok(rows.map(row).collect())
 }

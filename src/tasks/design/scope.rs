@@ -62,8 +62,26 @@ impl<'a> Names<'a> {
         goal.names().into_iter().any(|name| !self.variables().chain(self.data()).any(|own| own == name))
     }
 
+    /// Parses a goal or a condition, and notes the model's tensors that it reads.
+    pub fn read(&mut self, text: &str) -> Result<Goal> {
+        let goal = Goal::for_model(text, &self.design.model).and_then(|goal| self.add(&goal).map(|()| goal));
+        goal.map_err(|error| match self.unquoted_in(text) {
+            Some(name) => error.hint(format_args!("write '{name}' in quotes")),
+            None => error,
+        })
+    }
+
+    /// The longest name in `text` that lacks the quotes it needs, as the header of a column such as `Starch %` does.
+    fn unquoted_in(&self, text: &str) -> Option<&'a str> {
+        let is_plain = |name: &str| Goal::parse(name).is_ok_and(|goal| goal.names().iter().all(|&read| read == name));
+        let is_bare = |name: &str| text.match_indices(name).any(|(at, _)| !text[..at].ends_with(['\'', '"']));
+        let arrays = || self.space.arrays.iter().filter(|array| !array.shape.is_empty());
+        let is_element = |name: &str| arrays().any(|array| name.starts_with(&format!("{}[", array.name)));
+        self.own().filter(|name| is_bare(name) && !is_plain(name) && !is_element(name)).max_by_key(|name| name.len())
+    }
+
     /// Notes the model's tensors that `goal` reads. Fails if it names something else that is not known.
-    pub fn add(&mut self, goal: &Goal) -> Result<()> {
+    fn add(&mut self, goal: &Goal) -> Result<()> {
         let Space { axes, arrays, .. } = self.space;
         let model = &self.design.model;
         for name in goal.names() {
@@ -79,7 +97,7 @@ impl<'a> Names<'a> {
             if !model.has_tensor(name) {
                 let guess = suggestion(name, self.own().chain(model.tensor_names()));
                 return Err(error!(UnknownTensor, "`{name}` is no variable, output, given array or tensor")
-                    .hint(format_args!("{guess}the outputs need to be named, and a name with blanks needs quotes")));
+                    .hint(format_args!("{guess}the outputs need to be named")));
             }
             self.tensors.push(name.into());
         }

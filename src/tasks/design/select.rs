@@ -14,7 +14,8 @@ use super::rows::{places_of, rows_in};
 use super::search::{APART, Quest, Search};
 use super::space::Space;
 use super::wording::Wording;
-use super::{Design, Variable};
+use super::{Design, Variable, measured};
+use crate::data::table::Table;
 use crate::engine::Device;
 use crate::error::{Error, Result, error};
 use crate::graph::Graph;
@@ -32,9 +33,11 @@ const SURVEYED: usize = 256;
 /// A start has reached the best design if it came within this share of the goal's spread.
 const AS_GOOD: f64 = 1e-3;
 
+/// `data` is the table that the variables were inferred from, if they were.
 pub(super) async fn solve(
     design: &Design,
     variables: &[Variable],
+    data: Option<&Table>,
     device: &Device,
     monitor: &mut Monitor<'_>,
 ) -> Result<Designed> {
@@ -42,6 +45,7 @@ pub(super) async fn solve(
     let space = Space::beside(&design.model, variables, &design.given, monitor)?;
     let rows = design.near.as_ref().map(|table| rows_in(table, &space, &design.model)).transpose()?;
     let problem = Problem::new(&graph, design, &space, rows.as_deref().unwrap_or_default(), monitor)?;
+    data.map_or(Ok(()), |table| measured::compare(table, design, &space, &problem, monitor))?;
     let fixed = design.options.fix.iter().map(|name| places_of(name, &space)).collect::<Result<Vec<_>>>()?;
     let fixed: Vec<usize> = fixed.into_iter().flatten().collect();
     let why_doubles = space.needs_doubles(&design.model)?;

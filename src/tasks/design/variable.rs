@@ -19,8 +19,6 @@ pub struct Variable {
     pub(super) shape: Vec<usize>,
     /// The given arrays that take the place of its limits.
     pub(super) limit_names: [Option<String>; 2],
-    /// Whether the texts of a choice have lost their surrounding blanks.
-    pub(super) is_trimmed: bool,
     /// The whole numbers that a table of data has for it, in order.
     pub(super) seen: Vec<f64>,
 }
@@ -39,15 +37,7 @@ pub(super) enum Kind {
 
 impl Variable {
     pub(super) fn new(name: impl Into<String>, limits: [f64; 2], kind: Kind) -> Self {
-        Self {
-            name: name.into(),
-            limits,
-            kind,
-            shape: Vec::new(),
-            limit_names: [None, None],
-            is_trimmed: false,
-            seen: Vec::new(),
-        }
+        Self { name: name.into(), limits, kind, shape: Vec::new(), limit_names: [None, None], seen: Vec::new() }
     }
 
     /// Any number in the range.
@@ -94,7 +84,7 @@ impl Variable {
 
     /// One of its elements.
     pub(super) fn element(&self, name: String, limits: [f64; 2]) -> Self {
-        Self { is_trimmed: self.is_trimmed, seen: self.seen.clone(), ..Self::new(name, limits, self.kind.clone()) }
+        Self { seen: self.seen.clone(), ..Self::new(name, limits, self.kind.clone()) }
     }
 
     /// The limits of the values that it can really take, unless it is a choice.
@@ -154,7 +144,7 @@ pub(crate) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
         }
     }
     let variable = |(row, cells): (usize, &Vec<String>)| {
-        let text = kind.map_or("", |kind| &cells[kind]);
+        let text = kind.map_or("", |kind| table.as_written(row, kind));
         let unknown = || {
             error!(Input, "`{}` is no kind", excerpt(text))
                 .hint("write real, integer, one-hot GROUP, at-most-one GROUP, or a choice such as a|b or 10|20")
@@ -177,7 +167,6 @@ pub(crate) fn listed_in(table: &Table) -> Result<Vec<Variable>> {
                 kind,
                 shape,
                 limit_names,
-                is_trimmed: true,
                 seen: Vec::new(),
             }),
         }
@@ -200,8 +189,11 @@ fn shape_of(text: &str) -> Result<Vec<usize>> {
 
 fn kind_of(text: &str) -> Option<Kind> {
     if text.contains('|') {
+        // Blanks belong to the texts, since a model may have learnt them, unless they set off every bar.
+        let is_spaced = text.matches(" | ").count() == text.matches('|').count();
+        let texts = text.split('|').map(|text| if is_spaced { text.trim() } else { text });
         // A bar may end the list, as it must for one option. Two in a row stand for the empty text.
-        let texts = text.split('|').map(str::trim).filter(|text| !text.is_empty());
+        let texts = texts.filter(|text| !text.trim().is_empty());
         return Some(Kind::Choice(texts.chain(text.contains("||").then_some("")).map(String::from).collect()));
     }
     match &text.to_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
