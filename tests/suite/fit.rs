@@ -122,6 +122,20 @@ fn separate_modes_have_their_weights() {
 }
 
 #[test]
+fn ridges_that_lie_side_by_side_are_separate_modes() {
+    // a + b + c = 0. For c = 0, 0.3 and −0.9, the ridge within the limits has a length in proportion to 2 − |c|.
+    let sum = model("input x ?,3; y = ReduceSum x [1]");
+    let job = fit(&sum, "name,min,max,kind; a,-1,1,; b,-1,1,; c,,,0|0.3|-0.9", "z;0").sigma(0.02);
+    let figures = mixed(&job, &Device::cpu()).figures;
+    assert_eq!(figures.modes.len(), 3, "{figures:?}");
+    for (mode, c) in figures.modes.iter().zip([0.0, 0.3, -0.9]) {
+        assert_eq!(mode.choices["c"], Setting::Number(c));
+        assert_within(mode.weight, (2.0 - f64::abs(c)) / 4.8, 0.03);
+        assert_within(mode.mean["a"] + mode.mean["b"], -c, 0.01);
+    }
+}
+
+#[test]
 fn a_light_mode_near_a_limit_does_not_lie_at_it() {
     // The mode at −1 has 4% of the weight, and the limit is four of its standard deviations away.
     let job = fit(&length(1), "name,min,max,mean,std; x,-1.04,3,1.6,1", "z;1").sigma(0.01);

@@ -174,6 +174,9 @@ fn print_findings(figures: &Figures) -> Result<()> {
     }
     for mode in figures.modes.iter().take(MODES) {
         let described = figures.unknowns.iter().filter_map(|name| {
+            if let Some(choice) = mode.choices.get(name) {
+                return Some(format!("{name} {choice}"));
+            }
             let std = *mode.std.get(name)?;
             Some(format!("{name} {} ± {}", rounded(mode.mean[name], std), rounded(std, std)))
         });

@@ -13,6 +13,9 @@ use crate::tasks::design::space::Space;
 /// Two names that are this alike, by their edit distance, are taken for a slip of the pen.
 const ALIKE: f64 = 0.8;
 
+/// The fewest letters that may stand for a word that begins with them.
+const ABBREVIATION: usize = 3;
+
 /// Columns that would change the answer if they were heeded.
 const ERROR_BARS: [&str; 6] = ["sigma", "std", "sd", "stderr", "error", "uncertainty"];
 
@@ -181,17 +184,8 @@ fn check_spare_columns(table: &Table, names: &[&str], columns: &[Option<usize>],
     let spare = table.header().iter().enumerate().filter(|(column, _)| !columns.contains(&Some(*column)));
     let spare: Vec<&str> = spare.map(|(_, header)| header.as_str()).collect();
     let absent = names.iter().zip(columns).filter(|(_, column)| column.is_none()).map(|(name, _)| name);
-    let start = |text: &str| text.chars().take(100).collect::<String>().to_lowercase();
     for name in absent {
-        let wanted = start(name);
-        let resembles = |header: &&&str| {
-            let header = start(header);
-            // Such as `temperature (K)`.
-            let adds_a_unit =
-                header.strip_prefix(&wanted).is_some_and(|rest| rest.starts_with([' ', '_', '(', '[', '/']));
-            adds_a_unit || strsim::normalized_damerau_levenshtein(&header, &wanted) >= ALIKE
-        };
-        if let Some(header) = spare.iter().find(resembles) {
+        if let Some(header) = spare.iter().find(|header| resemble(header, name)) {
             return Err(table.at(error!(Input, "the column `{}` may be meant for `{name}`", excerpt(header)).hint(
                 format_args!("if it is, call it `{name}`; if not, leave it out or give it quite another name"),
             )));
@@ -207,6 +201,26 @@ fn check_spare_columns(table: &Table, names: &[&str], columns: &[Option<usize>],
         monitor.notice(format_args!("these columns are neither variables nor outputs, and are left aside: {spare}"));
     }
     Ok(())
+}
+
+/// Whether two names may mean the same, as `Press temp (°C)`, `press_temperature`, `Temp` and `PressTemp` do.
+fn resemble(one: &str, other: &str) -> bool {
+    let is_slip = |a: &str, b: &str| strsim::normalized_damerau_levenshtein(a, b) >= ALIKE;
+    let is_short_for = |short: &str, long: &str| {
+        short.chars().count() >= ABBREVIATION && short.chars().all(char::is_alphabetic) && long.starts_with(short)
+    };
+    let mean_the_same = |a: &String, b: &String| is_slip(a, b) || is_short_for(a, b) || is_short_for(b, a);
+    let lie_among = |few: &[String], many: &[String]| {
+        !few.is_empty() && few.iter().all(|word| many.iter().any(|other| mean_the_same(word, other)))
+    };
+    let [one, other] = [one, other].map(words_before_unit);
+    is_slip(&one.concat(), &other.concat()) || lie_among(&one, &other) || lie_among(&other, &one)
+}
+
+fn words_before_unit(name: &str) -> Vec<String> {
+    let start: String = name.chars().take(100).collect::<String>().to_lowercase();
+    let stem = start.split(['(', '[']).find(|stem| !stem.trim().is_empty()).unwrap_or_default();
+    stem.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(String::from).collect()
 }
 
 /// The number that the model takes for a cell.

@@ -1,4 +1,4 @@
-//! What the draws say of one unknown, of a pair, and of separate modes.
+//! What the draws say of one unknown, and of a pair.
 
 use super::Limit;
 use super::sampler::Prior;
@@ -13,10 +13,6 @@ const AT_LIMIT: f64 = 0.45;
 
 /// The outermost 0.5% then span at most this share of what those 2.5% do. A flat density gives 1/5.
 const STILL_DENSE: f64 = 0.36;
-
-/// A mode has at least this share of the draws. A gap between modes may hold a few strays.
-const LIGHTEST_MODE: f64 = 0.005;
-const STRAYS: f64 = 0.001;
 
 pub(super) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
@@ -68,35 +64,4 @@ pub(super) fn limit_reached(sorted: &[f64], prior: &Prior) -> Option<Limit> {
     };
     let reached = [Limit::Min, Limit::Max].into_iter().filter(is_reached);
     reached.min_by(|&a, &b| distance(a, 0.025).total_cmp(&distance(b, 0.025)))
-}
-
-/// The numbers of the draws in each mode, the heaviest first. Modes are parted where one of `columns` has a wide gap.
-pub(super) fn modes(columns: &[&[f64]], draws: usize) -> Vec<Vec<usize>> {
-    let least = ((LIGHTEST_MODE * draws as f64) as usize).max(10);
-    let strays = (STRAYS * draws as f64) as usize;
-    let mut modes = Vec::new();
-    let mut pending = vec![Vec::from_iter(0..draws)];
-    while let Some(members) = pending.pop() {
-        let gap = |column: &&[f64]| gap(&sorted(members.iter().map(|&draw| column[draw]).collect()), least, strays);
-        match columns.iter().find_map(|column| Some((column, gap(column)?))) {
-            Some((column, threshold)) => {
-                let (below, above) = members.iter().partition(|&&draw| column[draw] < threshold);
-                pending.extend([below, above]);
-            }
-            None => modes.push(members),
-        }
-    }
-    modes.sort_by_key(|members| std::cmp::Reverse(members.len()));
-    modes
-}
-
-/// The middle of the widest gap in `sorted`, if it is wider than the `least` values on either side of it span.
-fn gap(sorted: &[f64], least: usize, strays: usize) -> Option<f64> {
-    let width = |first: usize| sorted[first + strays + 1] - sorted[first];
-    let firsts = least - 1..sorted.len().checked_sub(least + strays)?;
-    let first = firsts.max_by(|&a, &b| width(a).total_cmp(&width(b)))?;
-    let after = first + strays + 1;
-    // In a tail the values thin out by themselves, so those beyond the gap must lie close together.
-    let beside = sorted[first] - sorted[first + 1 - least] + sorted[after + least - 1] - sorted[after];
-    (width(first) > 2.0 * beside).then(|| sorted[first].midpoint(sorted[after]))
 }

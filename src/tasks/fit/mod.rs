@@ -18,6 +18,7 @@
 mod data;
 mod machines;
 mod marginal;
+mod modes;
 #[cfg(feature = "io")]
 mod plot;
 mod posterior;

@@ -101,6 +101,8 @@ pub struct Pair {
 pub struct Mode {
     /// Its share of the draws.
     pub weight: f64,
+    /// The value of each choice or integer on which its draws agree.
+    pub choices: BTreeMap<String, Setting>,
     /// The mean of each real unknown within it.
     pub mean: BTreeMap<String, f64>,
     /// Their standard deviations.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::data::Series;
 use super::machines::Batched;
 use super::marginal::{self, correlation, mean, quantile, sorted, std};
+use super::modes;
 use super::posterior::{Figures, Mode, Pair, Posterior, Prediction, Residuals};
 use super::problem::Problem;
 use super::programs::Evaluation;
@@ -20,6 +21,9 @@ const PREDICTED_DRAWS: usize = 63;
 /// A pair is named from this correlation on, and so many pairs at most.
 const STRONG_CORRELATION: f64 = 0.95;
 const MOST_PAIRS: usize = 10;
+
+/// A mode has a choice if at most this share of its draws lie below that, and as many above.
+const DISSENT: f64 = 0.005;
 
 /// Residuals are too large for the given noise if their χ² lies this many standard deviations too high.
 const MISFIT_SCORE: f64 = 3.7;
@@ -131,14 +135,24 @@ fn relate(problem: &Problem, columns: &[Vec<f64>], figures: &mut Figures) {
     let is_real = |index: &usize| problem.unknowns.each[*index].is_real();
     let real: Vec<usize> = (0..columns.len()).filter(is_real).collect();
     let draws = columns[0].len();
-    let modes = marginal::modes(&Vec::from_iter(real.iter().map(|&index| &columns[index][..])), draws);
+    let modes = modes::find(&Vec::from_iter(real.iter().map(|&index| &columns[index][..])), draws);
     if modes.len() > 1 {
         let each = |members: &[usize], figure: fn(&[f64]) -> f64| -> BTreeMap<String, f64> {
             let within = |index: usize| Vec::from_iter(members.iter().map(|&draw| columns[index][draw]));
             real.iter().map(|&index| (figures.unknowns[index].clone(), figure(&within(index)))).collect()
         };
+        let choices = |members: &[usize]| {
+            let shared = |index: usize| {
+                let values = sorted(members.iter().map(|&draw| columns[index][draw]).collect());
+                let value = quantile(&values, DISSENT);
+                let axis = &problem.space.axes[problem.unknowns.each[index].feature];
+                (value == quantile(&values, 1.0 - DISSENT)).then(|| (axis.name.clone(), axis.setting(value)))
+            };
+            (0..columns.len()).filter(|index| !is_real(index)).filter_map(shared).collect()
+        };
         let mode = |members: &Vec<usize>| Mode {
             weight: members.len() as f64 / draws as f64,
+            choices: choices(members),
             mean: each(members, mean),
             std: each(members, std),
         };

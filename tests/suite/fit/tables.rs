@@ -67,3 +67,16 @@ fn spare_columns_and_values_beyond_the_limits_get_notices() {
     assert!(notices.contains("left aside: operator") && notices.contains("30 for `t`, outside"), "{notices}");
     assert_eq!(posterior.unwrap().chains, [0; 5]);
 }
+
+#[test]
+fn a_column_that_is_a_variable_by_another_spelling_is_not_left_aside() {
+    let variables = "name,min,max; Press temp (°C),0,20; slope,-9,9; offset,-9,9";
+    let run = |header: &str| fit(&line(), variables, &format!("{header},z; 1,3; 2,5")).sigma(1.0).run(&Device::cpu());
+    for header in ["Press temp", "press_temperature", "Temp", "PressTemp", "Press temp [K]", "temp of press / C"] {
+        let error = run(header).map(drop).unwrap_err().to_string();
+        assert!(error.contains("may be meant for `Press temp (°C)`"), "{header}: {error}");
+    }
+    for header in ["Press operator", "Date", "Room (°C)"] {
+        assert_eq!(run(header).unwrap().figures.unknowns.len(), 3, "{header}");
+    }
+}

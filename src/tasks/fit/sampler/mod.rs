@@ -11,6 +11,7 @@
 //!
 //! The chains learn from each other, so a few moves do what takes a single chain a thousand steps of warm-up.
 
+mod bearings;
 mod clusters;
 mod diagnostics;
 mod gaussian;
@@ -27,6 +28,7 @@ mod state;
 mod tuning;
 mod walls;
 
+pub(super) use bearings::Bearings;
 pub(super) use diagnostics::diagnose;
 pub(super) use likelihood::{Likelihood, Phase, Trajectories};
 pub(super) use mixture::most_components;
