@@ -168,3 +168,28 @@ fn bad_settings_and_data_are_refused() {
         assert!(error.to_string().contains(words), "{error}");
     }
 }
+
+#[test]
+fn an_8_bit_attack_finds_points_deep_inside_its_ball() {
+    // Class 1 wins only within 0.2 of (0.6, 0.4), and so in no corner.
+    let disc = model(2, |x| {
+        let offset = x.dense(&[1.0, 0.0, 0.0, 1.0], &[-0.6, -0.4]);
+        (offset * offset).dense(&[0.0, 0.0, -1.0, -1.0], &[0.0, 0.04])
+    });
+    for (norm, radius) in [(Norm::L2, 1.1), (Norm::L2, 3.0), (Norm::L1, 3.0)] {
+        let attack = Attack::new(&disc, norm, [radius]).method(Method::Apgd).steps(200).eight_bit(true);
+        let outcome = run(&attack, &rows(&[[0.0, 1.0], [1.0, 1.0], [0.2, 0.0]]), None, &Device::cpu());
+        assert_eq!(standing(&outcome), [0]);
+        for point in points(&outcome).chunks(2) {
+            assert!((point[0] - 0.6).hypot(point[1] - 0.4) < 0.2, "{point:?}");
+        }
+    }
+}
+
+#[test]
+fn a_fixed_batch_is_named_as_the_reason_for_a_refusal() {
+    let model = crate::model::sketch::model("input x 3,2; y = Softmax x");
+    let error =
+        Attack::new(&model, Norm::L2, [0.1]).input("x", rows(&[[0.2, 0.7]; 3])).run(&Device::cpu()).unwrap_err();
+    assert!(error.to_string().contains("a batch of 1, not of 3"), "{error}");
+}

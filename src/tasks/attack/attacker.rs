@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Remedy, Result, error};
 use crate::graph::Graph;
 use crate::host::{BlockOn, Instant};
 use crate::identity::Identity;
-use crate::model::{Classes, Label, Model};
+use crate::model::{Classes, Label, Model, TensorInfo};
 use crate::objective::Remark;
 use crate::search::checkpoint::Checkpoint;
 use crate::search::trees::has_trees;
@@ -74,7 +74,12 @@ impl Attacker {
         let (mut classifier, logits, remark) = space.classifier(&graph, model, job.settings.options.class_axis)?;
         if classifier.y.len() != logits {
             let (name, rows) = (&space.scores, classifier.y.len() / logits);
-            return Err(error!(Shape, "`{name}` has {rows} rows of scores for one sample, not one score a class")
+            let error = error!(Shape, "`{name}` has {rows} rows of scores for one sample, not one score a class");
+            let has_fixed_batch = |input: &TensorInfo| input.shape().and_then(<[_]>::first) == Some(&Some(rows));
+            if model.inputs().iter().any(has_fixed_batch) {
+                return Err(error.hint(format_args!("export the model with a batch of 1, not of {rows}")));
+            }
+            return Err(error
                 .hint("`optimize` takes any goal within a radius, and an averaged attack lowers the pixel accuracy")
                 .remedy(Remedy::Average));
         }

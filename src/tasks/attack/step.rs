@@ -198,13 +198,14 @@ fn whole<'g>(x: Value<'g>, region: Region<'g>, norm: Norm, Ball { center, radius
     if region.is_box() {
         return round(x);
     }
-    // A change may be far below one level in every pixel. It is stretched until its rounded form fills the ball,
-    // a little unevenly, so that equal changes do not all cross a level at once.
+    // A change may be far below one level in every pixel. It is stretched until its rounded form is as long, a little
+    // unevenly, so that equal changes do not all cross a level at once. Filling the ball would skip all points inside.
+    let length = (norm.of_rows(x - center) + 1.0).min(radius);
     let uneven = 1.0 + x.graph.scalar(0.0).random(x.graph.range(x.dim(1))) / 8.0;
     let stretched = |t: Value<'g>| round(center + t / (1.0 - t) * uneven * (x - center));
     let fitting = (1..=BISECTIONS).fold(x.graph.scalar(0.0), |fitting, halvings| {
         let further = fitting + 0.5f64.powi(halvings);
-        norm.of_rows(stretched(further) - center).less_or_equal(radius).select(further, fitting)
+        norm.of_rows(stretched(further) - center).less_or_equal(length).select(further, fitting)
     });
     stretched(fitting)
 }
