@@ -251,6 +251,86 @@ def test_a_whole_continuation_is_explained(language: Language, say: str) -> None
     assert got.token_scores.sum() == pytest.approx(rise.item(), rel=0.05)
 
 
+@pytest.mark.parametrize("method", ["saliency", "smoothgrad"])
+def test_what_is_said_is_held_fixed_by_every_method(language: Language, method: str) -> None:
+    ids = torch.tensor(language.ids(TEXTS[0] + " the Paris, the!"))
+    own = len(language.ids(TEXTS[0]))
+
+    def log_probability(removed: Any) -> float:
+        embeddings = language.network.get_input_embeddings()(ids[:-1]).detach()
+        embeddings[removed] = 0
+        logits = language.network(inputs_embeds=embeddings[None]).logits[0]
+        return -CROSS_ENTROPY(logits[own - 1 :], ids[own:], reduction="sum").item()
+
+    got = language.model.explain(TEXTS[0], method, say=" the Paris, the!", faithfulness=True, device="cpu")
+    order = np.argsort(-got.token_scores)
+    falls = [log_probability([]) - log_probability(order[: -(-own * part // 10)]) for part in range(1, 11)]
+    assert got.report["faithfulness"][0]["by_attribution"] == pytest.approx(np.mean(falls), abs=1e-3)
+
+
+def test_smoothgrad_adds_no_noise_to_what_is_said(language: Language) -> None:
+    # The logits are 0, with no gradient, once the embeddings of what is said differ from their own.
+    own = len(language.ids(TEXTS[0]))
+    inputs = language.model.tokenize(TEXTS[0], say=" the Paris!")
+    said = language.network.get_input_embeddings().weight[inputs["input_ids"][0, own:].astype(int)].detach()
+    model = language.model.with_variable("own", said.numpy())
+    model = model.with_assignment(f"logits = logits * (max(abs(inputs_embeds[0, {own}:] - own)) < 1e-5)")
+    assert model.explain(TEXTS[0], "smoothgrad", say=" the Paris!", steps=4, device="cpu").token_scores.min() > 0
+
+
+def test_a_batch_is_explained_as_each_text_alone_or_refused(language: Language) -> None:
+    model, batch = language.model, language.model.tokenize(TEXTS)
+    options = {"wrt": "inputs_embeds", "device": "cpu"}
+    got = model.explain(batch, "saliency", scores="last(logits)", faithfulness=True, **options)
+    rows = model.jacobian(f"last(logits)[:, {language.paris}]", batch, **options)["inputs_embeds"]
+    for at, text in enumerate(TEXTS):
+        alone = model.explain(text, "saliency", faithfulness=True, device="cpu")
+        assert got.logits[at] == pytest.approx(language.logits(text)[-1].max().item(), rel=1e-4)
+        want = alone.report["faithfulness"][0]["by_attribution"]
+        assert got.report["faithfulness"][at]["by_attribution"] == pytest.approx(want, abs=1e-3)
+        embeddings = language.network.get_input_embeddings()(torch.tensor(language.ids(text)))
+        slope = torch.func.grad(lambda x: language.network(inputs_embeds=x[None]).logits[0, -1, language.paris])
+        assert distance(rows[at, at][batch["attention_mask"][at] == 1], slope(embeddings).detach().numpy()) < 1e-4
+    padded_end = "logits[:, -1]" if batch["attention_mask"][1, 0] else "logits[:, 0]"
+    for scores in ("logits", padded_end):
+        with pytest.raises(ValueError, match="padding"):
+            model.explain(batch, "saliency", scores=scores, **options)
+    with pytest.raises(ValueError, match="padding"):
+        model.jacobian(padded_end + "[:, 5]", batch, **options)
+
+
+def test_a_steered_model_is_explained_unless_last_is_unclear(language: Language) -> None:
+    model = language.model.with_assignment("logits = logits + 5 * (said != -100)[..., None]")
+    got = model.explain(TEXTS[0], "saliency", device="cpu")
+    assert got.logits[0] == pytest.approx(language.logits(TEXTS[0])[-1].max().item() + 5, rel=1e-4)
+    got = model.explain(TEXTS[0], "saliency", say=" the Paris!", device="cpu")
+    plain = language.model.explain(TEXTS[0], "saliency", say=" the Paris!", device="cpu")
+    assert got.logits == pytest.approx(plain.logits)
+
+    model = language.model.with_assignment("logits = logits + (position_ids == last(position_ids)[:, None])[..., None]")
+    with pytest.raises(ValueError, match="end of a text"):
+        model.explain(TEXTS[0], "saliency", say=" the Paris!", device="cpu")
+    inputs = language.model.tokenize(TEXTS, say=" the Paris!")
+    with pytest.raises(ValueError, match="end of a text"):
+        model.grad("cross_entropy(logits, said)", inputs, wrt="inputs_embeds", device="cpu")
+
+
+@pytest.mark.parametrize("scores", ["logits[:, -1]", "last(logits)"])
+def test_swaps_judge_the_next_token_without_padding(scores: str, tmp_path: Path) -> None:
+    language = Language("gpt2", tmp_path)
+    change(tmp_path / "tokenizer_config.json", pad_token=language.tokenizer.eos_token)
+    model = backdrive.load(tmp_path)
+    words = ["cafe", "vid", "covid", "the", "in"]
+    answers = {int(language.logits(f"The {word}")[-1].argmax()) for word in words}
+    answers.discard(int(language.logits("The Paris")[-1].argmax()))
+    assert answers
+    for target in answers:
+        options = {"synonyms": {"Paris": words}, "scores": scores, "target": target, "device": "cpu"}
+        found = model.swap_words(["The Paris"], 1, **options).texts[0].adversarial
+        assert found
+        assert language.logits(found)[-1].argmax() == target
+
+
 def test_a_class_is_a_token_with_its_space(language: Language) -> None:
     def explained(target: str | int) -> list[int]:
         return language.model.explain(TEXTS[0], "saliency", target=target, device="cpu").classes

@@ -62,6 +62,11 @@ impl Model {
         self.with_network(network, SAID)
     }
 
+    /// Whether one of its formulas calls `last`.
+    pub(crate) fn takes_last(&self) -> bool {
+        self.network.nodes.iter().filter_map(|node| node.formula.as_ref()).any(|formula| formula.takes_last())
+    }
+
     /// The names of the variables that [`with_variable`](Self::with_variable) has added.
     pub fn variables(&self) -> Vec<&str> {
         self.network.variables.iter().map(|(name, _)| name.as_str()).collect()

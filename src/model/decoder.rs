@@ -13,8 +13,12 @@ use super::ops::Typed;
 use crate::error::{Result, error};
 use crate::graph::{Attention, Bits, Floats, Graph, Mask, Table, Value};
 
-const EMBEDDINGS: &str = "inputs_embeds";
-const POSITIONS: &str = "position_ids";
+/// The tokens' embeddings, before their positions are added.
+pub(crate) const EMBEDDINGS: &str = "inputs_embeds";
+
+/// The place of each token in its row.
+pub(crate) const POSITIONS: &str = "position_ids";
+
 const HIDDEN: &str = "last_hidden_state";
 
 pub(crate) struct Decoder<'m> {

@@ -14,5 +14,10 @@ pub(crate) trait Formula: Send + Sync {
     /// The names of the tensors that it reads. There is at least one.
     fn operands(&self) -> Vec<String>;
 
+    /// Whether it calls `last`.
+    fn takes_last(&self) -> bool {
+        false
+    }
+
     fn lower<'g>(&self, operands: &[Value<'g>]) -> Result<Value<'g>>;
 }

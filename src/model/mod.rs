@@ -39,7 +39,7 @@ use std::sync::Arc;
 pub use builder::{Layer, ModelBuilder};
 pub use classes::{Classes, Label};
 pub(crate) use cut::Inner;
-pub(crate) use decoder::{Branches, Cache, Decoded, Decoder};
+pub(crate) use decoder::{Branches, Cache, Decoded, Decoder, EMBEDDINGS, POSITIONS};
 pub(crate) use formula::Formula;
 pub use info::{Layout, TensorInfo};
 pub use layers::Sliding;

@@ -1,5 +1,6 @@
 //! Which sums in a goal run over tokens that nothing has weighed, and so would take in a batch's padding.
 
+use super::index::Index;
 use super::padding::{Positions, Read};
 use super::signatures::Function;
 use super::syntax::{Kind, Operator};
@@ -10,8 +11,8 @@ use crate::error::Result;
 pub(super) struct Coverage {
     /// Of the model's tensors.
     held: Vec<Positions>,
-    /// Of the mask, and of the user's weights for the tokens. Either may keep padding out of a sum.
-    weighed: Vec<Positions>,
+    /// Of the mask, or of the user's weights for the tokens. Either may keep padding out of a sum.
+    weighed: Option<Positions>,
     /// Whether it comes from an array of the user's, and holds no tokens of the model's.
     is_users: bool,
 }
@@ -27,7 +28,7 @@ impl Coverage {
     }
 
     pub fn of_mask(shape: &[usize]) -> Self {
-        Self { weighed: Vec::from_iter(Positions::whole(shape)), ..Self::default() }
+        Self { weighed: Positions::whole(shape), ..Self::default() }
     }
 
     pub fn of_users_array() -> Self {
@@ -36,44 +37,52 @@ impl Coverage {
 
     /// That of the result of an operation, which has this `shape`, and the tokens that must then not be padding.
     pub fn after(kind: &Kind, operands: &[Operand], shape: &[usize]) -> Result<(Self, Vec<Read>)> {
-        let mut result = Self::default();
-        let mut reads = Vec::new();
-        let has_weights = operands.iter().any(|operand| !operand.coverage.weighed.is_empty());
-        for Operand { shape: before, coverage } in operands {
-            match kind {
-                Kind::Call(call) if call.signature.function == Function::Last => {}
-                Kind::Index(indices) => {
-                    for positions in &coverage.held {
-                        let (left, read) = positions.indexed(before.len(), indices)?;
-                        result.held.extend(left);
-                        reads.extend(read);
-                    }
-                    for positions in &coverage.weighed {
-                        result.weighed.extend(positions.indexed(before.len(), indices)?.0);
-                    }
-                }
-                _ => {
-                    for positions in &coverage.held {
-                        let survives = positions.survive(before, shape);
-                        let is_weighed = has_weights || user_weighs(kind, operands, positions, before, survives);
-                        if !is_weighed && (!survives || is_softmax_over(kind, positions, before.len())) {
-                            reads.push(positions.read());
-                        }
-                        if survives && !result.held.contains(positions) {
-                            result.held.push(positions.clone());
-                            result.weighed.extend(is_weighed.then(|| positions.clone()));
-                        }
-                    }
-                    let surviving = coverage.weighed.iter().filter(|positions| positions.survive(before, shape));
-                    result.weighed.extend(surviving.cloned());
-                }
-            }
-        }
-        // One is as good as many, and the list must not grow with the goal's length.
-        result.weighed.truncate(1);
+        let (mut result, reads) = match kind {
+            Kind::Call(call) if call.signature.function == Function::Last => Default::default(),
+            Kind::Index(indices) => Self::indexed(operands, indices)?,
+            _ => Self::computed(kind, operands, shape),
+        };
         result.is_users = operands.iter().any(|operand| operand.coverage.is_users)
             && operands.iter().all(|operand| operand.coverage.held.is_empty());
         Ok((result, reads))
+    }
+
+    fn indexed(operands: &[Operand], indices: &[Index]) -> Result<(Self, Vec<Read>)> {
+        let mut result = Self::default();
+        let mut reads = Vec::new();
+        for Operand { shape, coverage } in operands {
+            for positions in &coverage.held {
+                let (left, read) = positions.indexed(shape.len(), indices)?;
+                result.held.extend(left);
+                reads.extend(read);
+            }
+            if let Some(positions) = &coverage.weighed {
+                result.weighed = result.weighed.or(positions.indexed(shape.len(), indices)?.0);
+            }
+        }
+        Ok((result, reads))
+    }
+
+    fn computed(kind: &Kind, operands: &[Operand], shape: &[usize]) -> (Self, Vec<Read>) {
+        let mut result = Self::default();
+        let mut reads = Vec::new();
+        let has_weights = operands.iter().any(|operand| operand.coverage.weighed.is_some());
+        for Operand { shape: before, coverage } in operands {
+            for positions in &coverage.held {
+                let survives = positions.survive(before, shape);
+                let is_weighed = has_weights || user_weighs(kind, operands, positions, before, survives);
+                if !is_weighed && (!survives || is_softmax_over(kind, positions, before.len())) {
+                    reads.push(positions.read());
+                }
+                if survives && !result.held.contains(positions) {
+                    result.held.push(positions.clone());
+                    result.weighed = result.weighed.or(is_weighed.then(|| positions.clone()));
+                }
+            }
+            let surviving = coverage.weighed.clone().filter(|positions| positions.survive(before, shape));
+            result.weighed = result.weighed.or(surviving);
+        }
+        (result, reads)
     }
 }
 

@@ -32,6 +32,10 @@ impl Formula for Expression {
         target.into_iter().chain(others).map(String::from).collect()
     }
 
+    fn takes_last(&self) -> bool {
+        self.goal.takes_last()
+    }
+
     fn lower<'g>(&self, operands: &[Value<'g>]) -> Result<Value<'g>> {
         let names = self.operands();
         let tensors: HashMap<_, _> = names.iter().map(String::as_str).zip(operands.iter().copied()).collect();

@@ -15,10 +15,10 @@ use super::padding::Read;
 use super::scope::Scope;
 use super::signatures::Function;
 use super::syntax::{Kind, Operator, Term, parse};
-use super::tokens::{MASK, POSITIONS, own_positions, with_token_numbers};
+use super::tokens::{MASK, check_last_is_clear, own_positions, with_token_numbers};
 use crate::error::{Error, Result, ensure, error, excerpt};
 use crate::graph::{Graph, Value};
-use crate::model::{IGNORED_LABEL, Model, SAID, Stored, continues_texts};
+use crate::model::{IGNORED_LABEL, Model, POSITIONS, SAID, Stored};
 use crate::reference;
 use crate::tensor::Tensor;
 
@@ -163,10 +163,7 @@ impl Goal {
     /// Checks the labels that are made of numbers and of the arrays that `given` knows, and that no padding is taken
     /// for a part of a text.
     pub fn check_labels<'a>(&self, given: impl Fn(&str) -> Option<&'a Tensor>) -> Result<()> {
-        if self.reads_mask && given(SAID).is_some_and(continues_texts) {
-            return Err(error!(Goal, "`last` could mean the end of a text, or of what is said after it")
-                .hint(format_args!("`{SAID} != {IGNORED_LABEL}` marks the tokens from a text's last one on")));
-        }
+        check_last_is_clear(given(SAID).filter(|_| self.takes_last()))?;
         for (term, read) in &self.found.reads {
             given(MASK).map_or(Ok(()), |mask| read.check(mask, self.place_of(*term)))?;
         }
@@ -180,6 +177,12 @@ impl Goal {
             labels.check(&reference::constant(value)?).map_err(|error| self.locate(error, last + 1))?;
         }
         Ok(())
+    }
+
+    pub(super) fn takes_last(&self) -> bool {
+        self.terms
+            .iter()
+            .any(|term| matches!(&term.kind, Kind::Call(call) if call.signature.function == Function::Last))
     }
 
     /// Whether lowering may find that it reads particular tokens, or sums over them.

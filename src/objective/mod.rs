@@ -24,6 +24,7 @@ pub(crate) use pick::Pick;
 pub(crate) use pictures::{channel_axis, channels_by_convolution, channels_last, gram, tv};
 pub(crate) use scope::Scope;
 pub(crate) use scores::{Clues, Scores};
+pub(crate) use tokens::{MASK, TextArrays, check_last_is_clear};
 
 use crate::graph::Value;
 

@@ -3,13 +3,29 @@
 use super::syntax::next_token_call;
 use crate::error::{Result, ensure, error, excerpt};
 use crate::graph::Value;
-use crate::model::Model;
+use crate::model::{IGNORED_LABEL, Model, SAID, continues_texts};
+use crate::tensor::Tensor;
 
 /// The input that is 1 at a text's tokens and 0 at its padding.
-pub(super) const MASK: &str = "attention_mask";
+pub(crate) const MASK: &str = "attention_mask";
 
-/// The place of each token in its row.
-pub(super) const POSITIONS: &str = "position_ids";
+/// What a job's arrays tell of its texts. A job without texts has none of these.
+pub(crate) struct TextArrays<'a, 'g> {
+    pub mask: Option<&'a Tensor>,
+    pub mask_node: Option<Value<'g>>,
+    pub said: Option<&'a Tensor>,
+    /// Whether the model predicts how they go on.
+    pub is_continued: bool,
+}
+
+/// Fails if the inputs that come with the labels `said` go on past their texts, so that `last` has two readings.
+pub(crate) fn check_last_is_clear(said: Option<&Tensor>) -> Result<()> {
+    if said.is_some_and(continues_texts) {
+        return Err(error!(Goal, "`last` could mean the end of a text, or of what is said after it")
+            .hint(format_args!("`{SAID} != {IGNORED_LABEL}` marks the tokens from a text's last one on")));
+    }
+    Ok(())
+}
 
 /// `positions`, counted from each text's own first token, as transformers' `generate` counts them.
 pub(super) fn own_positions<'g>(positions: Value<'g>, mask: Value<'g>) -> Value<'g> {

@@ -168,10 +168,8 @@ impl Evaluation {
         let picks = names.iter().map(|text| Pick::parse(text, |name| self.job.model.has_tensor(name)));
         let picks = picks.collect::<Result<Vec<_>>>()?;
         let mut job = self.job.tensors(graph, &picks.iter().map(|pick| pick.name).collect::<Vec<_>>())?;
-        if let Some(mask) = job.inputs.tensor("attention_mask").filter(|_| self.job.model.predicts_next_token()) {
-            picks.iter().zip(&job.roots).try_for_each(|(pick, whole)| pick.check_padding(*whole, mask))?;
-        }
-        job.roots = picks.iter().zip(job.roots).map(|(pick, whole)| pick.apply(whole)).collect::<Result<_>>()?;
+        let picked = picks.iter().zip(&job.roots).map(|(pick, &whole)| pick.apply_in(&job.texts(), whole));
+        job.roots = picked.collect::<Result<_>>()?;
         Ok(job)
     }
 }

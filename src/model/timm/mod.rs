@@ -22,7 +22,7 @@ use crate::identity::Digest;
 
 /// Keys that the weights show too, and the notes of transformers, which can wrap a timm model.
 const HARMLESS: &str = "_* architectures do_pooling *dtype initializer_range label_descriptions model_type num_classes \
-    num_features problem_type transformers_version";
+    num_features transformers_version";
 
 /// Arguments that only matter in training, or whose effect shows in the weights.
 const HARMLESS_ARGUMENTS: &str = "avg_down base_width block_reduce_first cardinality channels down_kernel_size \
@@ -52,7 +52,8 @@ impl Config {
             class_names: class_names(names)?,
         };
         config.check()?;
-        keys.pass_over("label_names pretrained_cfg");
+        // These are read above, or with the rest of the model's folder.
+        keys.pass_over("label_names pretrained_cfg problem_type");
         keys.pass_over(HARMLESS);
         keys.finish().map(|()| config)
     }

@@ -13,7 +13,7 @@ const SHOWN_BY_WEIGHTS: &str = "dim embedding_size hidden_dim hidden_size interm
 
 /// Keys about training and the first values of the weights.
 const OF_TRAINING: &str = "*dropout *dropout_prob *dropout_rate drop_path_rate finetuning_task \
-    gradient_checkpointing initializer_range layerdrop layerscale_value problem_type sinusoidal_pos_embds use_mask_token";
+    gradient_checkpointing initializer_range layerdrop layerscale_value sinusoidal_pos_embds use_mask_token";
 
 /// Keys about generating text, which older releases saved with every model.
 const OF_GENERATING: &str = "*_penalty *_token_id *_token_ids *suppress_tokens *no_repeat_ngram_size bad_words_ids \
@@ -28,7 +28,7 @@ const OF_RUNNING: &str = "*dtype apply_layernorm attn_implementation chunk_size_
 /// Names that are read elsewhere, notes of other programs, and what the first BERTs brought with them.
 const NOTES: &str = "_* directionality id2label image_processor_type label2id name_or_path pooler_fc_size \
     pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head pooler_type sbert_ce_default_activation_function \
-    sentence_transformers tie_weights_ tokenizer_class transformers.js_config transformers_version";
+    problem_type sentence_transformers tie_weights_ tokenizer_class transformers.js_config transformers_version";
 
 /// The settings of a ViT or a BERT, in which each token sees all others.
 pub(in crate::model) struct Encoder {

@@ -8,7 +8,7 @@ use super::block::{Block, Context, Family, Qkv, padding_mask};
 use super::layers::{Norm, Stored, as_floats, embedding, linear, unsqueeze};
 use crate::error::{Result, ensure};
 use crate::model::weights::Weights;
-use crate::model::{Layer, ModelBuilder};
+use crate::model::{EMBEDDINGS, Layer, ModelBuilder, POSITIONS};
 use config::{Head, Positions};
 
 /// The names of a family's modules.
@@ -76,8 +76,8 @@ pub(super) fn describe<'b>(config: &Config, builder: &'b ModelBuilder, weights: 
     let attention_mask = builder.sequence("attention_mask");
     let embed_tokens = format!("{root}{}", modules.embed_tokens);
     let words = weights.take(&embed_tokens, "weight")?;
-    let inputs_embeds = embedding(words, input_ids).named("inputs_embeds");
-    let position_ids = positions(input_ids).named("position_ids");
+    let inputs_embeds = embedding(words, input_ids).named(EMBEDDINGS);
+    let position_ids = positions(input_ids).named(POSITIONS);
 
     let blocks = modules.family.load(weights, root, config.options)?;
     let mut hidden = inputs_embeds.named(&embed_tokens);

@@ -16,7 +16,7 @@ use crate::engine::Machine;
 use crate::error::{Error, Remedy, Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::model::{Inner, Model, SAID, suggestion};
-use crate::objective::{Goal, Scope};
+use crate::objective::{Goal, MASK, Scope, TextArrays, check_last_is_clear};
 use crate::search::Monitor;
 use crate::tensor::Tensor;
 
@@ -176,6 +176,7 @@ impl Job {
     fn check_arrays(&self, data: &[&str]) -> Result<()> {
         let (model, data) = (&self.model, data.iter().copied().collect::<HashSet<_>>());
         let inputs = || model.inputs().iter().map(|input| input.name());
+        check_last_is_clear(self.arrays.get(SAID).filter(|_| model.takes_last()))?;
         for (name, tensor) in &self.arrays {
             if !data.contains(name.as_str()) && model.input(name).is_err() {
                 let error =
@@ -201,6 +202,15 @@ impl<'g> Lowered<'g> {
         let changing = self.inputs.given.iter().filter(|(_, given)| given.port.is_some());
         program.inputs.extend(changing.map(|(name, given)| (self.values[name].id, Some(given.tensor.clone()))));
         program
+    }
+
+    pub fn texts(&self) -> TextArrays<'_, 'g> {
+        TextArrays {
+            mask: self.inputs.tensor(MASK),
+            mask_node: self.values.get(MASK).copied(),
+            said: self.inputs.tensor(SAID),
+            is_continued: self.inputs.model.predicts_next_token(),
+        }
     }
 
     /// The gradient of `sign` times the goal for each of `wrt`, or `None` where it does not depend on that input.
@@ -245,7 +255,7 @@ impl<'g> Lowered<'g> {
         let all: Vec<_> = floating.filter(|&name| self.values.contains_key(name)).map(String::from).collect();
         if all.iter().all(|name| self.values[name].is_constant()) {
             return Err(error!(Input, "no floating-point input of {} was given, so nothing can vary", model.name())
-                .hint("to vary a tensor inside the model, such as its embeddings, name that tensor"));
+                .hint("to vary a free variable, or a tensor inside the model such as its embeddings, name it"));
         }
         Ok(all)
     }

@@ -13,7 +13,7 @@ use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Port, Program, Value};
 use crate::model::{Lowering, Model};
-use crate::objective::{Remark, one_hot};
+use crate::objective::{MASK, Remark, one_hot};
 use crate::passes::batch;
 use crate::search::job::Lowered;
 use crate::search::job::sizes::Sizes;
@@ -80,6 +80,18 @@ impl Batch<'_> {
             *array = feed::joined(&rows)?;
         }
         Ok(part)
+    }
+
+    /// For an array with a row for each token, `[texts, tokens, 1]` that is 1 where that is one of a text's own. There
+    /// is none if all are: if nothing is padded, and nothing that is said follows.
+    pub fn own_tokens(&self, array: &Tensor) -> Option<Tensor> {
+        let &[texts, tokens, _] = array.shape() else { return None };
+        let mask = self.feed.iter().find(|fed| fed.name == MASK && fed.array.shape() == [texts, tokens]);
+        let is_own = |at: usize| {
+            at % tokens + self.explain.said_rows < tokens && mask.is_none_or(|mask| mask.array.data()[at] != 0.0)
+        };
+        let own = Vec::from_iter((0..texts * tokens).map(|at| f32::from(is_own(at))));
+        own.contains(&0.0).then(|| Tensor::new([texts, tokens, 1], own).ok())?
     }
 
     pub fn bytes(&self, device: &Device) -> Result<u64> {
@@ -194,7 +206,7 @@ impl Batch<'_> {
         how: Lowering<'_, 'g>,
     ) -> Result<(Value<'g>, Remark)> {
         let scores = bound.lower_with(&[self.subject.pick.name], how)?[0];
-        self.subject.logits(scores, self.samples(), program)
+        self.subject.logits(scores, &bound.texts(), self.samples(), program)
     }
 
     fn step<'g>(&self, graph: &'g Graph, points: usize) -> Result<Accumulation<'g>> {
@@ -279,9 +291,13 @@ impl Batch<'_> {
                 let keys =
                     draws::key(graph, self.explain.options.seed).random(index as f64).random(samples).random(taken);
                 let normal = draws::normal(keys, rows.dim(1));
-                let highest = |rows| or_if_missing(rows, f32::MIN.into()).maximum(&[1]);
+                let own = self.own_tokens(&self.feed[index].array);
+                let own = own.map(|own| program.input(&own).broadcast(&x.shape()).reshape(&rows.shape()));
+                let or_if_other = |rows: Value<'g>, fill: f64| own.map_or(rows, |own| own.select(rows, fill));
+                let lowest = f64::from(f32::MIN);
+                let highest = |rows| or_if_other(or_if_missing(rows, lowest), lowest).maximum(&[1]);
                 let deviation = self.explain.options.noise.unwrap_or(0.15) * (highest(rows) + highest(-rows)).relu();
-                (x + (deviation * normal).reshape(&x.shape()), graph.scalar(share))
+                (x + or_if_other(deviation * normal, 0.0).reshape(&x.shape()), graph.scalar(share))
             }
             Method::IntegratedGradients => {
                 let (places, weights) =

@@ -76,14 +76,14 @@ pub(super) async fn measure(
     bound.put(fed.name, removed.select(program.input(&batch.baselines[index]), bound.values[fed.name]));
     let port = program.output(batch.lower(&program, &bound, Lowering::default())?.0);
     let mut machine = Machine::compile(&program, device).await?;
+    let own_tokens = batch.own_tokens(&fed.array).filter(|_| is_sequence);
+    let is_feature = own_tokens.map_or(vec![1.0; scores.len()], Tensor::into_data);
     let mut mean_falls = async |scores: &[f32]| -> Result<Vec<f32>> {
-        let ranks: Vec<_> = scores.chunks(features.count()).map(ranks).collect();
+        let each_sample = scores.chunks(features.count()).zip(is_feature.chunks(features.count()));
+        let parts: Vec<_> = each_sample.map(|(scores, is_feature)| parts(scores, is_feature)).collect();
         let mut falls = vec![0.0; samples];
         for part in 1..=PARTS {
-            let gone = (part * features.count()).div_ceil(PARTS);
-            let mask = ranks
-                .iter()
-                .flat_map(|ranks| (0..len).map(move |element| f32::from(ranks[features.of(element)] < gone)));
+            let mask = parts.iter().flat_map(|parts| (0..len).map(move |at| f32::from(parts[features.of(at)] <= part)));
             machine.write(removed.port(), &mask.collect::<Vec<_>>())?;
             machine.run(1).await?;
             let logits = machine.read(port).await?;
@@ -110,13 +110,15 @@ pub(super) async fn measure(
     Ok(measures)
 }
 
-/// Each feature's place, from the highest score down.
-fn ranks(scores: &[f32]) -> Vec<usize> {
-    let mut order: Vec<_> = (0..scores.len()).collect();
+/// The part, from 1, with which each feature is removed if the highest scores go first. What is no feature never is.
+fn parts(scores: &[f32], is_feature: &[f32]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..scores.len()).filter(|&at| is_feature[at] != 0.0).collect();
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-    let mut ranks = vec![0; scores.len()];
-    order.into_iter().enumerate().for_each(|(rank, feature)| ranks[feature] = rank);
-    ranks
+    let mut parts = vec![usize::MAX; scores.len()];
+    for (rank, &feature) in order.iter().enumerate() {
+        parts[feature] = rank * PARTS / order.len() + 1;
+    }
+    parts
 }
 
 /// The sum of each feature's attributions, for samples of `len` elements.

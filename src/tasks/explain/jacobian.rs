@@ -207,7 +207,7 @@ impl Jacobian {
 
     fn lower<'g>(&self, bound: &Lowered<'g>) -> Result<Value<'g>> {
         let pick = self.pick()?;
-        pick.apply(bound.lower(&[pick.name])?[0])
+        pick.apply_in(&bound.texts(), bound.lower(&[pick.name])?[0])
     }
 
     fn name(&self) -> String {

@@ -78,6 +78,8 @@ pub struct Explain {
     options: Options,
     baselines: Vec<(String, Tensor)>,
     texts: Texts,
+    /// The rows at the end of the embeddings that belong to what is said, and are held as they are.
+    said_rows: usize,
 }
 
 /// The result of an [`Explain`].
@@ -119,7 +121,7 @@ impl Explain {
 
     /// The job that `options` describe.
     pub fn from_options(model: &Model, options: Options) -> Self {
-        Self { job: Job::new(model), options, baselines: Vec::new(), texts: Texts::new() }
+        Self { job: Job::new(model), options, baselines: Vec::new(), texts: Texts::new(), said_rows: 0 }
     }
 
     input_methods!();

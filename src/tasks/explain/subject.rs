@@ -7,7 +7,7 @@ use crate::Tensor;
 use crate::error::{Result, error};
 use crate::graph::{Program, Value};
 use crate::model::{Classes, Label, Model};
-use crate::objective::{Clues, Pick, Remark, Scores};
+use crate::objective::{Clues, Pick, Remark, Scores, TextArrays};
 use crate::search::job::values_at;
 
 pub(super) struct Subject<'a> {
@@ -62,11 +62,13 @@ impl<'a> Subject<'a> {
     pub fn logits<'g>(
         &self,
         whole: Value<'g>,
+        texts: &TextArrays<'_, 'g>,
         samples: Option<usize>,
         program: &Program<'g>,
     ) -> Result<(Value<'g>, Remark)> {
         let name = self.pick.text;
-        let tensor = self.pick.apply(whole)?;
+        let tensor = self.pick.apply_in(texts, whole)?;
+        self.pick.check_sum(texts, whole)?;
         // A regression may give a bare vector, with one number for each sample.
         let one_each = tensor.rank() == 1 && samples == Some(tensor.len());
         let tensor = if one_each { tensor.reshape(&[tensor.len(), 1]) } else { tensor };

@@ -2,6 +2,8 @@
 
 use super::{Explain, Explanation, Method};
 use crate::error::{Result, ensure, error};
+use crate::model::SAID;
+use crate::objective::check_last_is_clear;
 use crate::{Device, Model, Monitor, Tensor, Texts, Tokenized};
 
 pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Monitor<'_>) -> Result<Explanation> {
@@ -17,10 +19,15 @@ pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Moni
         [only] => only,
         _ => return Err(error!(Options, "a text is explained at one tensor, not at {}", asked.options.wrt.len())),
     };
-    let mut job = Explain { texts: Texts::new(), ..asked.clone() };
+    let mut job = Explain { texts: Texts::new(), said_rows: tokenized.said.len().saturating_sub(1), ..asked.clone() };
     job.options.baseline_token = None;
     job.options.wrt = vec![embeddings.into()];
     job = job.inputs(tokenized.inputs.0.clone());
+    if model.takes_last() || model.input(SAID).is_ok() {
+        let said = model.tokenize_texts(&asked.texts)?.get(SAID).cloned();
+        check_last_is_clear(said.as_ref().filter(|_| model.takes_last()))?;
+        job = job.inputs(said.filter(|_| model.input(SAID).is_ok()).map(|said| (SAID, said)));
+    }
     if !tokenized.said.is_empty() {
         let is_chosen = asked.options.scores.is_some() || asked.options.target.is_some();
         ensure!(!is_chosen, Options, "what is said is explained as a whole, so it takes no class and no scores");
@@ -89,12 +96,15 @@ async fn baseline(
     let evaluation = asked.job.model.evaluate().inputs(job.job.arrays.clone()).tensor(embeddings);
     if let Some(token) = token {
         let ids = blanked(text, asked.job.model.token_id(token)?)?;
-        return Ok(evaluation
-            .input("input_ids", ids)
-            .run_async(device, &mut Monitor::new())
-            .await?
-            .get(embeddings)
-            .cloned());
+        let results = evaluation.input("input_ids", ids).run_async(device, &mut Monitor::new()).await?;
+        let Some(baseline) = results.get(embeddings) else { return Ok(None) };
+        // A token that also pads may never have been trained.
+        let mut rows = baseline.data().chunks(width_of(baseline, embeddings, text)?);
+        if asked.options.baseline_token.is_none() && rows.any(|row| row.iter().all(|&value| value == 0.0)) {
+            return Err(error!(Options, "the embedding of {token:?} is 0, so it will not do as the baseline either")
+                .hint("name another baseline token, such as \" the\""));
+        }
+        return Ok(Some(baseline.clone()));
     }
     if text.said.len() < 2 || asked.options.method != Method::IntegratedGradients {
         return Ok(None);

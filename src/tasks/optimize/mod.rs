@@ -30,7 +30,7 @@ use crate::engine::{Device, Tuned};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Graph, Program};
 use crate::host::{BlockOn, Instant};
-use crate::model::{Model, SAID, continues_texts};
+use crate::model::{EMBEDDINGS, Model, SAID, continues_texts};
 use crate::search::Monitor;
 use crate::search::job::{Job, Lowered, input_methods};
 use crate::search::{Fate, Optimizer, Status};
@@ -369,7 +369,6 @@ impl Optimization {
 
     /// A language model reads all but the last token of what it should say, so their embeddings must not change.
     fn check_what_is_said(&self, job: &Lowered) -> Result<()> {
-        const EMBEDDINGS: &str = "inputs_embeds";
         let is_bounded =
             self.settings.constraints.get(EMBEDDINGS).is_some_and(|limits| limits.arrays().next().is_some());
         let is_free = job.wrt.iter().any(|name| name == EMBEDDINGS) && !is_bounded;

@@ -11,7 +11,7 @@ use super::seams::Layout;
 use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Program, Value};
-use crate::model::Lowering;
+use crate::model::{EMBEDDINGS, Lowering};
 use crate::objective::one_hot;
 use crate::search::job::Job;
 use crate::tensor::Tensor;
@@ -124,6 +124,6 @@ fn hidden_states<'g>(
     let places = one_hot(graph.constant(&vector(soft.positions.iter().copied())?), tokens.len()).transposed();
     let placed = places.matmul(program.input(soft.embeddings));
     let replace = |usual: Value<'g>| places.sum(&[1]).select(placed, usual);
-    let how = Lowering { replace: Some(("inputs_embeds", &replace)), ..Lowering::default() };
+    let how = Lowering { replace: Some((EMBEDDINGS, &replace)), ..Lowering::default() };
     Ok(bound.lower_with(&["last_hidden_state"], how)?[0])
 }

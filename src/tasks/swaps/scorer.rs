@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::engine::{Device, DeviceKind, Machine, Precision};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Graph, Port};
-use crate::model::{Classes, Model, Texts};
+use crate::model::{Classes, Model, TensorInfo, Texts};
 use crate::objective::{Clues, Pick, Remark, Scores};
 use crate::search::job::{Inputs, Job};
 use crate::tensor::Tensors;
@@ -43,7 +43,10 @@ struct Compiled {
 impl<'a> Scorer<'a> {
     pub fn new(model: &'a Model, scores: Option<&'a str>, device: &Device) -> Result<Self> {
         let pick = Pick::parse(model.deciding_scores(scores)?, |name| model.has_tensor(name))?;
-        let batches = model.pads_on_the_right()?;
+        let lacks_tokens =
+            |output: &TensorInfo| output.name() == pick.name && output.shape().map(<[_]>::len) == Some(2);
+        let is_safe_from_padding = !pick.may_count_tokens() || model.outputs().iter().any(lacks_tokens);
+        let batches = is_safe_from_padding && model.pads_on_the_right()?;
         Ok(Self { model, pick, device: device.clone(), batches, reading: None, machines: VecDeque::new() })
     }
 
@@ -116,7 +119,7 @@ impl<'a> Scorer<'a> {
         let mut job = job.tensors(&graph, &[self.pick.name])?;
         let start = |value| job.at_start(value);
         let clues = Clues { axis: None, labels: None, start: Some(&start) };
-        let scores = Scores::for_ranking(self.pick.apply(job.roots[0])?, clues);
+        let scores = Scores::for_ranking(self.pick.apply_in(&job.texts(), job.roots[0])?, clues);
         let scores = scores.map_err(|error| error.at(format_args!("`{name}`")))?;
         let rows = scores.rows()?;
         let count = rows.dim(rows.rank() - 1);
