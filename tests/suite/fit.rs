@@ -136,6 +136,28 @@ fn ridges_that_lie_side_by_side_are_separate_modes() {
 }
 
 #[test]
+fn the_best_integer_is_the_likeliest_under_its_prior() {
+    // The prior gives 4 a share of 0.789 and 5 one of 0.106. The measurement favours 5 by a factor of e.
+    let job = fit(&length(1), "name,min,max,kind,mean,std; x,3,6,integer,4,0.4", "z;5").sigma(0.5f64.sqrt());
+    let figures = mixed(&job, &Device::cpu()).figures;
+    assert_eq!(figures.best["x"], Setting::Number(4.0));
+    let weights = [0.106 * (-4f64).exp(), 0.789 * (-1f64).exp(), 0.106];
+    assert_within(figures.mean["x"], 4.0 + (weights[2] - weights[0]) / weights.iter().sum::<f64>(), 0.03);
+}
+
+#[test]
+fn integers_have_separate_modes_only_across_a_gap() {
+    let modes = |limits: &str| {
+        let job = fit(&length(1), &format!("name,min,max,kind; x,{limits},integer"), "z;6").sigma(0.8);
+        mixed(&job, &Device::cpu()).figures.modes
+    };
+    assert!(modes("0,12").is_empty());
+    let both = modes("-12,12");
+    assert_eq!(both.len(), 2, "{both:?}");
+    both.iter().for_each(|mode| assert_within(mode.mean["x"].abs(), 6.0, 0.1));
+}
+
+#[test]
 fn a_light_mode_near_a_limit_does_not_lie_at_it() {
     // The mode at −1 has 4% of the weight, and the limit is four of its standard deviations away.
     let job = fit(&length(1), "name,min,max,mean,std; x,-1.04,3,1.6,1", "z;1").sigma(0.01);

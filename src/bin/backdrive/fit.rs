@@ -142,7 +142,7 @@ fn print_unknowns(figures: &Figures) -> Result<()> {
             terminal::printable(name),
             match &figures.best[name] {
                 Setting::Number(number) => shown(*number),
-                other => other.to_string(),
+                other => option_name(&other.to_string()),
             },
             figures.mean.get(name).copied().map(shown).unwrap_or_default(),
             std.map(shown).unwrap_or_default(),
@@ -160,10 +160,15 @@ fn print_unknowns(figures: &Figures) -> Result<()> {
     })
 }
 
+fn option_name(option: &str) -> String {
+    if option.is_empty() { "(empty)".into() } else { terminal::printable(option) }
+}
+
 fn print_findings(figures: &Figures) -> Result<()> {
     print("")?;
     for (name, shares) in &figures.shares {
-        let shares: Vec<_> = shares.iter().map(|(option, share)| format!("{option} {:.1}%", 100.0 * share)).collect();
+        let share = |(option, share): (&String, &f64)| format!("{} {:.1}%", option_name(option), 100.0 * share);
+        let shares: Vec<_> = shares.iter().map(share).collect();
         print(format_args!("{name}: {}", shares.join(", ")))?;
     }
     if !figures.modes.is_empty() {
@@ -175,7 +180,7 @@ fn print_findings(figures: &Figures) -> Result<()> {
     for mode in figures.modes.iter().take(MODES) {
         let described = figures.unknowns.iter().filter_map(|name| {
             if let Some(choice) = mode.choices.get(name) {
-                return Some(format!("{name} {choice}"));
+                return Some(format!("{name} {}", option_name(&choice.to_string())));
             }
             let std = *mode.std.get(name)?;
             Some(format!("{name} {} ± {}", rounded(mode.mean[name], std), rounded(std, std)))

@@ -65,7 +65,8 @@ pub(super) fn each_row(
         _ => match table.number(row, columns[at])? {
             number if number.fract() == 0.0 => Ok(number),
             number => {
-                Err(table.at_row(error!(Input, "`{}` is {number}, which is not whole", space.axes[at].name), row))
+                let error = error!(Input, "`{}` is {number}, which is not whole", space.axes[at].name);
+                Err(table.at_row(error.hint("if it need not be, list the variables, with the kind `real` for it"), row))
             }
         },
     };

@@ -7,8 +7,8 @@ use super::sampler::Bearings;
 const LIGHTEST_MODE: f64 = 0.005;
 const STRAYS: f64 = 0.001;
 
-/// The numbers of the draws in each mode, the heaviest first. `columns` has each real unknown's draws.
-pub(super) fn find(columns: &[&[f64]], draws: usize) -> Vec<Vec<usize>> {
+/// The numbers of the draws in each mode, the heaviest first. `columns` has each unknown's draws.
+pub(super) fn find(columns: &[Vec<f64>], draws: usize) -> Vec<Vec<usize>> {
     let least = ((LIGHTEST_MODE * draws as f64) as usize).max(10);
     let strays = (STRAYS * draws as f64) as usize;
     let mut modes = Vec::new();

@@ -103,7 +103,7 @@ pub struct Mode {
     pub weight: f64,
     /// The value of each choice or integer on which its draws agree.
     pub choices: BTreeMap<String, Setting>,
-    /// The mean of each real unknown within it.
+    /// The mean of each real or integer unknown within it.
     pub mean: BTreeMap<String, f64>,
     /// Their standard deviations.
     pub std: BTreeMap<String, f64>,

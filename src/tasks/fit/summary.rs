@@ -67,7 +67,7 @@ pub(super) async fn posterior(
         posterior.figures.mixed = false;
         monitor.notice("the posterior has more modes than the chains can hold, so the draws leave some out");
     }
-    relate(problem, &values_of(&all), &mut posterior.figures);
+    relate(problem, &all, &values_of(&all), &mut posterior.figures);
 
     let sample = all.iter().copied().step_by(all.len().div_ceil(PREDICTED_DRAWS));
     let places: Vec<f64> = [&state.best].into_iter().chain(sample).flat_map(|point| point.place.clone()).collect();
@@ -130,25 +130,28 @@ fn judge_coordinates(problem: &Problem, plan: &Plan, draws: &[&Point], figures: 
     }
 }
 
-/// Adds the modes of the real unknowns or, if there is one, their strong correlations.
-fn relate(problem: &Problem, columns: &[Vec<f64>], figures: &mut Figures) {
-    let is_real = |index: &usize| problem.unknowns.each[*index].is_real();
-    let real: Vec<usize> = (0..columns.len()).filter(is_real).collect();
-    let draws = columns[0].len();
-    let modes = modes::find(&Vec::from_iter(real.iter().map(|&index| &columns[index][..])), draws);
+/// Adds the modes of the real and integer unknowns or, if there is one, their strong correlations.
+fn relate(problem: &Problem, points: &[&Point], columns: &[Vec<f64>], figures: &mut Figures) {
+    let unknowns = &problem.unknowns.each;
+    let is_amount = |index: &usize| !matches!(unknowns[*index].reading, Reading::Lookup { .. });
+    let amounts: Vec<usize> = (0..columns.len()).filter(is_amount).collect();
+    let draws = points.len();
+    // Before they are rounded, neighbouring integers have no gap between them.
+    let unrounded = |&index: &usize| points.iter().map(|point| point.place[unknowns[index].coordinate]).collect();
+    let modes = modes::find(&Vec::from_iter(amounts.iter().map(unrounded)), draws);
     if modes.len() > 1 {
         let each = |members: &[usize], figure: fn(&[f64]) -> f64| -> BTreeMap<String, f64> {
             let within = |index: usize| Vec::from_iter(members.iter().map(|&draw| columns[index][draw]));
-            real.iter().map(|&index| (figures.unknowns[index].clone(), figure(&within(index)))).collect()
+            amounts.iter().map(|&index| (figures.unknowns[index].clone(), figure(&within(index)))).collect()
         };
         let choices = |members: &[usize]| {
             let shared = |index: usize| {
                 let values = sorted(members.iter().map(|&draw| columns[index][draw]).collect());
                 let value = quantile(&values, DISSENT);
-                let axis = &problem.space.axes[problem.unknowns.each[index].feature];
+                let axis = &problem.space.axes[unknowns[index].feature];
                 (value == quantile(&values, 1.0 - DISSENT)).then(|| (axis.name.clone(), axis.setting(value)))
             };
-            (0..columns.len()).filter(|index| !is_real(index)).filter_map(shared).collect()
+            (0..columns.len()).filter(|&index| !unknowns[index].is_real()).filter_map(shared).collect()
         };
         let mode = |members: &Vec<usize>| Mode {
             weight: members.len() as f64 / draws as f64,
@@ -159,8 +162,8 @@ fn relate(problem: &Problem, columns: &[Vec<f64>], figures: &mut Figures) {
         figures.modes = modes.iter().map(mode).collect();
         return;
     }
-    for (position, &first) in real.iter().enumerate() {
-        for &second in &real[..position] {
+    for (position, &first) in amounts.iter().enumerate() {
+        for &second in &amounts[..position] {
             let correlation = correlation(&columns[first], &columns[second]);
             if correlation.abs() >= STRONG_CORRELATION {
                 let unknowns = [second, first].map(|index| figures.unknowns[index].clone());

@@ -88,10 +88,11 @@ impl Unknowns {
             ensure!(is_near, Input, "its mean, {mean}, lies over {FARTHEST_LIMIT} times its std outside its limits");
         }
         let (prior, reading) = match &axis.nature {
-            Nature::Real => (Prior { low, high, normal }, Reading::Real),
-            Nature::Integer { .. } => {
-                (Prior { low: low - 0.5, high: high + 0.5, normal }, Reading::Integer { limits: axis.limits })
-            }
+            Nature::Real => (Prior { low, high, normal, is_whole: false }, Reading::Real),
+            Nature::Integer { .. } => (
+                Prior { low: low - 0.5, high: high + 0.5, normal, is_whole: true },
+                Reading::Integer { limits: axis.limits },
+            ),
             Nature::Choice { options, .. } => {
                 let mut values: Vec<f64> = options.iter().map(|option| option.1).collect();
                 // An option that is listed twice is no likelier for that.
@@ -129,7 +130,7 @@ impl Unknowns {
 }
 
 fn among(options: usize) -> Prior {
-    Prior { low: 0.0, high: options as f64, normal: None }
+    Prior { low: 0.0, high: options as f64, normal: None, is_whole: false }
 }
 
 /// The columns `mean` and `std`, for each row that fills them.
