@@ -262,10 +262,39 @@ def test_what_is_said_is_held_fixed_by_every_method(language: Language, method: 
         logits = language.network(inputs_embeds=embeddings[None]).logits[0]
         return -CROSS_ENTROPY(logits[own - 1 :], ids[own:], reduction="sum").item()
 
-    got = language.model.explain(TEXTS[0], method, say=" the Paris, the!", faithfulness=True, device="cpu")
+    options = {"say": " the Paris, the!", "baselines": {"inputs_embeds": 0}, "faithfulness": True, "device": "cpu"}
+    got = language.model.explain(TEXTS[0], method, **options)
     order = np.argsort(-got.token_scores)
     falls = [log_probability([]) - log_probability(order[: -(-own * part // 10)]) for part in range(1, 11)]
     assert got.report["faithfulness"][0]["by_attribution"] == pytest.approx(np.mean(falls), abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["saliency", "integrated-gradients"])
+def test_faithfulness_replaces_the_given_tokens_by_the_baseline_token(language: Language, method: str) -> None:
+    ids = np.array(language.ids(TEXTS[0]))
+    given = np.flatnonzero(ids != language.tokenizer.bos_token_id)
+    end = language.tokenizer.eos_token
+
+    def logit(removed: Any) -> float:
+        blanked = ids.copy()
+        blanked[removed] = language.tokenizer.eos_token_id
+        return language.network(torch.tensor(blanked[None])).logits[0, -1, got.classes[0]].item()
+
+    # That token is the default of a model with RMS norms.
+    token = None if language.network.config.model_type == "llama" else end
+    got = language.model.explain(TEXTS[0], method, baseline_token=token, faithfulness=True, device="cpu")
+    order = given[np.argsort(-got.token_scores[given])]
+    falls = [logit([]) - logit(order[: -(-len(given) * part // 10)]) for part in range(1, 11)]
+    assert got.report["faithfulness"][0]["by_attribution"] == pytest.approx(np.mean(falls), abs=1e-3)
+
+
+def test_what_is_said_is_held_fixed_in_a_later_layer(language: Language) -> None:
+    layer = "model.layers.0" if language.network.config.model_type == "llama" else "transformer.h.0"
+    options = {"say": " the Paris, the!", "baseline_token": language.tokenizer.eos_token, "steps": 500}
+    got = language.model.explain(TEXTS[0], "integrated-gradients", wrt=layer, device="cpu", **options)
+    rise = got.logits[0] - got.baseline_logits[0]
+    assert got.token_scores.sum() - rise == pytest.approx(got.completeness_errors[0], abs=1e-3)
+    assert got.token_scores.sum() == pytest.approx(rise, rel=0.05)
 
 
 def test_smoothgrad_adds_no_noise_to_what_is_said(language: Language) -> None:
@@ -281,10 +310,11 @@ def test_smoothgrad_adds_no_noise_to_what_is_said(language: Language) -> None:
 def test_a_batch_is_explained_as_each_text_alone_or_refused(language: Language) -> None:
     model, batch = language.model, language.model.tokenize(TEXTS)
     options = {"wrt": "inputs_embeds", "device": "cpu"}
-    got = model.explain(batch, "saliency", scores="last(logits)", faithfulness=True, **options)
+    measured = {"faithfulness": True, "baselines": {"inputs_embeds": 0}}
+    got = model.explain(batch, "saliency", scores="last(logits)", **measured, **options)
     rows = model.jacobian(f"last(logits)[:, {language.paris}]", batch, **options)["inputs_embeds"]
     for at, text in enumerate(TEXTS):
-        alone = model.explain(text, "saliency", faithfulness=True, device="cpu")
+        alone = model.explain(text, "saliency", **measured, device="cpu")
         assert got.logits[at] == pytest.approx(language.logits(text)[-1].max().item(), rel=1e-4)
         want = alone.report["faithfulness"][0]["by_attribution"]
         assert got.report["faithfulness"][at]["by_attribution"] == pytest.approx(want, abs=1e-3)

@@ -87,9 +87,9 @@ impl Batch<'_> {
     pub fn own_tokens(&self, array: &Tensor) -> Option<Tensor> {
         let &[texts, tokens, _] = array.shape() else { return None };
         let mask = self.feed.iter().find(|fed| fed.name == MASK && fed.array.shape() == [texts, tokens]);
-        let is_own = |at: usize| {
-            at % tokens + self.explain.said_rows < tokens && mask.is_none_or(|mask| mask.array.data()[at] != 0.0)
-        };
+        let said_rows = self.explain.said_tokens.saturating_sub(1);
+        let is_own =
+            |at: usize| at % tokens + said_rows < tokens && mask.is_none_or(|mask| mask.array.data()[at] != 0.0);
         let own = Vec::from_iter((0..texts * tokens).map(|at| f32::from(is_own(at))));
         own.contains(&0.0).then(|| Tensor::new([texts, tokens, 1], own).ok())?
     }

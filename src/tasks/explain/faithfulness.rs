@@ -76,8 +76,7 @@ pub(super) async fn measure(
     bound.put(fed.name, removed.select(program.input(&batch.baselines[index]), bound.values[fed.name]));
     let port = program.output(batch.lower(&program, &bound, Lowering::default())?.0);
     let mut machine = Machine::compile(&program, device).await?;
-    let own_tokens = batch.own_tokens(&fed.array).filter(|_| is_sequence);
-    let is_feature = own_tokens.map_or(vec![1.0; scores.len()], Tensor::into_data);
+    let is_feature = if is_sequence { replaced_tokens(batch, index) } else { vec![true; scores.len()] };
     let mut mean_falls = async |scores: &[f32]| -> Result<Vec<f32>> {
         let each_sample = scores.chunks(features.count()).zip(is_feature.chunks(features.count()));
         let parts: Vec<_> = each_sample.map(|(scores, is_feature)| parts(scores, is_feature)).collect();
@@ -110,9 +109,23 @@ pub(super) async fn measure(
     Ok(measures)
 }
 
+/// For each token in the array `index`, whether it is a text's own, and differs from its baseline. Removing any other
+/// does nothing, so random orders would waste most of their turns on a chat's template.
+fn replaced_tokens(batch: &Batch, index: usize) -> Vec<bool> {
+    let array = &batch.feed[index].array;
+    let baseline = &batch.baselines[index];
+    let width = array.shape()[2];
+    let own = batch.own_tokens(array);
+    let is_replaced = |(token, row): (usize, &[f32])| {
+        let stays = baseline.shape() == array.shape() && baseline.data()[token * width..][..width] == *row;
+        !stays && own.as_ref().is_none_or(|own| own.data()[token] != 0.0)
+    };
+    array.data().chunks(width).enumerate().map(is_replaced).collect()
+}
+
 /// The part, from 1, with which each feature is removed if the highest scores go first. What is no feature never is.
-fn parts(scores: &[f32], is_feature: &[f32]) -> Vec<usize> {
-    let mut order: Vec<_> = (0..scores.len()).filter(|&at| is_feature[at] != 0.0).collect();
+fn parts(scores: &[f32], is_feature: &[bool]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..scores.len()).filter(|&at| is_feature[at]).collect();
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     let mut parts = vec![usize::MAX; scores.len()];
     for (rank, &feature) in order.iter().enumerate() {

@@ -78,8 +78,8 @@ pub struct Explain {
     options: Options,
     baselines: Vec<(String, Tensor)>,
     texts: Texts,
-    /// The rows at the end of the embeddings that belong to what is said, and are held as they are.
-    said_rows: usize,
+    /// How many tokens are said after the text. The model reads all but the last, whose rows are held as they are.
+    said_tokens: usize,
 }
 
 /// The result of an [`Explain`].
@@ -121,7 +121,7 @@ impl Explain {
 
     /// The job that `options` describe.
     pub fn from_options(model: &Model, options: Options) -> Self {
-        Self { job: Job::new(model), options, baselines: Vec::new(), texts: Texts::new(), said_rows: 0 }
+        Self { job: Job::new(model), options, baselines: Vec::new(), texts: Texts::new(), said_tokens: 0 }
     }
 
     input_methods!();
@@ -232,6 +232,10 @@ impl Explain {
         }
     }
 
+    fn uses_baseline(&self) -> bool {
+        self.options.method == Method::IntegratedGradients || self.options.faithfulness
+    }
+
     fn is_of_a_text(&self) -> bool {
         self.texts != Texts::new()
     }
@@ -263,7 +267,8 @@ impl Explain {
 
         let samples = whole.samples().filter(|_| independent);
         let part = |first, len| if samples.is_some() { whole.part(first, len) } else { Ok(whole.clone()) };
-        part(0, 1)?.remarks()?.iter().for_each(|remark| monitor.remark(remark));
+        let remarks = part(0, 1)?.remarks()?;
+        remarks.iter().filter(|_| self.said_tokens == 0).for_each(|remark| monitor.remark(remark));
         part(0, 1)?.check_memory(device)?;
         let independent = samples.is_some();
         let samples = samples.unwrap_or(1);
@@ -322,7 +327,8 @@ impl Explain {
         let (smooth, integrated) = (is(Method::SmoothGrad), is(Method::IntegratedGradients));
         ensure!(self.options.layer.is_none() || is(Method::GradCam), Options, "only Grad-CAM takes a layer");
         let has_baseline = !self.baselines.is_empty() || self.options.baseline.is_some();
-        ensure!(!has_baseline || integrated, Options, "only integrated gradients take a baseline");
+        let is_used = self.uses_baseline();
+        ensure!(!has_baseline || is_used, Options, "only integrated gradients take a baseline, and faithfulness does");
         ensure!(self.options.noise.is_none() || smooth, Options, "only SmoothGrad takes noise");
         let repeats = smooth || integrated;
         ensure!(

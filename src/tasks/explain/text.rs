@@ -4,7 +4,7 @@ use super::{Explain, Explanation, Method};
 use crate::error::{Result, ensure, error};
 use crate::model::SAID;
 use crate::objective::check_last_is_clear;
-use crate::{Device, Model, Monitor, Tensor, Texts, Tokenized};
+use crate::{Device, Evaluation, Model, Monitor, Tensor, Texts, Tokenized};
 
 pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Monitor<'_>) -> Result<Explanation> {
     let model = &asked.job.model;
@@ -19,7 +19,7 @@ pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Moni
         [only] => only,
         _ => return Err(error!(Options, "a text is explained at one tensor, not at {}", asked.options.wrt.len())),
     };
-    let mut job = Explain { texts: Texts::new(), said_rows: tokenized.said.len().saturating_sub(1), ..asked.clone() };
+    let mut job = Explain { texts: Texts::new(), said_tokens: tokenized.said.len(), ..asked.clone() };
     job.options.baseline_token = None;
     job.options.wrt = vec![embeddings.into()];
     job = job.inputs(tokenized.inputs.0.clone());
@@ -72,8 +72,10 @@ fn with_log_probability(model: &Model, text: &Tokenized) -> Result<Model> {
 /// The token that was asked for as the baseline, or one for a model in which embeddings of 0 will not do.
 fn baseline_token<'a>(asked: &'a Explain, monitor: &mut Monitor) -> Result<Option<&'a str>> {
     let Explain { job, options, baselines, .. } = asked;
-    let is_open = options.baseline_token.is_none() && options.baseline.is_none() && baselines.is_empty();
-    if !(is_open && options.method == Method::IntegratedGradients && job.model.has_rms_norms()) {
+    let has_numbers = options.baseline.is_some() || !baselines.is_empty();
+    let has_token = options.baseline_token.is_some();
+    ensure!(!has_numbers || !has_token, Options, "the baseline is a token or numbers, not both");
+    if has_numbers || has_token || !(asked.uses_baseline() && job.model.has_rms_norms()) {
         return Ok(options.baseline_token.as_deref());
     }
     let reason = format!("the RMS norms of {} jump on the way from embeddings of 0", job.model.name());
@@ -84,7 +86,7 @@ fn baseline_token<'a>(asked: &'a Explain, monitor: &mut Monitor) -> Result<Optio
     Ok(Some(token))
 }
 
-/// The embeddings from which integrated gradients start, where `asked` does not hold them as they are.
+/// The embeddings that stand for the text's absence, where `asked` does not hold them as they are.
 async fn baseline(
     asked: &Explain,
     token: Option<&str>,
@@ -92,34 +94,38 @@ async fn baseline(
     text: &Tokenized,
     device: &Device,
 ) -> Result<Option<Tensor>> {
-    let embeddings = &job.options.wrt[0];
-    let evaluation = asked.job.model.evaluate().inputs(job.job.arrays.clone()).tensor(embeddings);
-    if let Some(token) = token {
-        let ids = blanked(text, asked.job.model.token_id(token)?)?;
-        let results = evaluation.input("input_ids", ids).run_async(device, &mut Monitor::new()).await?;
-        let Some(baseline) = results.get(embeddings) else { return Ok(None) };
-        // A token that also pads may never have been trained.
-        let mut rows = baseline.data().chunks(width_of(baseline, embeddings, text)?);
-        if asked.options.baseline_token.is_none() && rows.any(|row| row.iter().all(|&value| value == 0.0)) {
-            return Err(error!(Options, "the embedding of {token:?} is 0, so it will not do as the baseline either")
-                .hint("name another baseline token, such as \" the\""));
-        }
-        return Ok(Some(baseline.clone()));
-    }
-    if text.said.len() < 2 || asked.options.method != Method::IntegratedGradients {
+    let is_continued = text.said.len() > 1;
+    if token.is_none() && !(is_continued && asked.uses_baseline()) {
         return Ok(None);
     }
-    // What has been said stays as it is all along the path, so that the text alone gets the credit.
-    let level = match &asked.baselines[..] {
-        [] => asked.options.baseline.unwrap_or(0.0) as f32,
-        [(_, number)] if number.data().len() == 1 => number.data()[0],
-        _ => return Err(error!(Options, "the baseline for what is said is one number, or a token")),
+    let name = &job.options.wrt[0];
+    let evaluation = asked.job.model.evaluate().inputs(job.job.arrays.clone()).tensor(name);
+    let computed = async |evaluation: Evaluation| -> Result<Tensor> {
+        let results = evaluation.run_async(device, &mut Monitor::new()).await?;
+        results.get(name).cloned().ok_or_else(|| asked.job.model.unknown_tensor(name, &[]))
     };
-    let Some(whole) = evaluation.run_async(device, &mut Monitor::new()).await?.get(embeddings).cloned() else {
-        return Ok(None);
-    };
+    let whole = computed(evaluation.clone()).await?;
+    let width = width_of(&whole, name, text)?;
+    // What is said stays as it is, in a later layer too, so that the text alone gets the credit.
     let mut values = whole.data().to_vec();
-    values[..text.tokens.len() * width_of(&whole, embeddings, text)?].fill(level);
+    let own = &mut values[..text.tokens.len() * width];
+    match (token, &asked.baselines[..]) {
+        (Some(token), _) => {
+            let ids = blanked(text, asked.job.model.token_id(token)?)?;
+            own.copy_from_slice(&computed(evaluation.input("input_ids", ids)).await?.data()[..own.len()]);
+            // A token that also pads may never have been trained.
+            if asked.options.baseline_token.is_none() && own.chunks(width).any(|row| row.iter().all(|&x| x == 0.0)) {
+                return Err(error!(
+                    Options,
+                    "the embedding of {token:?} is 0, so it will not do as the baseline either"
+                )
+                .hint("name another baseline token, such as \" the\""));
+            }
+        }
+        (None, []) => own.fill(asked.options.baseline.unwrap_or(0.0) as f32),
+        (None, [(_, number)]) if number.data().len() == 1 => own.fill(number.data()[0]),
+        _ => return Err(error!(Options, "the baseline for what is said is one number, or a token")),
+    }
     Tensor::new(whole.shape(), values).map(Some)
 }
 
