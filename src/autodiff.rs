@@ -16,6 +16,7 @@ use loops::Loops;
 
 use crate::error::error;
 use crate::graph::{Func, Graph, Id, Mask, Op, Reduction, RowFunc, Value, ids, inverse};
+use crate::order::Order;
 use crate::passes::{adjoints, stand_in, with_stand_ins};
 
 /// The gradient of `sum(y · seed)` for each of `wrt`, or `None` where `y` does not depend on it.
@@ -153,7 +154,7 @@ impl<'g> Slopes<'g> {
     /// other is padded with zeros.
     fn total(&mut self, x: Value<'g>) -> Option<Value<'g>> {
         let mut parts = self.parts.remove(&x.id).unwrap_or_default();
-        parts.sort_by_key(|part| (part.axis, part.start));
+        parts.order_by_key(|part| (part.axis, part.start));
         for parts in parts.chunk_by(|a, b| a.axis == b.axis) {
             let axis = parts[0].axis;
             let follows = |end, part: &Part| (part.start == end && part.step == 1).then(|| end + part.dy.dim(axis));

@@ -51,6 +51,7 @@ mod media;
 mod model;
 mod objective;
 mod options;
+mod order;
 mod passes;
 mod plan;
 mod reference;

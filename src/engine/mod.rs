@@ -31,6 +31,7 @@ use crate::error::{Result, ensure, error};
 pub use crate::gpu::tune::Tuned;
 use crate::graph::{Port, Program, STEPS_TAKEN};
 use crate::host::{self, BlockOn, Instant, ProcessBound};
+use crate::order::Order;
 use crate::passes::{LOSS_SCALE, Parts};
 use crate::plan::{Plan, Slot};
 use crate::tensor::Tensor;
@@ -301,7 +302,7 @@ impl Machine {
         self.restore(&state)?;
         self.unscaled = unscaled;
         let timed = self.kernels.iter().enumerate().map(|(index, kernel)| {
-            runs.sort_by(|a: &Vec<f64>, b| a[index].total_cmp(&b[index]));
+            runs.order_by(|a: &Vec<f64>, b| a[index].total_cmp(&b[index]));
             KernelTime { seconds: runs[runs.len() / 2][index], ..kernel.clone() }
         });
         Ok(timed.collect())

@@ -8,6 +8,7 @@ use super::shader::{Dispatch, Shader};
 use super::{Cooperative, Profile, estimate};
 use crate::error::Result;
 use crate::graph::{AttentionSizes, Mask};
+use crate::order::Order;
 use crate::plan::Format;
 use crate::plan::attention::{AttentionCore, Heads, Pass};
 
@@ -126,7 +127,7 @@ impl Lowered<'_> {
 
         let mut operands = [work.comparisons.as_flattened(), &work.others].concat();
         operands.extend(work.sums.iter().map(|sum| sum[0]));
-        operands.sort_by_key(|operand| operand.name);
+        operands.order_by_key(|operand| operand.name);
         operands.dedup_by_key(|operand| operand.name);
         for operand in &operands {
             shader.reads(operand.name, tensor(self.plan, operand.heads.slot), if operand.in_vectors() { 4 } else { 1 });

@@ -6,6 +6,7 @@ use super::Cooperative;
 use crate::error::{Error, Remedy, Result, error};
 use crate::host::process::{text_variable, variable};
 use crate::host::{BlockOn, IS_BROWSER};
+use crate::order::Order;
 
 pub(super) const HOW_TO_GET_ONE: &str = if IS_BROWSER {
     "use a browser that has WebGPU, on a page from localhost or over HTTPS; the CPU path needs neither"
@@ -68,7 +69,7 @@ async fn numbered(instance: &wgpu::Instance, best: &wgpu::Adapter, number: &str)
     let class = |adapter: &wgpu::Adapter| (adapter.get_info().backend, adapter.get_info().device_type);
     let mut peers = all_adapters(instance).await;
     peers.retain(|adapter| class(adapter) == class(best));
-    peers.sort_by_key(|adapter| adapter.get_info().device_pci_bus_id);
+    peers.order_by_key(|adapter| adapter.get_info().device_pci_bus_id);
     number.parse().ok().and_then(|number: usize| peers.get(number).cloned()).ok_or_else(|| {
         let last = peers.len().saturating_sub(1);
         error!(Device, "BACKDRIVE_GPU={number} is not one of the GPUs, which count from 0 to {last}")

@@ -17,6 +17,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{BinaryOperator, Expression, ScalarKind};
 
 use crate::error::{Error, Result, error};
+use crate::order::Order;
 
 /// The unsigned types, by their number of components less one.
 const TYPES: [&str; 4] = ["u32", "vec2u", "vec3u", "vec4u"];
@@ -33,7 +34,7 @@ pub(super) struct Division {
 pub(super) fn rewritten(source: &str) -> Result<String> {
     let mut divisions = divisions(source)?;
     // Of two that begin together, the call of the outer one must open first.
-    divisions.sort_by_key(|division| Reverse(division.span.len()));
+    divisions.order_by_key(|division| Reverse(division.span.len()));
     let mut edits = Vec::new();
     for Division { span, sign, result_type } in divisions {
         let text = &source[span.clone()];
@@ -43,7 +44,7 @@ pub(super) fn rewritten(source: &str) -> Result<String> {
         edits.push((place..place + 1, format!("), {result_type}(")));
         edits.push((span.end..span.end, "))".to_owned()));
     }
-    edits.sort_by_key(|(replaced, _)| (replaced.start, replaced.end));
+    edits.order_by_key(|(replaced, _)| (replaced.start, replaced.end));
 
     let (mut shader, mut copied) = (String::new(), 0);
     for (replaced, text) in edits {

@@ -15,6 +15,7 @@ use super::tiles::{self, Choice, Freedom};
 use super::winograd_forms::{self, Form};
 use super::{Profile, notices};
 use crate::error::{Result, error};
+use crate::order::Order;
 use crate::plan::product::{Left, Product, Source};
 
 /// Of the file that holds the winners. One of another version is passed over.
@@ -83,7 +84,7 @@ impl Question {
     /// The methods that are worth timing, the estimate's own first.
     pub fn contenders(&self, profile: &Profile) -> Vec<Method> {
         let mut direct = tiles::choices(&self.product, profile, self.freedom);
-        direct.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        direct.order_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let mut contenders = vec![self.estimated(profile)];
         for cooperative in [false, true] {
             let of_kind =

@@ -3,6 +3,7 @@
 use super::lower::Lowered;
 use super::shader::{Array, Shader};
 use super::sharing::Packing;
+use crate::order::Order;
 use crate::plan::Format;
 use crate::plan::product::{Left, Patches, Product};
 
@@ -32,7 +33,7 @@ impl Phases {
     /// There must be a product. Several must all read patches.
     pub fn new(mut list: Vec<Product>) -> Self {
         let mut whole = list[0].clone();
-        list.sort_by_key(|phase| std::cmp::Reverse(phase.depth));
+        list.order_by_key(|phase| std::cmp::Reverse(phase.depth));
         whole.batch *= list.len();
         whole.depth = list[0].depth;
         if let Left::Patches(frame) = &mut whole.left {

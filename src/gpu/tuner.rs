@@ -15,6 +15,7 @@ use super::pipeline::Launch;
 use super::shader::Dispatch;
 use crate::error::{ErrorKind, Result};
 use crate::host::{self, BlockOn, Instant, files};
+use crate::order::Order;
 
 /// The tuner starts when a job has run this long, and then takes at most a tenth of its time.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -109,7 +110,7 @@ impl Tuner {
 
     /// Tunes the heaviest launch that is left, and gives its place and its replacement.
     pub fn tune_next(&mut self, gpu: &Gpu) -> Result<Option<([usize; 2], Launch)>> {
-        self.pending.sort_by(|a, b| a.work.total_cmp(&b.work));
+        self.pending.order_by(|a, b| a.work.total_cmp(&b.work));
         let (Some(Candidate { mut dispatch, buffers, place, .. }), start) = (self.pending.pop(), Instant::now()) else {
             return Ok(None);
         };

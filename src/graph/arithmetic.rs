@@ -2,6 +2,7 @@
 
 use super::{Func, Graph, Op, Reduction, Value};
 use crate::error::error;
+use crate::order::Order;
 use crate::tensor::broadcast;
 
 /// A value or a plain number.
@@ -124,7 +125,7 @@ impl<'g> Value<'g> {
                 _ => runs.push(axis..axis + 1),
             }
         }
-        runs.sort_by_key(|run| std::cmp::Reverse(shape[run.clone()].iter().product::<usize>()));
+        runs.order_by_key(|run| std::cmp::Reverse(shape[run.clone()].iter().product::<usize>()));
         runs.into_iter().fold(self, |x, axes| self.graph.apply(Op::Reduce { kind, axes }, &[x]))
     }
 

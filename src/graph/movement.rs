@@ -2,11 +2,12 @@
 
 use super::{Graph, Op, Shared, Table, Value};
 use crate::error::error;
+use crate::order::Order;
 
 /// The order that undoes `order`.
 pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
     let mut axes: Vec<usize> = (0..order.len()).collect();
-    axes.sort_by_key(|&axis| order[axis]);
+    axes.order_by_key(|&axis| order[axis]);
     axes
 }
 

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::graph::{Graph, Id, Op, Program, Value, View, inverse};
+use crate::order::Order;
 
 pub(super) fn run<'h>(program: &Program, into: &'h Graph) -> Result<Program<'h>> {
     // Inputs, and element-wise functions of them, keep their layout: an update then stays in place.
@@ -40,7 +41,9 @@ fn sink<'h>(op: &Op, operands: &[Value<'h>]) -> Option<Value<'h>> {
         Op::Reshape(shape) => {
             let view = View::whole(&x.shape()).then(&Op::Transpose(order))?.reshaped(&shape)?;
             let mut axes: Vec<usize> = (0..shape.len()).collect();
-            axes.sort_by_key(|&axis| std::cmp::Reverse(if shape[axis] == 1 { isize::MAX } else { view.strides[axis] }));
+            axes.order_by_key(|&axis| {
+                std::cmp::Reverse(if shape[axis] == 1 { isize::MAX } else { view.strides[axis] })
+            });
             let stored: Vec<usize> = axes.iter().map(|&axis| shape[axis]).collect();
             return Some(reorder(x.reshape(&stored), &inverse(&axes)));
         }

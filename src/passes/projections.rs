@@ -13,6 +13,7 @@ use super::stand_ins;
 use super::weights::per_channel;
 use crate::error::Result;
 use crate::graph::{Func, Graph, Id, Op, Program, Value};
+use crate::order::Order;
 use crate::tensor::checked_len;
 
 /// How many sums deep the terms of the input's gradient are looked for.
@@ -107,7 +108,7 @@ fn join_gradients<'g>(sum: Value<'g>, joined: &HashMap<Id, Value<'g>>) -> Option
     let (_, place) = terms.iter().filter_map(|&term| origin(term)).max_by_key(|found| found.0)?;
     let (mut products, others): (Vec<_>, Vec<_>) =
         terms.into_iter().partition(|&term| origin(term).is_some_and(|found| found.1 == place));
-    products.sort_by_key(|&term| origin(term).map(|found| found.0));
+    products.order_by_key(|&term| origin(term).map(|found| found.0));
     if !(2..=3).contains(&products.len()) {
         return None;
     }

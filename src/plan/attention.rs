@@ -7,6 +7,7 @@ use super::product::Matrices;
 use super::walks::Read;
 use super::{Access, Slot, walks};
 use crate::graph::{Attention, AttentionSizes, View};
+use crate::order::Order;
 
 #[derive(Clone)]
 pub(crate) struct AttentionCore {
@@ -69,7 +70,7 @@ impl Results {
     pub fn backward(sizes: AttentionSizes, operands: &[Read], wanted: [bool; 3]) -> Self {
         let mut results = Self { sizes, views: Default::default() };
         let mut waiting: Vec<usize> = (0..3).filter(|&index| wanted[index]).collect();
-        waiting.sort_by_key(|&index| operands[index].view.offset);
+        waiting.order_by_key(|&index| operands[index].view.offset);
         while let Some(&first) = waiting.first() {
             let Read { item, view } = &operands[first];
             let is_alike = |&index: &usize| operands[index].item == *item && operands[index].view.shape == view.shape;

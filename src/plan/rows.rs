@@ -5,6 +5,7 @@
 
 use super::{Access, Core, Expression, Kernel, Slot, Storage};
 use crate::graph::View;
+use crate::order::Order;
 
 /// One way in which a kernel reads or writes a tensor.
 pub(crate) struct Touch {
@@ -93,7 +94,7 @@ impl Kernel {
             _ => Vec::new(),
         };
         touches.extend(of_expression(&self.epilogue, !matches!(self.core, Core::Concat { .. })));
-        touches.sort_by_key(|touch| touch.writes);
+        touches.order_by_key(|touch| touch.writes);
         touches
     }
 }

@@ -5,6 +5,7 @@
 //! follow a walk as cheaply as a view.
 
 use crate::graph::{Op, View};
+use crate::order::Order;
 
 /// A walk over the elements of an item, by its index.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -97,7 +98,7 @@ pub(super) fn concat(parts: &[&View], shape: &[usize], axis: usize) -> Option<Vi
 pub(super) fn dense_like(shape: &[usize], strides: &[isize]) -> View {
     let last = shape.len() - 1;
     let mut order: Vec<usize> = (0..shape.len()).rev().collect();
-    order.sort_by_key(|&axis| (axis != last, strides[axis] == 0, strides[axis].unsigned_abs()));
+    order.order_by_key(|&axis| (axis != last, strides[axis] == 0, strides[axis].unsigned_abs()));
     let mut view = View::whole(shape);
     let mut stride = 1;
     for axis in order {

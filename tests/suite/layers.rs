@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// A module may use only those in earlier rows.
 const LAYERS: &[&[&str]] = &[
-    &["error", "limits", "options"],
+    &["error", "limits", "options", "order"],
     &["host", "tensor"],
     &["graph", "identity"],
     &["media", "reference"],

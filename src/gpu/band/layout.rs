@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use crate::gpu::Profile;
 use crate::gpu::estimate::{self, Work};
 use crate::graph::Func;
+use crate::order::Order;
 use crate::plan::band::gcd;
 use crate::plan::{Band, Core, Expression, Kernel, Slot, Step, Storage, schedule};
 
@@ -102,7 +103,7 @@ impl Layout {
         let mut places = BTreeMap::new();
         let mut words = 0;
         let mut locals: Vec<_> = band.written.iter().filter(|(_, tensor)| tensor.is_local).collect();
-        locals.sort_by_key(|(_, tensor)| (*tensor.life.start(), std::cmp::Reverse(*tensor.life.end())));
+        locals.order_by_key(|(_, tensor)| (*tensor.life.start(), std::cmp::Reverse(*tensor.life.end())));
         for (&slot, tensor) in locals {
             let len = block(tensors[slot].len, tensor.rows);
             if tensor.is_mask {
@@ -136,7 +137,7 @@ fn block_sizes(band: &Band, stage_rows: &[usize], profile: &Profile) -> Vec<usiz
     };
     let ideal = (band.rows as f64 / (2 * estimate::units(profile)) as f64).min(BLOCK_ROWS as f64 / 4.0);
     let distance = |size: &usize| (*size as f64 / ideal).ln().abs();
-    sizes.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+    sizes.order_by(|a, b| distance(a).total_cmp(&distance(b)));
     sizes.truncate(TRIED);
     sizes.push(1);
     sizes

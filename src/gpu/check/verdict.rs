@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::gpu::Gpu;
 use crate::gpu::shader::Dispatch;
 use crate::host::{files, process, whole};
+use crate::order::Order;
 use crate::plan::Slot;
 use crate::plan::spot::Results;
 
@@ -71,7 +72,7 @@ pub(super) async fn judge(
         };
         differences.retain(|difference| !is_explained(difference));
     }
-    differences.sort_by_key(|difference| difference.place);
+    differences.order_by_key(|difference| difference.place);
     Ok((!differences.is_empty()).then_some(Mismatch { sampled: expected.len(), differences }))
 }
 

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use unicode_normalization_alignments::UnicodeNormalization;
 
+use crate::host::IS_BROWSER;
+
 /// Every way to call each class, by its [`plain`] spelling in lower case.
 pub(super) struct Names<'n>(HashMap<String, Vec<Spelling<'n>>>);
 
@@ -52,7 +54,9 @@ impl<'n> Names<'n> {
 
 /// A folder's name often has underscores for spaces, and macOS writes an accent apart from its letter.
 fn plain(name: &str) -> String {
-    name.nfd().map(|(character, _)| if character == '_' { ' ' } else { character }).collect()
+    // A browser has no folders, and need not fetch Unicode's tables.
+    let name: String = if IS_BROWSER { name.into() } else { name.nfd().map(|(character, _)| character).collect() };
+    name.replace('_', " ")
 }
 
 /// Whether `text` is like `n02123045`, as ImageNet's folders are called.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Spot;
 use crate::graph::{Func, Reduction, RowFunc};
+use crate::order::Order;
 use crate::plan::{Core, Expression, Kernel};
 
 impl Spot<'_> {
@@ -52,7 +53,7 @@ impl Spot<'_> {
                 let keys = self.read_all(input, elements.clone());
                 let mut order = Vec::from_iter(0..keys.len());
                 let key = |position: usize| if descending { 0.0 - keys[position] } else { keys[position] + 0.0 };
-                order.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
+                order.order_by(|&a, &b| key(a).total_cmp(&key(b)));
                 let is_known = !keys.iter().any(|key| key.is_nan());
                 order.into_iter().map(|position| if is_known { position as f64 } else { f64::NAN }).collect()
             }

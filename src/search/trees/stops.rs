@@ -8,6 +8,7 @@ use super::freedom::{Domain, Freedom};
 use super::parts::{Parts, Walked};
 use super::sources::Source;
 use crate::error::Result;
+use crate::order::Order;
 use crate::passes::batch;
 use crate::reference;
 
@@ -194,7 +195,7 @@ fn grid(freedom: &Freedom) -> Vec<f64> {
 
 /// The values that a variable may take next to the `zones` around its thresholds, and its limits.
 fn beside(mut zones: Vec<[f64; 2]>, freedom: &Freedom) -> Vec<f32> {
-    zones.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    zones.order_by(|a, b| a[0].total_cmp(&b[0]));
     // What lies between two thresholds that nearly meet is no place to stop.
     zones.dedup_by(|later, kept| {
         let overlap = later[0] <= kept[1];

@@ -9,6 +9,7 @@ use super::step::{NOT_WRONG, Trial};
 use super::trees::{Quarry, TreeSearch};
 use super::{Method, Norm, Settings, Stage, Trees, Verdict};
 use crate::error::Result;
+use crate::order::Order;
 use crate::search::{self, Best, Rng};
 
 /// The lead that a success needs, as a share of the logits' size, so that it outlasts another engine's rounding.
@@ -128,7 +129,7 @@ impl<'a> Campaign<'a> {
         let clamped = known.zip(bounds).map(|(x, (&low, &high))| x.clamp(low, high));
         let origin: Rc<[f32]> = clamped.map(|x| if attack.options.eight_bit { level(x) } else { x }).collect();
         let mut radii: Vec<_> = (0..attack.radii.len()).collect();
-        radii.sort_by(|&a, &b| attack.radii[b].total_cmp(&attack.radii[a]));
+        radii.order_by(|&a, &b| attack.radii[b].total_cmp(&attack.radii[a]));
         let largest = attack.radii[radii[0]];
         Self {
             attack,
@@ -216,7 +217,7 @@ impl<'a> Campaign<'a> {
         let label = *self.verdict.label.get_or_insert(argmax(logits));
         let class = self.target().unwrap_or(label);
         let mut others: Vec<_> = logits.iter().copied().enumerate().filter(|other| other.0 != class).collect();
-        others.sort_by(|a, b| b.1.total_cmp(&a.1));
+        others.order_by(|a, b| b.1.total_cmp(&a.1));
         let (own, top) = (logits[class], others[0].1);
         self.enough = (attack.options.confidence + self.safety * (own.abs() + top.abs())).min(f32::MAX);
         let lead = if attack.is_targeted() { own - top } else { top - own };

@@ -1,6 +1,7 @@
 //! Which trial comes next for a sample that still stands. Only the survivors of one stage pay for the next.
 
 use super::{Method, Settings, Stage, Trees};
+use crate::order::Order;
 
 /// The wrong classes that are tried one by one, the likeliest first.
 pub(super) const RIVALS: usize = 9;
@@ -124,7 +125,7 @@ impl Cascade {
             self.phase = match self.phase {
                 Phase::Opening => Phase::Scouts,
                 Phase::Scouts => {
-                    rivals.sort_by(|a, b| b.1.total_cmp(&a.1));
+                    rivals.order_by(|a, b| b.1.total_cmp(&a.1));
                     Phase::Finals
                 }
                 Phase::Finals => Phase::Ratios,

@@ -9,6 +9,7 @@ use super::{Norm, RADIUS, Settings};
 use crate::engine::Device;
 use crate::error::Result;
 use crate::host::BlockOn;
+use crate::order::Order;
 use crate::search::trees::{Annealer, Domain, Freedom, Landscape, Purpose, Score, Summit, Tour};
 use crate::search::{Function, Monitor, Rng};
 
@@ -81,7 +82,7 @@ impl TreeSearch {
             return Ok(vec![hunt.nearest()?]);
         }
         let mut places: Vec<_> = (0..attack.radii.len()).collect();
-        places.sort_by(|&a, &b| attack.radii[a].total_cmp(&attack.radii[b]));
+        places.order_by(|&a, &b| attack.radii[a].total_cmp(&attack.radii[b]));
         let mut closest = None;
         for place in places {
             let radius = attack.radii[place];
@@ -144,7 +145,7 @@ impl<'a> Hunt<'a> {
         let target = attack.target_of(quarry.index);
         let class = target.or(quarry.label).unwrap_or(argmax(&logits));
         let mut rivals: Vec<_> = (0..logits.len()).filter(|&other| other != class).collect();
-        rivals.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        rivals.order_by(|&a, &b| logits[b].total_cmp(&logits[a]));
         let [own, top] = [logits[class], logits[rivals[0]]];
         let duel = Duel {
             classes: logits.len(),

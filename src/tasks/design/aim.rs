@@ -3,6 +3,7 @@
 use super::problem::{Problem, TIE, Terms};
 use super::space::{Bounds, Space};
 use crate::objective::Relation;
+use crate::order::Order;
 use crate::search::trees::Score;
 
 /// A shortfall beyond this share of its condition's spread outweighs any gain in a goal…
@@ -88,7 +89,7 @@ impl Aim {
         if count == 1 {
             return Vec::from_iter(ranked.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1));
         }
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ranked.order_by(|a, b| a.0.total_cmp(&b.0));
         let mut best: Vec<&Candidate> = Vec::new();
         for (_, candidate) in ranked {
             let differs = |better: &&Candidate| {

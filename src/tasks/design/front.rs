@@ -9,6 +9,7 @@ use super::refine::{Effort, refined};
 use super::search::Quest;
 use super::select::{PARENTS, STARTS, Solver};
 use crate::error::Result;
+use crate::order::Order;
 use crate::search::Monitor;
 
 /// The fewest directions in which a front is searched, and the fewest descents for each.
@@ -108,7 +109,7 @@ fn for_an_end(mut aim: Aim, goal: usize) -> Aim {
 
 /// The designs that no other beats in both goals, from the first goal's best to the second's.
 fn undominated(mut designs: Vec<Judged>) -> Vec<Judged> {
-    designs.sort_by(|a, b| a.results[0].total_cmp(&b.results[0]).then(a.results[1].total_cmp(&b.results[1])));
+    designs.order_by(|a, b| a.results[0].total_cmp(&b.results[0]).then(a.results[1].total_cmp(&b.results[1])));
     // In this order, a design is dominated unless it beats all before it in the second goal.
     designs.dedup_by(|later, kept| later.results[1] >= kept.results[1]);
     let extents = extents(&designs);

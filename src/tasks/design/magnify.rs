@@ -10,6 +10,7 @@ use super::search::{Quest, Search};
 use super::select::{Settled, Solver};
 use super::space::{Bounds, Space};
 use crate::error::Result;
+use crate::order::Order;
 use crate::search::Monitor;
 use crate::search::Rng;
 
@@ -59,7 +60,7 @@ impl Solver<'_, '_> {
                 }
             }
         }
-        found.sort_by(|a, b| brief.cost(&a.0).total_cmp(&brief.cost(&b.0)));
+        found.order_by(|a, b| brief.cost(&a.0).total_cmp(&brief.cost(&b.0)));
         for (rank, (design, aim)) in found.into_iter().enumerate() {
             let record = settled.met.first().map_or(f64::INFINITY, |best| brief.cost(best));
             if brief.cost(&design) < record && (rank < REFINED || design.holds()) {

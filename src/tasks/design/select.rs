@@ -19,6 +19,7 @@ use crate::data::table::Table;
 use crate::engine::Device;
 use crate::error::{Error, Result, error};
 use crate::graph::Graph;
+use crate::order::Order;
 use crate::search::Monitor;
 use crate::search::Rng;
 
@@ -153,7 +154,7 @@ impl Solver<'_, '_> {
                 break;
             }
         }
-        settled.met.sort_by(|a, b| brief.cost(a).total_cmp(&brief.cost(b)));
+        settled.met.order_by(|a, b| brief.cost(a).total_cmp(&brief.cost(b)));
         if let Some(best) = settled.met.first().or(settled.closest.as_ref()) {
             let better = refined(&self.judge, brief, best.point.clone(), Effort::Thorough, monitor)?;
             if better.holds() && (!best.holds() || brief.cost(&better) < brief.cost(best)) {

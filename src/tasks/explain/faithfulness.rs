@@ -7,6 +7,7 @@ use crate::engine::{Device, Machine};
 use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
 use crate::model::Lowering;
+use crate::order::Order;
 use crate::search::Rng;
 
 /// The features are removed in this many equal parts.
@@ -126,7 +127,7 @@ fn replaced_tokens(batch: &Batch, index: usize) -> Vec<bool> {
 /// The part, from 1, with which each feature is removed if the highest scores go first. What is no feature never is.
 fn parts(scores: &[f32], is_feature: &[bool]) -> Vec<usize> {
     let mut order: Vec<_> = (0..scores.len()).filter(|&at| is_feature[at]).collect();
-    order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    order.order_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     let mut parts = vec![usize::MAX; scores.len()];
     for (rank, &feature) in order.iter().enumerate() {
         parts[feature] = rank * PARTS / order.len() + 1;

@@ -6,6 +6,7 @@ use minijinja::{Environment, Value, context};
 
 use super::{Explain, Explanation};
 use crate::error::{Result, error};
+use crate::order::Order;
 
 /// The samples that are described.
 const SAMPLES_SHOWN: usize = 20;
@@ -106,7 +107,7 @@ impl Explain {
                 credit,
             }));
         }
-        features.sort_by(|a, b| b.credit.abs().total_cmp(&a.credit.abs()));
+        features.order_by(|a, b| b.credit.abs().total_cmp(&a.credit.abs()));
         features.truncate(top);
         features
     }
