@@ -1,6 +1,8 @@
 """Batches, goals and explanations on a small language model, and sentence embeddings, against their own libraries."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,7 @@ class Language:
         self.network = random_network((GPT2 if family == "gpt2" else LLAMA) | {"vocab_size": len(self.tokenizer)})
         self.network.save_pretrained(folder)
         self.network.double()
+        self.folder = folder
         self.model = backdrive.load(folder)
         self.paris = self.ids("the Paris")[-1]
 
@@ -311,7 +314,7 @@ def test_a_batch_is_explained_as_each_text_alone_or_refused(language: Language) 
     model, batch = language.model, language.model.tokenize(TEXTS)
     options = {"wrt": "inputs_embeds", "device": "cpu"}
     measured = {"faithfulness": True, "baselines": {"inputs_embeds": 0}}
-    got = model.explain(batch, "saliency", scores="last(logits)", **measured, **options)
+    got = model.explain(batch, "saliency", **measured, **options)
     rows = model.jacobian(f"last(logits)[:, {language.paris}]", batch, **options)["inputs_embeds"]
     for at, text in enumerate(TEXTS):
         alone = model.explain(text, "saliency", **measured, device="cpu")
@@ -507,3 +510,18 @@ def test_the_modules_behind_the_pooling_are_followed_or_refused(tmp_path: Path) 
     assert "last_hidden_state" in model.eval(model.tokenize(TEXTS), device="cpu")
     with pytest.raises(NotImplementedError, match="default_prompt_name"):
         model.eval(model.tokenize(TEXTS), tensors="sentence_embedding", device="cpu")
+
+
+def test_a_soft_prompt_is_explained_from_the_baseline_token(language: Language, tmp_path: Path) -> None:
+    ids = np.array(language.ids(TEXTS[0]))
+    soft = language.network.get_input_embeddings()(torch.tensor(ids[None])).detach()
+    soft[0, -2] *= -2
+    np.save(tmp_path / "soft.npy", soft.numpy())
+    command = [os.environ["BACKDRIVE_COMMAND"], "explain", language.folder, "--text", TEXTS[0], "--device", "cpu"]
+    command += ["--input", "inputs_embeds=soft.npy", "--class", str(language.paris), "--method", "integrated-gradients"]
+    command += ["--baseline-token", language.tokenizer.eos_token, "--steps", "500", "--report", "report.json"]
+    subprocess.run(command, check=True, cwd=tmp_path)
+    blanked = np.where(ids == language.tokenizer.bos_token_id, ids, language.tokenizer.eos_token_id)
+    rise = language.network(inputs_embeds=soft).logits - language.network(torch.tensor(blanked[None])).logits
+    scores = json.loads((tmp_path / "report.json").read_text())["token_scores"]
+    assert sum(scores) == pytest.approx(rise[0, -1, language.paris].item(), rel=0.05)

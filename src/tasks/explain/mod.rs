@@ -225,11 +225,21 @@ impl Explain {
     /// [`run_with`](Self::run_with), without blocking the calling thread.
     pub async fn run_async(&self, device: &Device, monitor: &mut Monitor<'_>) -> Result<Explanation> {
         let device = &self.job.device(device, monitor);
-        if self.is_of_a_text() {
-            text::explain(self, device, monitor).await
+        let job = self.with_default_scores()?;
+        if job.is_of_a_text() {
+            text::explain(&job, device, monitor).await
         } else {
-            self.explain_arrays(device, monitor).await
+            job.explain_arrays(device, monitor).await
         }
+    }
+
+    /// Of a language model, it is the next token that is explained.
+    fn with_default_scores(&self) -> Result<Self> {
+        let mut job = self.clone();
+        if self.options.scores.is_none() && self.texts.says.is_empty() && self.job.model.predicts_next_token() {
+            job.options.scores = Some(format!("last({})", text::logits_of(&self.job.model)?));
+        }
+        Ok(job)
     }
 
     fn uses_baseline(&self) -> bool {

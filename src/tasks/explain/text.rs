@@ -1,10 +1,12 @@
 //! Explains a text: at its embeddings, and summed for each token.
 
+use std::collections::BTreeMap;
+
 use super::{Explain, Explanation, Method};
 use crate::error::{Result, ensure, error};
 use crate::model::SAID;
 use crate::objective::check_last_is_clear;
-use crate::{Device, Evaluation, Model, Monitor, Tensor, Texts, Tokenized};
+use crate::{Device, Model, Monitor, Tensor, Texts, Tokenized};
 
 pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Monitor<'_>) -> Result<Explanation> {
     let model = &asked.job.model;
@@ -22,6 +24,9 @@ pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Moni
     let mut job = Explain { texts: Texts::new(), said_tokens: tokenized.said.len(), ..asked.clone() };
     job.options.baseline_token = None;
     job.options.wrt = vec![embeddings.into()];
+    if let Some((name, _)) = tokenized.inputs.iter().find(|(name, _)| asked.job.arrays.contains_key(*name)) {
+        return Err(error!(Input, "`{name}` is given both as an array and by the text").hint("give one of them"));
+    }
     job = job.inputs(tokenized.inputs.0.clone());
     if model.takes_last() || model.input(SAID).is_ok() {
         let said = model.tokenize_texts(&asked.texts)?.get(SAID).cloned();
@@ -33,8 +38,6 @@ pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Moni
         ensure!(!is_chosen, Options, "what is said is explained as a whole, so it takes no class and no scores");
         job.job.model = with_log_probability(model, &tokenized)?;
         job.options.scores = Some(job.job.model.outputs()[0].name().into());
-    } else if asked.options.scores.is_none() && model.predicts_next_token() {
-        job = job.scores(format!("'{}'[:, -1]", logits_of(model)?));
     }
     let token = baseline_token(asked, monitor)?;
     if let Some(baseline) = baseline(asked, token, &job, &tokenized, device).await? {
@@ -53,7 +56,7 @@ pub(super) async fn explain(asked: &Explain, device: &Device, monitor: &mut Moni
     Ok(explanation)
 }
 
-fn logits_of(model: &Model) -> Result<&str> {
+pub(super) fn logits_of(model: &Model) -> Result<&str> {
     let output = model.outputs().first().ok_or_else(|| error!(Model, "{} has no output", model.name()))?;
     Ok(output.name())
 }
@@ -99,20 +102,23 @@ async fn baseline(
         return Ok(None);
     }
     let name = &job.options.wrt[0];
-    let evaluation = asked.job.model.evaluate().inputs(job.job.arrays.clone()).tensor(name);
-    let computed = async |evaluation: Evaluation| -> Result<Tensor> {
-        let results = evaluation.run_async(device, &mut Monitor::new()).await?;
-        results.get(name).cloned().ok_or_else(|| asked.job.model.unknown_tensor(name, &[]))
+    let model = &asked.job.model;
+    let computed = async |arrays: BTreeMap<String, Tensor>| -> Result<Tensor> {
+        let results = model.evaluate().inputs(arrays).tensor(name).run_async(device, &mut Monitor::new()).await?;
+        results.get(name).cloned().ok_or_else(|| model.unknown_tensor(name, &[]))
     };
-    let whole = computed(evaluation.clone()).await?;
+    let whole = computed(job.job.arrays.clone()).await?;
     let width = width_of(&whole, name, text)?;
     // What is said stays as it is, in a later layer too, so that the text alone gets the credit.
     let mut values = whole.data().to_vec();
     let own = &mut values[..text.tokens.len() * width];
     match (token, &asked.baselines[..]) {
         (Some(token), _) => {
-            let ids = blanked(text, asked.job.model.token_id(token)?)?;
-            own.copy_from_slice(&computed(evaluation.input("input_ids", ids)).await?.data()[..own.len()]);
+            // Embeddings that are given, as a soft prompt's are, would stand in the place of the token's too.
+            let mut arrays = job.job.arrays.clone();
+            arrays.retain(|name, _| model.input(name).is_ok() || model.variable_start(name).is_some());
+            arrays.insert("input_ids".into(), blanked(text, model.token_id(token)?)?);
+            own.copy_from_slice(&computed(arrays).await?.data()[..own.len()]);
             // A token that also pads may never have been trained.
             if asked.options.baseline_token.is_none() && own.chunks(width).any(|row| row.iter().all(|&x| x == 0.0)) {
                 return Err(error!(
@@ -134,7 +140,8 @@ fn width_of(embeddings: &Tensor, name: &str, text: &Tokenized) -> Result<usize> 
     let tokens = text.tokens.len() + text.said.len().saturating_sub(1);
     match *embeddings.shape() {
         [1, len, width] if len == tokens => Ok(width),
-        ref shape => Err(error!(Shape, "`{name}` has shape {shape:?}, not a row for each of {tokens} tokens")),
+        ref shape => Err(error!(Shape, "`{name}` has shape {shape:?}, not one row for each of {tokens} tokens")
+            .hint("explain at a tensor of shape [1, tokens, width], such as a block or a linear layer")),
     }
 }
 
