@@ -395,7 +395,7 @@ class Model:
         settings = self._given({} if inputs is None else inputs, **options, near=None if near is None else cells(near))
         settings["inputs"] |= array_limits(variables)
         fields = _native.design(self._model, opened(device), variable_cells(variables), settings)
-        return designed(fields, [near, variables])
+        return designed(fields, variables, near)
 
     def fit(
         self,

@@ -116,8 +116,9 @@ class Designed:
     arrays: list[dict[str, NDArray[np.float64]]] = field(default_factory=list, repr=False)
 
 
-def designed(fields: Mapping[str, Any], given: Iterable[object]) -> Designed:
+def designed(fields: Mapping[str, Any], variables: object, near: object) -> Designed:
     """The result from the extension module's fields."""
+    given = [near, variables]
     names = [name for part in fields["names"] for name in part]
     library = next((type(table).__module__.partition(".")[0] for table in given if isinstance(table, Frame)), None)
 
@@ -130,5 +131,8 @@ def designed(fields: Mapping[str, Any], given: Iterable[object]) -> Designed:
         for (x, y, goals), missed in zip(fields["designs"], fields["missed"], strict=True)
     ]
     frame = sys.modules[library].DataFrame(designs) if library in ("pandas", "polars") else None
+    if frame is not None and library == "pandas" and isinstance(near, Frame):
+        # pandas aligns by index, so `frame - near` must find each design under its row's. A stopped job has fewer.
+        frame.index = cast(Any, near).index[: len(frame)]
     others = {name: fields[name] for name in ("active", "starts", "reached_best", "missed", "report", "arrays")}
     return Designed(designs=designs, frame=frame, **others)

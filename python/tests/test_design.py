@@ -59,6 +59,17 @@ def test_blanks_that_the_model_has_learnt_are_followed(other, tmp_path):
     (spaced := tmp_path / "listed.csv").write_text(f"name,min,max,kind\nsize,0.5,2.5,\nalloy,,,{other} | {other}\n")
     assert best(spaced) == (other, 5)
 
+    # A row has its own category, even if one that looks alike is the only one that is listed.
+    variables, rows = {"size ": (0.5, 2.5), "alloy": [other]}, data[:2].assign(y=strength[:2])
+    with pytest.raises(ValueError, match='"steel ", which is none of its choices'):
+        model.design(variables, outputs="y", subject_to="y >= 0", near=rows, device="cpu")
+    with pytest.raises(ValueError, match='"steel ", which is none of its choices'):
+        model.fit(variables, rows[["alloy", "y"]], outputs="y", sigma=1, device="cpu")
+
+    found = model.design(listed, outputs="y", subject_to="y >= 0", near=data[1::2], device="cpu")
+    assert list(found.frame.index) == [1, 3]
+    assert list(found.frame["alloy"]) == ["steel ", other]
+
 
 @pytest.mark.filterwarnings("ignore::backdrive.Notice")
 def test_a_gap_that_the_model_has_learnt_is_a_choice(tmp_path):

@@ -133,8 +133,8 @@ fn print_unknowns(figures: &Figures) -> Result<()> {
         let spread = figures.modes.iter().filter_map(|mode| mode.std.get(name).copied()).chain(std).reduce(f64::min);
         let shown = |value: f64| rounded(value, spread.unwrap_or(0.0));
         let remark = match figures.at_limit.get(name) {
-            Some(Limit::Min) => "at its min",
-            Some(Limit::Max) => "at its max",
+            Some(Limit::Min) => "cut off by its min",
+            Some(Limit::Max) => "cut off by its max",
             None if figures.unconstrained.contains(name) => "not pinned down by the data",
             None => "",
         };

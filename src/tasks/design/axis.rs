@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Setting;
 use super::variable::{Kind, Variable};
-use crate::data::table::{one_of, truth};
+use crate::data::table::{Table, one_of, truth};
 use crate::error::{Result, ensure, error, excerpt};
 use crate::model::TensorInfo;
 
@@ -23,6 +23,8 @@ pub(crate) struct Axis {
     pub origin: f64,
     /// The whole numbers that a table of data has for it, in order.
     pub seen: Vec<f64>,
+    /// All the texts that its input knows, of which it may offer only some.
+    known_texts: Vec<String>,
 }
 
 pub(crate) enum Nature {
@@ -50,7 +52,8 @@ impl Axis {
                 let mut taken = HashSet::new();
                 places.retain(|&place| taken.insert(place));
                 let options = places.into_iter().map(|place| (Setting::Text(known[place].clone()), place as f64));
-                return Self::choice(&variable.name, options.collect(), false);
+                let choice = Self::choice(&variable.name, options.collect(), false)?;
+                return Ok(Self { known_texts: known.to_vec(), ..choice });
             }
             (Kind::Choice(texts), None) => {
                 let numbers = texts.iter().map(|text| number(text, input)).collect::<Result<Vec<_>>>()?;
@@ -70,7 +73,14 @@ impl Axis {
         let limits = variable.checked_limits()?;
         let is_narrow = limits[1] - limits[0] < NARROW * limits[0].abs() && !matches!(nature, Nature::OneHot);
         let origin = if is_narrow { limits[0] } else { 0.0 };
-        Ok(Self { name: variable.name.clone(), limits, nature, origin, seen: variable.seen.clone() })
+        Ok(Self {
+            name: variable.name.clone(),
+            limits,
+            nature,
+            origin,
+            seen: variable.seen.clone(),
+            known_texts: Vec::new(),
+        })
     }
 
     /// A choice among those of the `numbers` that lie within `limits`.
@@ -86,7 +96,25 @@ impl Axis {
         let extreme = |pick: fn(f64, f64) -> f64| options.iter().map(|option| option.1).fold(options[0].1, pick);
         let limits = [extreme(f64::min), extreme(f64::max)];
         let origin = if limits[1] - limits[0] < NARROW * limits[0].abs() { limits[0] } else { 0.0 };
-        Ok(Self { name: name.into(), limits, nature: Nature::Choice { options, is_ordered }, origin, seen: Vec::new() })
+        Ok(Self {
+            name: name.into(),
+            limits,
+            nature: Nature::Choice { options, is_ordered },
+            origin,
+            seen: Vec::new(),
+            known_texts: Vec::new(),
+        })
+    }
+
+    /// The value of the text in a cell. The model says which text that is, since it may tell apart two that look alike.
+    pub fn text_in(&self, table: &Table, row: usize, column: usize) -> Result<f64> {
+        let place = table.choice(row, column, &self.known_texts)?;
+        if self.options().iter().any(|option| option.1 == place as f64) {
+            return Ok(place as f64);
+        }
+        let error =
+            error!(Input, "`{}` is {:?}, which is none of its choices", self.name, excerpt(&self.known_texts[place]));
+        Err(table.at_row(error.hint("list it too, with any blanks that it has, or change the cell"), row))
     }
 
     pub fn range(&self) -> f64 {

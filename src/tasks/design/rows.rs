@@ -52,10 +52,11 @@ pub(super) fn each_row(
             let error = error!(Input, "`{}` is empty, which is none of its choices", space.axes[at].name);
             Err(table.at_row(error.hint("fill it in, or list the empty text too, as in a|b||"), row))
         }
+        _ if space.axes[at].is_text() => space.axes[at].text_in(table, row, columns[at]),
         Nature::Choice { options, .. } => {
             let texts: Vec<_> = options.iter().map(|option| option.0.to_string()).collect();
             // A number may be written in many ways, such as `10.0`.
-            let number = table.number(row, columns[at]).ok().filter(|_| !space.axes[at].is_text());
+            let number = table.number(row, columns[at]).ok();
             match options.iter().find(|option| Some(option.1) == number) {
                 Some(option) => Ok(option.1),
                 None => Ok(options[table.choice(row, columns[at], &texts)?].1),

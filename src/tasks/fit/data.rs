@@ -226,8 +226,7 @@ fn words_before_unit(name: &str) -> Vec<String> {
 /// The number that the model takes for a cell.
 fn known_value(table: &Table, row: usize, column: usize, axis: &Axis) -> Result<f64> {
     if axis.is_text() {
-        let texts: Vec<String> = axis.options().iter().map(|option| option.0.to_string()).collect();
-        return Ok(axis.options()[table.choice(row, column, &texts)?].1);
+        return axis.text_in(table, row, column);
     }
     let value = table.number(row, column)?;
     let wanted = match &axis.nature {
