@@ -203,6 +203,15 @@ def test_an_assignment_can_begin_at_each_texts_last_token(say: str, language: La
             model.grad(goal, inputs, wrt="inputs_embeds", device="cpu")
 
 
+def test_eval_gives_the_logits_of_what_is_said(language: Language) -> None:
+    inputs = language.model.tokenize(TEXTS, say=" the Paris!")
+    logits = torch.tensor(language.model.eval(inputs, device="cpu")["logits"])
+    loss = CROSS_ENTROPY(logits.transpose(1, 2), torch.tensor(inputs["said"]).long())
+    assert loss.item() == pytest.approx(language.loss_of_saying(" the Paris!"), rel=1e-4)
+    with pytest.raises(ValueError, match="end of a text"):
+        language.model.eval(inputs, tensors="last(logits)", device="cpu")
+
+
 def test_what_is_said_is_not_taken_for_a_part_of_the_text(language: Language) -> None:
     inputs = language.model.tokenize(TEXTS[0], say=" the Paris!")
     with pytest.raises(ValueError, match="end of a text"):

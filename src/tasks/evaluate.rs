@@ -4,7 +4,7 @@ use crate::engine::{Device, Machine};
 use crate::error::Result;
 use crate::graph::{Graph, Port, Program};
 use crate::host::BlockOn;
-use crate::model::{Classes, Model, NextToken};
+use crate::model::{Classes, Model, NextToken, SAID, continues_texts};
 use crate::objective::Pick;
 use crate::options::{options, spelling};
 use crate::search::Monitor;
@@ -151,10 +151,12 @@ impl Evaluation {
     }
 
     /// For each text, the `count` tokens that are likeliest after it, if `results` hold a language model's logits.
+    /// There are none if the inputs go on with what is [said](crate::Texts::say).
     pub fn next_tokens(&self, results: &Tensors, count: usize) -> Result<Vec<Vec<NextToken>>> {
         let model = &self.job.model;
         let logits = results.get("logits").filter(|logits| logits.shape().len() == 3 && model.has_token_classes());
-        let Some(logits) = logits else { return Ok(Vec::new()) };
+        let ends_with_texts = !self.job.arrays.get(SAID).is_some_and(continues_texts);
+        let Some(logits) = logits.filter(|_| ends_with_texts) else { return Ok(Vec::new()) };
         model.likeliest_tokens(logits, self.job.arrays.get("attention_mask"), count)
     }
 
@@ -167,7 +169,9 @@ impl Evaluation {
         let names = self.names();
         let picks = names.iter().map(|text| Pick::parse(text, |name| self.job.model.has_tensor(name)));
         let picks = picks.collect::<Result<Vec<_>>>()?;
-        let mut job = self.job.tensors(graph, &picks.iter().map(|pick| pick.name).collect::<Vec<_>>())?;
+        let wanted: Vec<_> = picks.iter().map(|pick| pick.name).collect();
+        let labels = self.job.model.predicts_next_token().then_some(SAID);
+        let mut job = self.job.tensors_beside(graph, &wanted, labels.as_slice())?;
         let picked = picks.iter().zip(&job.roots).map(|(pick, &whole)| pick.apply_in(&job.texts(), whole));
         job.roots = picked.collect::<Result<_>>()?;
         Ok(job)

@@ -253,3 +253,16 @@ fn data_show_outputs_and_columns_that_are_in_the_wrong_order() {
     assert!(error.to_string().contains("named `cost` follows the column `gain`"), "{error}");
     assert!(matches!(run(["gain", "b", "cost", "a"], ["gain", "cost"]), (Ok(_), true)));
 }
+
+#[test]
+fn a_row_outside_the_limits_is_moved_with_a_notice() {
+    let design = Design::new(&linear(&[1.0]), [Variable::real("time", 0.0..=30.0)]).subject_to("y >= 5");
+    for (time, nearest, is_remarked) in [("35", 30.0, true), ("30", 30.0, false)] {
+        let notices = std::sync::Mutex::new(String::new());
+        let mut monitor = Monitor::new().on_notice(|notice| *notices.lock().unwrap() += notice);
+        let rows = Table::new(["time"], [[time]]).unwrap();
+        let designed = design.clone().near(rows).run_with(&Device::cpu(), &mut monitor).unwrap();
+        assert_eq!(numbers(&designed.designs[0]), [nearest]);
+        assert_eq!(notices.lock().unwrap().contains("outside the limits of time"), is_remarked);
+    }
+}

@@ -94,11 +94,16 @@ impl Job {
 
     /// Lowers the model's tensors `wanted`.
     pub fn tensors<'g>(&self, graph: &'g Graph, wanted: &[&str]) -> Result<Lowered<'g>> {
+        self.tensors_beside(graph, wanted, &[])
+    }
+
+    /// The same, for a job that may have the arrays `data` although the model does not read them.
+    pub fn tensors_beside<'g>(&self, graph: &'g Graph, wanted: &[&str], data: &[&str]) -> Result<Lowered<'g>> {
         if let Some(unknown) = wanted.iter().find(|name| !self.model.has_tensor(name)) {
             return Err(self.model.unknown_tensor(unknown, &[]));
         }
         let job = self.cut_where_known(&[])?;
-        job.check_arrays(&[])?;
+        job.check_arrays(data)?;
         let mut lowered = job.bind(graph, wanted)?;
         lowered.roots = lowered.lower(wanted).map_err(|error| lowered.with_size_in_limits(error, wanted))?;
         Ok(lowered)

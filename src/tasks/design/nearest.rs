@@ -1,12 +1,13 @@
 //! The nearest design to each of the given rows.
 
 use super::aim::Aim;
-use super::axis::MISSING;
+use super::axis::{Axis, MISSING};
 use super::brief::Brief;
 use super::outcome::Found;
 use super::select::{PARENTS, Solver};
+use super::space::Space;
 use crate::data::table::Table;
-use crate::error::Result;
+use crate::error::{Result, excerpt};
 use crate::search::Monitor;
 
 const STARTS_FOR_A_ROW: usize = 64;
@@ -24,6 +25,7 @@ impl Solver<'_, '_> {
         monitor: &mut Monitor<'_>,
     ) -> Result<()> {
         let space = self.search.space;
+        remark_on_outliers(space, rows, monitor);
         let starts = self.design.options.starts.unwrap_or(self.search.affordable(STARTS_FOR_A_ROW));
         let mut first_failure = None;
         for first in (0..rows.len()).step_by(ROWS_AT_ONCE) {
@@ -61,5 +63,19 @@ impl Solver<'_, '_> {
             None => {}
         }
         Ok(())
+    }
+}
+
+/// A value that moves only to get within its limits would pass for a change that the conditions need.
+fn remark_on_outliers(space: &Space, rows: &[Vec<f64>], monitor: &mut Monitor) {
+    let has_outlier = |&(at, axis): &(usize, &Axis)| {
+        rows.iter().any(|row| row[at] != MISSING && !(axis.limits[0]..=axis.limits[1]).contains(&row[at]))
+    };
+    let names = Vec::from_iter(space.axes.iter().enumerate().filter(has_outlier).map(|(_, axis)| axis.name.as_str()));
+    if !names.is_empty() {
+        monitor.notice(format_args!(
+            "some rows lie outside the limits of {}; such a value is moved within them, unless it is fixed",
+            excerpt(&names.join(", "))
+        ));
     }
 }
