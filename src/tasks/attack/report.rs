@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Attacked, Averaged, Fooled, Method, Norm, Stage, Verdict};
-use crate::order::Order;
 use crate::search::Monitor;
 
 /// The report of an [`Attack`](super::Attack).
@@ -110,7 +109,7 @@ impl Attacked {
     #[cfg(feature = "io")]
     pub fn plot(&self) -> crate::data::Plot {
         let mut results = self.at_radii();
-        results.order_by(|a, b| a.eps.total_cmp(&b.eps));
+        results.sort_by(|a, b| a.eps.total_cmp(&b.eps));
         let percent = |count: usize| 100.0 * count as f64 / self.verdicts.len().max(1) as f64;
         let clean = (0.0, percent(self.clean_correct()));
         let standing = results.iter().map(|result| (result.eps, percent(result.robust_correct)));
