@@ -1,59 +1,22 @@
-"""Batches, goals and explanations on a small language model, and sentence embeddings, against their own libraries."""
+"""Batches, goals and assignments on a small language model, against transformers."""
 
-import json
-import os
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
+import test_text_explanations
 import torch
 import transformers
 from folders import change, write
 from language_models import GPT2, LLAMA, random_network, save_with_tokenizer
-from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
+from small_language import CROSS_ENTROPY, TEXTS, Language
 from test_decoders import distance
 from test_tokenizers import vocabulary
 
 import backdrive
 
-TEXTS = ["The cafe in Paris", "the", "covid, the vid"]
-CROSS_ENTROPY = torch.nn.functional.cross_entropy
 IS_LAST = "(position_ids == sum(attention_mask, axis=1, keepdims=true) - 1)"
-
-
-class Language:
-    """A GPT-2, whose tokenizer has no `pad_token`, or a Llama, which pads on the left and adds a space to a text."""
-
-    def __init__(self, family: str, folder: Path) -> None:
-        if family == "gpt2":
-            self.tokenizer: Any = transformers.GPT2Tokenizer(**vocabulary("bytes"))
-        else:
-            self.tokenizer = transformers.LlamaTokenizer(**vocabulary("letters"), add_bos_token=True)
-        self.tokenizer.save_pretrained(folder)
-        self.network = random_network((GPT2 if family == "gpt2" else LLAMA) | {"vocab_size": len(self.tokenizer)})
-        self.network.save_pretrained(folder)
-        self.network.double()
-        self.folder = folder
-        self.model = backdrive.load(folder)
-        self.paris = self.ids("the Paris")[-1]
-
-    def ids(self, text: str) -> list[int]:
-        return list(self.tokenizer(text).input_ids)
-
-    def logits(self, text: str) -> Any:
-        return self.network(torch.tensor([self.ids(text)])).logits[0]
-
-    def loss_of_saying(self, say: str) -> float:
-        """With each text alone, so that no padding plays a part."""
-        rows, labels = [], []
-        for text in TEXTS:
-            own = len(self.ids(text))
-            rows.append(self.logits(text + say)[own - 1 : -1])
-            labels += self.ids(text + say)[own:]
-        return float(CROSS_ENTROPY(torch.cat(rows), torch.tensor(labels)))
 
 
 @pytest.fixture(scope="module", params=["gpt2", "llama"])
@@ -240,123 +203,6 @@ def test_only_what_is_said_counts_in_the_loss(language: Language) -> None:
         value(language, "cross_entropy(logits, 0 * said - 100)", inputs)
 
 
-@pytest.mark.parametrize("say", [" Paris", " the Paris!"])
-def test_a_whole_continuation_is_explained(language: Language, say: str) -> None:
-    ids = torch.tensor(language.ids(TEXTS[0] + say))
-    own = len(language.ids(TEXTS[0]))
-
-    def log_probability(text: Any) -> Any:
-        whole = torch.cat([text, embeddings[own:-1]])
-        logits = language.network(inputs_embeds=whole[None]).logits[0]
-        return -CROSS_ENTROPY(logits[own - 1 :], ids[own:], reduction="sum")
-
-    embeddings = language.network.get_input_embeddings()(ids)
-    gradient = torch.func.grad(log_probability)(embeddings[:own])
-    got = language.model.explain(TEXTS[0], "saliency", say=say, device="cpu")
-    assert got.logits[0] == pytest.approx(log_probability(embeddings[:own]).item(), rel=1e-4)
-    assert distance(got.token_scores, gradient.abs().sum(1).numpy()) < 1e-4
-    assert "".join(got.pieces) == TEXTS[0]
-
-    baselines = {"inputs_embeds": 0.5}
-    got = language.model.explain(TEXTS[0], "integrated-gradients", say=say, baselines=baselines, device="cpu")
-    rise = log_probability(embeddings[:own]) - log_probability(torch.full_like(embeddings[:own], 0.5))
-    assert got.token_scores.sum() == pytest.approx(rise.item(), rel=0.05)
-
-
-@pytest.mark.parametrize("method", ["saliency", "smoothgrad"])
-def test_what_is_said_is_held_fixed_by_every_method(language: Language, method: str) -> None:
-    ids = torch.tensor(language.ids(TEXTS[0] + " the Paris, the!"))
-    own = len(language.ids(TEXTS[0]))
-
-    def log_probability(removed: Any) -> float:
-        embeddings = language.network.get_input_embeddings()(ids[:-1]).detach()
-        embeddings[removed] = 0
-        logits = language.network(inputs_embeds=embeddings[None]).logits[0]
-        return -CROSS_ENTROPY(logits[own - 1 :], ids[own:], reduction="sum").item()
-
-    options = {"say": " the Paris, the!", "baselines": {"inputs_embeds": 0}, "faithfulness": True, "device": "cpu"}
-    got = language.model.explain(TEXTS[0], method, **options)
-    order = np.argsort(-got.token_scores)
-    falls = [log_probability([]) - log_probability(order[: -(-own * part // 10)]) for part in range(1, 11)]
-    assert got.report["faithfulness"][0]["by_attribution"] == pytest.approx(np.mean(falls), abs=1e-3)
-
-
-@pytest.mark.parametrize("method", ["saliency", "integrated-gradients"])
-def test_faithfulness_replaces_the_given_tokens_by_the_baseline_token(language: Language, method: str) -> None:
-    ids = np.array(language.ids(TEXTS[0]))
-    given = np.flatnonzero(ids != language.tokenizer.bos_token_id)
-    end = language.tokenizer.eos_token
-
-    def logit(removed: Any) -> float:
-        blanked = ids.copy()
-        blanked[removed] = language.tokenizer.eos_token_id
-        return language.network(torch.tensor(blanked[None])).logits[0, -1, got.classes[0]].item()
-
-    # That token is the default of a model with RMS norms.
-    token = None if language.network.config.model_type == "llama" else end
-    got = language.model.explain(TEXTS[0], method, baseline_token=token, faithfulness=True, device="cpu")
-    order = given[np.argsort(-got.token_scores[given])]
-    falls = [logit([]) - logit(order[: -(-len(given) * part // 10)]) for part in range(1, 11)]
-    assert got.report["faithfulness"][0]["by_attribution"] == pytest.approx(np.mean(falls), abs=1e-3)
-
-
-def test_what_is_said_is_held_fixed_in_a_later_layer(language: Language) -> None:
-    layer = "model.layers.0" if language.network.config.model_type == "llama" else "transformer.h.0"
-    options = {"say": " the Paris, the!", "baseline_token": language.tokenizer.eos_token, "steps": 500}
-    got = language.model.explain(TEXTS[0], "integrated-gradients", wrt=layer, device="cpu", **options)
-    rise = got.logits[0] - got.baseline_logits[0]
-    assert got.token_scores.sum() - rise == pytest.approx(got.completeness_errors[0], abs=1e-3)
-    assert got.token_scores.sum() == pytest.approx(rise, rel=0.05)
-
-
-def test_smoothgrad_adds_no_noise_to_what_is_said(language: Language) -> None:
-    # The logits are 0, with no gradient, once the embeddings of what is said differ from their own.
-    own = len(language.ids(TEXTS[0]))
-    inputs = language.model.tokenize(TEXTS[0], say=" the Paris!")
-    said = language.network.get_input_embeddings().weight[inputs["input_ids"][0, own:].astype(int)].detach()
-    model = language.model.with_variable("own", said.numpy())
-    model = model.with_assignment(f"logits = logits * (max(abs(inputs_embeds[0, {own}:] - own)) < 1e-5)")
-    assert model.explain(TEXTS[0], "smoothgrad", say=" the Paris!", steps=4, device="cpu").token_scores.min() > 0
-
-
-def test_a_batch_is_explained_as_each_text_alone_or_refused(language: Language) -> None:
-    model, batch = language.model, language.model.tokenize(TEXTS)
-    options = {"wrt": "inputs_embeds", "device": "cpu"}
-    measured = {"faithfulness": True, "baselines": {"inputs_embeds": 0}}
-    got = model.explain(batch, "saliency", **measured, **options)
-    rows = model.jacobian(f"last(logits)[:, {language.paris}]", batch, **options)["inputs_embeds"]
-    for at, text in enumerate(TEXTS):
-        alone = model.explain(text, "saliency", **measured, device="cpu")
-        assert got.logits[at] == pytest.approx(language.logits(text)[-1].max().item(), rel=1e-4)
-        want = alone.report["faithfulness"][0]["by_attribution"]
-        assert got.report["faithfulness"][at]["by_attribution"] == pytest.approx(want, abs=1e-3)
-        embeddings = language.network.get_input_embeddings()(torch.tensor(language.ids(text)))
-        slope = torch.func.grad(lambda x: language.network(inputs_embeds=x[None]).logits[0, -1, language.paris])
-        assert distance(rows[at, at][batch["attention_mask"][at] == 1], slope(embeddings).detach().numpy()) < 1e-4
-    padded_end = "logits[:, -1]" if batch["attention_mask"][1, 0] else "logits[:, 0]"
-    for scores in ("logits", padded_end):
-        with pytest.raises(ValueError, match="padding"):
-            model.explain(batch, "saliency", scores=scores, **options)
-    with pytest.raises(ValueError, match="padding"):
-        model.jacobian(padded_end + "[:, 5]", batch, **options)
-
-
-def test_a_steered_model_is_explained_unless_last_is_unclear(language: Language) -> None:
-    model = language.model.with_assignment("logits = logits + 5 * (said != -100)[..., None]")
-    got = model.explain(TEXTS[0], "saliency", device="cpu")
-    assert got.logits[0] == pytest.approx(language.logits(TEXTS[0])[-1].max().item() + 5, rel=1e-4)
-    got = model.explain(TEXTS[0], "saliency", say=" the Paris!", device="cpu")
-    plain = language.model.explain(TEXTS[0], "saliency", say=" the Paris!", device="cpu")
-    assert got.logits == pytest.approx(plain.logits)
-
-    model = language.model.with_assignment("logits = logits + (position_ids == last(position_ids)[:, None])[..., None]")
-    with pytest.raises(ValueError, match="end of a text"):
-        model.explain(TEXTS[0], "saliency", say=" the Paris!", device="cpu")
-    inputs = language.model.tokenize(TEXTS, say=" the Paris!")
-    with pytest.raises(ValueError, match="end of a text"):
-        model.grad("cross_entropy(logits, said)", inputs, wrt="inputs_embeds", device="cpu")
-
-
 @pytest.mark.parametrize("scores", ["logits[:, -1]", "last(logits)"])
 def test_swaps_judge_the_next_token_without_padding(scores: str, tmp_path: Path) -> None:
     language = Language("gpt2", tmp_path)
@@ -371,16 +217,6 @@ def test_swaps_judge_the_next_token_without_padding(scores: str, tmp_path: Path)
         found = model.swap_words(["The Paris"], 1, **options).texts[0].adversarial
         assert found
         assert language.logits(found)[-1].argmax() == target
-
-
-def test_a_class_is_a_token_with_its_space(language: Language) -> None:
-    def explained(target: str | int) -> list[int]:
-        return language.model.explain(TEXTS[0], "saliency", target=target, device="cpu").classes
-
-    assert explained(" Paris") == explained(language.paris) == [language.paris]
-    assert explained("Paris") == [language.tokenizer.vocab["Paris"]]
-    with pytest.raises(ValueError, match="did you mean"):
-        explained(" PARIS")
 
 
 def test_a_steering_vector_has_its_loss_in_transformers(language: Language) -> None:
@@ -422,7 +258,7 @@ def test_a_text_goes_on_without_the_token_that_would_end_it(tmp_path: Path) -> N
     language.model = backdrive.load(tmp_path)
     test_the_likeliest_tokens_follow_each_text_of_a_batch(language)
     test_only_what_is_said_counts_in_the_loss(language)
-    test_a_whole_continuation_is_explained(language, " the Paris!")
+    test_text_explanations.test_a_whole_continuation_is_explained(language, " the Paris!")
 
 
 def test_every_job_takes_what_is_said_exactly(tmp_path: Path) -> None:
@@ -442,23 +278,6 @@ def test_every_job_takes_what_is_said_exactly(tmp_path: Path) -> None:
             model.value_and_grad(f"sum(logits[..., token('{say}')])", model.tokenize("the"), wrt="inputs_embeds")
 
 
-@pytest.mark.parametrize("of_bytes", [True, False])
-def test_the_baseline_of_a_chat_keeps_its_template(of_bytes: bool, tmp_path: Path) -> None:
-    network, tokenizer = save_with_tokenizer(LLAMA, tmp_path, of_bytes=of_bytes)
-    model = backdrive.load(tmp_path)
-    message = " green tea ☃ " if of_bytes else " green tea "
-    # An RMS norm jumps at embeddings of 0, so the end token is the baseline.
-    with pytest.warns(backdrive.Notice, match='baseline token is "</s>"'):
-        got = model.explain(message, "integrated-gradients", say=" cat", chat=True, device="cpu")
-    around = tokenizer.apply_chat_template([{"role": "user", "content": "|"}], tokenize=False).split("|")
-    before, after = tokenizer(around, add_special_tokens=False).input_ids
-    own = len(got.tokens) - len(before) - len(after)
-    logits = network(torch.tensor([before + [tokenizer.eos_token_id] * own + after])).logits[0, -1]
-    (cat,) = tokenizer(" cat", add_special_tokens=False).input_ids
-    assert got.baseline_logits[0] == pytest.approx(logits.log_softmax(0)[cat].item(), rel=1e-4)
-    assert np.flatnonzero(got.token_scores).tolist() == list(range(len(before), len(before) + own))
-
-
 def test_an_adapter_is_refused_with_or_without_its_base(tmp_path: Path) -> None:
     write(tmp_path / transformers.utils.ADAPTER_CONFIG_NAME, {"peft_type": "LORA", "r": 4})
     with pytest.raises(NotImplementedError, match="merge_and_unload"):
@@ -474,63 +293,3 @@ def test_a_model_that_names_no_architecture_says_that_it_has_no_head(tmp_path: P
     with pytest.warns(backdrive.Notice, match="architectures"):
         model = backdrive.load(tmp_path)
     assert list(model.eval(model.tokenize(TEXTS), device="cpu")) == ["last_hidden_state"]
-
-
-def save_sentences(folder: Path, *later: Any) -> None:
-    tokenizer = transformers.BertTokenizer(**vocabulary("pieces"))
-    config = {"model_type": "bert", "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    config |= {"num_attention_heads": 2, "vocab_size": len(tokenizer)}
-    random_network(config, transformers.AutoModel).save_pretrained(folder / "bare")
-    tokenizer.save_pretrained(folder / "bare")
-    SentenceTransformer(modules=[modules.Transformer(str(folder / "bare")), *later], device="cpu").save(str(folder))
-
-
-def assert_same_embeddings(folder: Path) -> None:
-    model = backdrive.load(folder)
-    got = model.eval(model.tokenize(TEXTS), device="cpu")["sentence_embedding"]
-    assert distance(got, SentenceTransformer(str(folder), device="cpu").encode(TEXTS)) < 1e-5
-
-
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_every_pooling_is_that_of_sentence_transformers(side: str, tmp_path: Path) -> None:
-    save_sentences(tmp_path, modules.Pooling(8, modules.Pooling.POOLING_MODES[::-1]))
-    change(tmp_path / "tokenizer_config.json", padding_side=side)
-    assert_same_embeddings(tmp_path)
-    flags = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True, "pooling_mode_max_tokens": False}
-    (tmp_path / "1_Pooling/config.json").write_text(json.dumps({"word_embedding_dimension": 8, **flags}))
-    assert_same_embeddings(tmp_path)
-
-
-def test_the_modules_behind_the_pooling_are_followed_or_refused(tmp_path: Path) -> None:
-    layers = [modules.Dense(8, 6), modules.Dense(6, 5, bias=False, activation_function=torch.nn.GELU())]
-    save_sentences(tmp_path, modules.Pooling(8), *layers, modules.Normalize())
-    assert_same_embeddings(tmp_path)
-    settings = tmp_path / "config_sentence_transformers.json"
-    change(settings, truncate_dim=3)
-    assert_same_embeddings(tmp_path)
-
-    change(tmp_path / "sentence_bert_config.json", max_seq_length=4)
-    with pytest.raises(ValueError, match="would cut it to 4"):
-        assert_same_embeddings(tmp_path)
-
-    change(settings, default_prompt_name="query", prompts={"query": "the "})
-    with pytest.warns(backdrive.Notice, match="default_prompt_name"):
-        model = backdrive.load(tmp_path)
-    assert "last_hidden_state" in model.eval(model.tokenize(TEXTS), device="cpu")
-    with pytest.raises(NotImplementedError, match="default_prompt_name"):
-        model.eval(model.tokenize(TEXTS), tensors="sentence_embedding", device="cpu")
-
-
-def test_a_soft_prompt_is_explained_from_the_baseline_token(language: Language, tmp_path: Path) -> None:
-    ids = np.array(language.ids(TEXTS[0]))
-    soft = language.network.get_input_embeddings()(torch.tensor(ids[None])).detach()
-    soft[0, -2] *= -2
-    np.save(tmp_path / "soft.npy", soft.numpy())
-    command = [os.environ["BACKDRIVE_COMMAND"], "explain", language.folder, "--text", TEXTS[0], "--device", "cpu"]
-    command += ["--input", "inputs_embeds=soft.npy", "--class", str(language.paris), "--method", "integrated-gradients"]
-    command += ["--baseline-token", language.tokenizer.eos_token, "--steps", "500", "--report", "report.json"]
-    subprocess.run(command, check=True, cwd=tmp_path)
-    blanked = np.where(ids == language.tokenizer.bos_token_id, ids, language.tokenizer.eos_token_id)
-    rise = language.network(inputs_embeds=soft).logits - language.network(torch.tensor(blanked[None])).logits
-    scores = json.loads((tmp_path / "report.json").read_text())["token_scores"]
-    assert sum(scores) == pytest.approx(rise[0, -1, language.paris].item(), rel=0.05)
